@@ -1,0 +1,1 @@
+"""Values to bytes and back. Nothing here performs I/O."""
