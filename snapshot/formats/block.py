@@ -1,0 +1,207 @@
+"""Rows to one Arrow record batch, and a record batch to columns that are views of it."""
+
+import threading
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from snapshot.formats import digest, ipc
+from snapshot.formats import structure as st
+from snapshot.formats.columns import Column, Columns, Numbers, Ranges
+from snapshot.formats.rows import RowBuffer, Rows
+from snapshot.formats.structure import Leaf, Structure
+from snapshot.formats.wire import Array, Buffer, flat_bytes
+
+OVERFLOW = "__overflow__"
+
+
+class Block(NamedTuple):
+    """A record batch before it is framed. Item `n` of `digests` and `weights` describes the first `n` rows."""
+
+    structure: Structure
+    rows: int
+    nodes: list[tuple[int, int]]
+    buffers: list[list[Buffer]]
+    digests: Array
+    weights: Array
+
+    def pieces(self, with_schema: bool) -> list[Buffer]:
+        schema = schema_message(self.structure) if with_schema else b""
+        return [schema, *ipc.record_batch(self.rows, self.nodes, self.buffers, len(schema))]
+
+
+def schema_message(structure: Structure) -> bytes:
+    import pyarrow as pa
+
+    def arrow_type(leaf: Leaf) -> Any:
+        if leaf.is_number:
+            return pa.null() if leaf == st.NULL else pa.from_numpy_dtype(np.dtype(leaf.carrier.str))
+        if leaf.is_arrow_list:
+            data = pa.list_(pa.from_numpy_dtype(np.dtype(leaf.carrier.str)))
+        else:
+            data = pa.string() if leaf == st.STR else pa.binary()
+        return pa.struct([("data", data), ("shape", pa.list_(pa.int64(), leaf.ndim))]) if leaf.ndim > 1 else data
+
+    fields = [(st.column_name(path), arrow_type(leaf)) for path, leaf in st.walk(structure)]
+    schema = pa.schema([*fields, (OVERFLOW, pa.binary())], {"snapshot.structure": st.to_text(structure)})
+    return bytes(schema.serialize().to_pybytes())
+
+
+def _bits(flags: Array) -> list[Buffer]:
+    return [np.packbits(flags, bitorder="little")]
+
+
+class _Builder:
+    def __init__(self, rows: int) -> None:
+        self.rows = rows
+        self.nodes: list[tuple[int, int]] = []
+        self.buffers: list[list[Buffer]] = []
+
+    def field(self, length: int, valid: Array | None, *buffers: list[Buffer]) -> None:
+        self.nodes.append((length, 0 if valid is None else length - int(np.count_nonzero(valid))))
+        self.buffers += [[] if valid is None else _bits(valid), *buffers]
+
+    def ranges(self, leaf: Leaf, cells: list[bytes], valid: Array | None) -> Array:
+        lengths = np.fromiter(map(len, cells), np.int32, self.rows)
+        offsets = np.zeros(self.rows + 1, "<i4")
+        np.cumsum(lengths, out=offsets[1:])
+        data = [b"".join(cells)] if offsets[-1] < 4096 * self.rows else cells
+        if leaf.is_arrow_list:
+            offsets //= leaf.carrier.itemsize
+            self.field(self.rows, valid, [flat_bytes(offsets)])
+            self.field(int(offsets[-1]), None, data)
+        else:
+            self.field(self.rows, valid, [flat_bytes(offsets)], data)
+        return lengths
+
+    def column(self, position: int, leaf: Leaf, cells: list[Any], hashes: Array, weights: Array) -> None:
+        if leaf == st.NULL:
+            self.nodes.append((self.rows, self.rows))
+            return
+        valid = shapes = None
+        if type(None) in set(map(type, cells)):
+            valid = np.array([cell is not None for cell in cells])
+            blank = leaf.carrier.type(0) if leaf.is_number else (b"", (0,) * leaf.ndim) if leaf.ndim > 1 else b""
+            cells = [blank if cell is None else cell for cell in cells]
+        if leaf.is_number:
+            values = np.fromiter(cells, leaf.carrier, self.rows)
+            self.field(self.rows, valid, _bits(values) if values.dtype.kind == "b" else [flat_bytes(values)])
+            hashes += digest.column_hashes(position, leaf, values, None, valid)
+            return
+        if leaf.ndim > 1:
+            shapes, cells = np.array([cell[1] for cell in cells], "<i8"), [cell[0] for cell in cells]
+            self.field(self.rows, valid)
+            lengths = self.ranges(leaf, cells, None)
+            self.field(self.rows, None)
+            self.field(shapes.size, None, [flat_bytes(shapes)])
+        else:
+            lengths = self.ranges(leaf, cells, valid)
+        weights += lengths
+        hashes += digest.column_hashes(position, leaf, cells, shapes, lengths > 0 if leaf.kind == "list" else valid)
+
+
+def build(rows: Rows) -> Block:
+    *columns, overflow = rows.cells
+    count = len(overflow)
+    builder = _Builder(count)
+    hashes = np.full(count, digest.outline_hash(rows.structure), np.uint64)
+    weights = np.zeros(count + 1, np.int64)
+    weights[1:] = digest.LEAF_WEIGHT * max(len(columns), 1)
+    for position, (leaf, cells) in enumerate(zip(st.leaves(rows.structure), columns)):
+        builder.column(position, leaf, cells, hashes, weights[1:])
+    if overflow.count(None) == count:
+        builder.field(count, np.zeros(count, bool), [bytes(4 * count + 4)], [])
+    else:
+        valid = np.array([row is not None for row in overflow])
+        builder.ranges(st.VALUE, [row.data if row else b"" for row in overflow], valid)
+        hashes[valid] = np.array([row.hash for row in overflow if row], np.uint64)
+        weights[1:][valid] = [row.weight for row in overflow if row]
+    return Block(rows.structure, count, builder.nodes, builder.buffers, digest.prefix_digests(hashes), weights.cumsum())
+
+
+class _Parser:
+    def __init__(self, memory: Array, start: int, stop: int) -> None:
+        self._memory = memory
+        self.rows, bounds = ipc.parse(memory[start:stop])
+        self._bounds: Iterator[tuple[int, int]] = ((start + a, start + b) for a, b in bounds)
+
+    def _next(self) -> tuple[int, int]:
+        bounds = next(self._bounds, None)
+        if bounds is None:
+            raise ValueError("a block has fewer buffers than its structure")
+        return bounds
+
+    def _array(self, dtype: Any, count: int) -> Array:
+        return np.frombuffer(self._memory[slice(*self._next())], dtype, count)
+
+    def _flags(self) -> Array | None:
+        start, stop = self._next()
+        if start == stop:
+            return None
+        return np.unpackbits(self._memory[start:stop], count=self.rows, bitorder="little").view(bool)
+
+    def overflow(self) -> Column | None:
+        valid = self._flags()
+        return self._ranges(st.VALUE, valid) if valid is None or valid.any() else None
+
+    def _ranges(self, leaf: Leaf, valid: Array | None) -> Ranges:
+        offsets = self._array("<i4", self.rows + 1).astype(np.int64)
+        if leaf.is_arrow_list:
+            offsets *= leaf.carrier.itemsize
+            self._next()
+        start, stop = self._next()
+        if offsets[0] != 0 or offsets[-1] > stop - start or (offsets[1:] < offsets[:-1]).any():
+            raise ValueError("offsets lie outside their buffer")
+        offsets += start
+        return Ranges(leaf, valid, self._memory, offsets[:-1], offsets[1:], None)
+
+    def column(self, leaf: Leaf) -> Column:
+        if leaf == st.NULL:
+            return Numbers(leaf, np.zeros(self.rows, bool), np.zeros(self.rows, np.uint8))
+        valid = self._flags()
+        if leaf.is_number:
+            values = self._flags() if leaf.carrier.kind == "b" else self._array(leaf.carrier, self.rows)
+            if values is None:
+                raise ValueError("a column has no values")
+            return Numbers(leaf, valid, values)
+        if leaf.ndim < 2:
+            return self._ranges(leaf, valid)
+        self._next()
+        column = self._ranges(leaf, valid)
+        self._next()
+        self._next()
+        return column._replace(shapes=self._array("<i8", self.rows * leaf.ndim).reshape(self.rows, leaf.ndim))
+
+
+def parse(structure: Structure, memory: Array, start: int, stop: int) -> Columns:
+    """The columns of the block at `memory[start:stop]`."""
+    parser = _Parser(memory, start, stop)
+    columns = [parser.column(leaf) for leaf in st.leaves(structure)]
+    return Columns(structure, parser.rows, columns, parser.overflow())
+
+
+class Tally:
+    """Counts elements and digests them as a snapshot of them would."""
+
+    def __init__(self, allow_pickle: bool, count: int = 0, so_far: int = 0) -> None:
+        self._buffer = RowBuffer(self._absorb, threading.RLock(), allow_pickle)
+        self._count, self._digest = count, so_far
+        self.kept: list[Columns] | None = None  # Set it to a list to get copies of the rows.
+
+    def add(self, element: Any) -> None:
+        self._buffer.add(element)
+
+    def _absorb(self) -> None:
+        if (rows := self._buffer.take()) is not None:
+            block = build(rows)
+            self._digest = digest.concatenate(self._digest, self._count, int(block.digests[-1]))
+            self._count += block.rows
+            if self.kept is not None:
+                memory = np.frombuffer(bytearray().join(block.pieces(with_schema=False)), np.uint8)
+                self.kept.append(parse(block.structure, memory, 0, len(memory)))
+
+    def result(self) -> tuple[int, int]:
+        """The count and the digest."""
+        self._absorb()
+        return self._count, self._digest

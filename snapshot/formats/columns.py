@@ -1,0 +1,236 @@
+"""Stored columns in memory, and the elements that they make."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import repeat
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from snapshot.formats import structure as st
+from snapshot.formats.structure import Leaf, Structure
+from snapshot.formats.values import arrays, records
+from snapshot.formats.values.classes import Resolver
+from snapshot.formats.values.decoder import decode
+from snapshot.formats.wire import Array
+
+_SHORT = 160  # Below this many bytes a row, whole-column passes beat a Python call for each row.
+
+
+def _pick(array: Array | None, rows: slice | Array) -> Array | None:
+    return None if array is None else array[rows]
+
+
+def _with_none(values: Iterable[Any], valid: Array | None) -> Iterable[Any]:
+    return values if valid is None else [value if present else None for value, present in zip(values, valid.tolist())]
+
+
+class Numbers(NamedTuple):
+    """A leaf with one number for each row."""
+
+    leaf: Leaf
+    valid: Array | None
+    values: Array
+
+    def select(self, rows: slice | Array) -> "Numbers":
+        return Numbers(self.leaf, _pick(self.valid, rows), self.values[rows])
+
+    def packed(self) -> "Numbers":
+        return self
+
+    def copied(self) -> "Numbers":
+        return self
+
+    def decoded(self, resolver: Resolver) -> Iterable[Any]:
+        kind, values = self.leaf.kind, self.values
+        items: Iterable[Any]
+        if kind == "tensor":
+            items = [arrays.to_tensor(np.array(value), self.leaf.dtype) for value in values]
+        elif kind == "array":
+            items = map(np.array, values)
+        else:
+            items = values if kind == "scalar" else values.tolist()
+        return _with_none(items, self.valid)
+
+
+class Ranges(NamedTuple):
+    """A leaf whose rows are ranges of bytes in `memory`. `decoded` needs them back to back; see `packed`."""
+
+    leaf: Leaf
+    valid: Array | None
+    memory: Array
+    starts: Array
+    ends: Array
+    shapes: Array | None
+
+    def select(self, rows: slice | Array) -> "Ranges":
+        valid, shapes = _pick(self.valid, rows), _pick(self.shapes, rows)
+        return Ranges(self.leaf, valid, self.memory, self.starts[rows], self.ends[rows], shapes)
+
+    def windows(self, width: int) -> Array:
+        """A new matrix with the `width` bytes at each row's start, gathered in one call."""
+        last = len(self.memory) - width
+        if not width or last < 0:
+            matrix = np.zeros((len(self.starts), width), np.uint8)
+        else:
+            every = np.ndarray(last + 1, f"V{width}", self.memory.data, strides=(1,))
+            matrix = every[np.minimum(self.starts, last)].view(np.uint8).reshape(-1, width)
+        for row in np.flatnonzero(self.starts > last).tolist():  # Windows that would pass the end of memory.
+            tail = self.memory[self.starts[row] :]
+            matrix[row, : len(tail)] = tail
+        return matrix
+
+    def packed(self) -> "Ranges":
+        """A copy with its rows back to back in memory of its own."""
+        lengths = self.ends - self.starts
+        ends, longest = lengths.cumsum(), int(lengths.max())
+        if longest * len(lengths) == ends[-1]:
+            memory = self.windows(longest).reshape(-1)
+        elif longest < 2 * _SHORT:
+            memory = self.windows(longest)[np.arange(longest, dtype=np.int16) < lengths.astype(np.int16)[:, None]]
+        else:
+            view = self.memory.data
+            pieces = [view[a:b] for a, b in zip(self.starts.tolist(), self.ends.tolist())]
+            memory = np.frombuffer(bytearray().join(pieces), np.uint8)
+        return self._replace(memory=memory, starts=ends - lengths, ends=ends)
+
+    def copied(self) -> "Ranges":
+        """Like `packed`, for rows that are already back to back. Only arrays are decoded as views, and need it."""
+        if self.leaf.kind not in ("array", "tensor"):
+            return self
+        origin = self.starts[0]
+        memory = self.memory[origin : self.ends[-1]].copy()
+        return Ranges(self.leaf, self.valid, memory, self.starts - origin, self.ends - origin, self.shapes)
+
+    def common_shape(self) -> tuple[int, ...] | None:
+        """The shape of every row's array, if they have one."""
+        if self.shapes is not None:
+            return tuple(self.shapes[0].tolist()) if (self.shapes == self.shapes[0]).all() else None
+        lengths = self.ends - self.starts
+        return (int(lengths[0]) // self.leaf.carrier.itemsize,) if (lengths == lengths[0]).all() else None
+
+    def decoded(self, resolver: Resolver) -> Iterable[Any]:
+        """Arrays are views of `memory`."""
+        leaf, origin = self.leaf, self.starts[0]
+        data = self.memory[origin : self.ends[-1]]
+        if leaf.kind == "str" and len(data) < _SHORT * len(self.starts):
+            texts = str(np.insert(data, self.ends[:-1] - origin, 0).data, "utf-8").split("\0")
+            if len(texts) == len(self.starts):
+                return _with_none(texts, self.valid)
+        if leaf.kind == "array" and self.valid is None and (shape := self.common_shape()) is not None:
+            return data.view(leaf.carrier).reshape(len(self.starts), *shape)
+        width = leaf.carrier.itemsize
+        bounds = zip(((self.starts - origin) // width).tolist(), ((self.ends - origin) // width).tolist())
+        return _with_none(self._each(data.view(leaf.carrier), bounds, resolver), self.valid)
+
+    def _each(self, items: Array, bounds: Iterable[tuple[int, int]], resolver: Resolver) -> Iterable[Any]:
+        kind, dtype = self.leaf.kind, self.leaf.dtype
+        if kind in ("array", "tensor"):
+            found = [items[a:b] for a, b in bounds]
+            if self.shapes is not None:
+                found = [array.reshape(shape) for array, shape in zip(found, self.shapes.tolist())]
+            return found if kind == "array" else [arrays.to_tensor(array, dtype) for array in found]
+        if kind == "list" and dtype != "str":
+            return (items[a:b].tolist() for a, b in bounds)
+        view = items.data
+        if kind == "list":
+            return [str(view[a:b], "utf-8").split("\0")[:-1] for a, b in bounds]
+        if kind == "str":
+            return [str(view[a:b], "utf-8") for a, b in bounds]
+        if kind == "bytes":
+            return [bytes(view[a:b]) for a, b in bounds]
+        return [decode(view[a:b], resolver) if b > a else None for a, b in bounds]
+
+
+Column: TypeAlias = Numbers | Ranges
+
+
+class Columns(NamedTuple):
+    """Rows of one structure. Where `overflow` is valid it holds the whole element, and the leaves are null."""
+
+    structure: Structure
+    rows: int
+    leaves: list[Column]
+    overflow: Column | None
+
+    def _map(self, rows: int, change: Callable[[Column], Column]) -> "Columns":
+        overflow = None if self.overflow is None else change(self.overflow)
+        if overflow is not None and overflow.valid is not None and not overflow.valid.any():
+            overflow = None
+        return Columns(self.structure, rows, [change(column) for column in self.leaves], overflow)
+
+    def select(self, rows: slice | Array) -> "Columns":
+        count = len(range(self.rows)[rows]) if isinstance(rows, slice) else len(rows)
+        return self._map(count, lambda column: column.select(rows))
+
+    def packed(self) -> "Columns":
+        return self._map(self.rows, lambda column: column.packed())
+
+    def copied(self) -> "Columns":
+        return self._map(self.rows, lambda column: column.copied())
+
+    def elements(self, resolver: Resolver) -> Iterator[Any]:
+        values = [column.decoded(resolver) for column in self.leaves] or [repeat(None, self.rows)]
+        elements = assembler(self.structure, resolver)(*values)
+        if self.overflow is None:
+            return elements
+        valid = repeat(True) if self.overflow.valid is None else self.overflow.valid.tolist()
+        return (b if spilled else a for a, b, spilled in zip(elements, self.overflow.decoded(resolver), valid))
+
+
+@lru_cache(64)
+def assembler(structure: Structure, resolver: Resolver) -> Callable[..., Iterator[Any]]:
+    """A function from one iterable for each leaf to the elements. Stored keys enter it as constants, never as text."""
+    if isinstance(structure, Leaf):
+        return iter
+    scope: dict[str, Any] = {}
+    names: list[str] = []
+
+    def constant(value: Any) -> str:
+        scope[name := f"c{len(scope)}"] = value
+        return name
+
+    def expression(node: Structure) -> str:
+        if isinstance(node, Leaf):
+            names.append(f"v{len(names)}")
+            return names[-1]
+        parts = [expression(child) for child in node.children]
+        if node.record.kind == "dict":
+            return "{" + "".join(f"{constant(key)}: {part}, " for key, part in zip(node.record.keys, parts)) + "}"
+        values = "(" + "".join(f"{part}, " for part in parts) + ")"
+        return (
+            values if node.record.kind == "tuple" else f"{constant(records.builder(node.record, resolver))}({values})"
+        )
+
+    body = expression(structure)
+    return eval(f"lambda *columns: ({body} for [{', '.join(names) or '_'}] in zip(*columns))", scope)  # type: ignore[no-any-return]
+
+
+def concatenate(parts: Sequence[Columns]) -> Columns:
+    """Joins the rows of blocks that share a structure and one `memory`. Their ranges are not copied."""
+
+    def flags(columns: Sequence[Column | None]) -> Array | None:
+        if all(column is not None and column.valid is None for column in columns):
+            return None
+        return np.concatenate(
+            [
+                np.full(part.rows, column is not None) if column is None or column.valid is None else column.valid
+                for part, column in zip(parts, columns)
+            ]
+        )
+
+    def join(columns: Sequence[Any]) -> Column:
+        first, valid = next(column for column in columns if column is not None), flags(columns)
+        if isinstance(first, Numbers):
+            return Numbers(first.leaf, valid, np.concatenate([column.values for column in columns]))
+        blanks = [np.zeros(0 if column else part.rows, np.int64) for part, column in zip(parts, columns)]
+        starts = np.concatenate([column.starts if column else blank for column, blank in zip(columns, blanks)])
+        ends = np.concatenate([column.ends if column else blank for column, blank in zip(columns, blanks)])
+        shapes = None if first.shapes is None else np.concatenate([column.shapes for column in columns])
+        return Ranges(first.leaf, valid, first.memory, starts, ends, shapes)
+
+    overflows = [part.overflow for part in parts]
+    leaves = [join([part.leaves[i] for part in parts]) for i in range(len(st.leaves(parts[0].structure)))]
+    return Columns(
+        parts[0].structure, sum(part.rows for part in parts), leaves, join(overflows) if any(overflows) else None
+    )

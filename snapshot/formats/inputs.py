@@ -1,0 +1,83 @@
+"""What a pipeline was seen to depend on outside its own process, as it is stored."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from snapshot.formats.wire import Array
+
+# Permanent numbers. FOLDER is a listing that the pipeline made; TREE is one that we made of a folder that it names.
+FILE, FOLDER, TREE, GLOB, ENVIRONMENT, URL = range(6)
+
+ABSENT = -1  # as a size
+UNTRUSTED = -2  # as a size: it changed while it was being read, so it matches nothing
+RECHECK = -1  # as a change time: it was too fresh for its times to prove anything
+
+
+class Input(NamedTuple):
+    kind: int
+    path: str
+    home: str  # The working folder, if `path` was given as absolute and is stored relative to it.
+    size: int
+    mtime: int
+    ctime: int
+    detail: bytes  # A digest of the content, or the names in a listing.
+
+    @property
+    def identity(self) -> tuple[int, str, str]:
+        return self.kind, self.path, self.home
+
+
+class InputTable:
+    """Inputs by column, so that checking a hundred thousand of them builds no object for those that stand."""
+
+    def __init__(self, paths: list[str], homes: list[str], numbers: Array, details: bytes) -> None:
+        self.paths, self.homes = paths, homes
+        self.numbers = numbers  # Each row: kind, home, size, mtime, ctime, end of its detail.
+        self._details = details
+
+    @classmethod
+    def of(cls, inputs: Iterable[Input]) -> "InputTable":
+        items = list(inputs)
+        homes = {"": 0}
+        rows = [(i.kind, homes.setdefault(i.home, len(homes)), i.size, i.mtime, i.ctime, len(i.detail)) for i in items]
+        numbers = np.array(rows, np.int64).reshape(-1, 6)
+        numbers[:, 5] = numbers[:, 5].cumsum()
+        return cls([i.path for i in items], list(homes), numbers, b"".join(i.detail for i in items))
+
+    def with_times(self, times: Array) -> "InputTable":
+        numbers = self.numbers.copy()
+        numbers[:, 3:5] = times
+        return InputTable(self.paths, self.homes, numbers, self._details)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int) -> Input:
+        kind, home, size, mtime, ctime, end = self.numbers[index].tolist()
+        start = self.numbers.item(index - 1, 5) if index else 0
+        return Input(kind, self.paths[index], self.homes[home], size, mtime, ctime, self._details[start:end])
+
+    def __iter__(self) -> Iterator[Input]:
+        return map(self.__getitem__, range(len(self)))
+
+    def to_tensors(self, prefix: str) -> dict[str, Array]:
+        paths = "".join(path + "\0" for path in self.paths).encode("utf-8", "surrogatepass")
+        return {
+            f"{prefix}/paths": np.frombuffer(paths, np.uint8),
+            f"{prefix}/homes": np.array(json.dumps(self.homes).encode(), object),
+            f"{prefix}/numbers": self.numbers,
+            f"{prefix}/details": np.frombuffer(self._details, np.uint8),
+        }
+
+    @classmethod
+    def from_tensors(cls, tensors: Mapping[str, Array], prefix: str) -> "InputTable":
+        paths = str(tensors[f"{prefix}/paths"].data, "utf-8", "surrogatepass").split("\0")[:-1]
+        homes, numbers = json.loads(tensors[f"{prefix}/homes"].item()), tensors[f"{prefix}/numbers"]
+        if numbers.dtype != np.int64 or numbers.shape != (len(paths), 6):
+            raise ValueError("the table of inputs is malformed")
+        if (numbers[:, :2] < 0).any() or (numbers[:, 0] > URL).any() or (numbers[:, 1] >= len(homes)).any():
+            raise ValueError("an input is of an unknown kind")
+        return cls(paths, homes, numbers, tensors[f"{prefix}/details"].tobytes())

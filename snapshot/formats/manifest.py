@@ -1,0 +1,128 @@
+"""The manifest of a finished version, and the records of finished work. Both are tensor bundles."""
+
+import json
+import struct
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from snapshot.formats import bundle
+from snapshot.formats.inputs import Input, InputTable
+from snapshot.formats.spans import Span, SpanTable
+from snapshot.formats.wire import Array, check_version, parsing
+
+VERSION = 1  # What this release writes and reads.
+_MIN_CONSUMER = 1
+MAX_BYTES = 1 << 32
+
+
+class Identity(NamedTuple):
+    """Which pipeline made a version. `parts` maps what the key is made of to a digest, or to a version number."""
+
+    key: str
+    arguments: str
+    collection: str  # A digest of the source's items, if it is a collection.
+    parts: dict[str, str]
+
+
+@dataclass
+class Manifest:
+    identity: Identity
+    spans: SpanTable
+    inputs: InputTable
+    outputs: list[str]  # Paths that the pipeline writes; a listing may gain or lose them freely.
+
+    def to_bundle(self, home: str) -> tuple[bytes, bytes]:
+        header = {**self.identity._asdict(), "outputs": self.outputs}
+        count = {"count": np.array(self.spans.count, np.int64)}
+        return bundle.pack(_head(header) | count | self.spans.to_tensors(home) | self.inputs.to_tensors("inputs"))
+
+    @classmethod
+    def from_bundle(cls, prefix: str, index: bytes, read_data: Callable[[], bytes], home: str) -> "Manifest":
+        _, entries = bundle.parse_index(f"{prefix}.index", index)
+        where = bundle.data_name(prefix, 0, 1)
+        tensors = bundle.unpack(entries, where, read_data())
+        with parsing(where):
+            header = _read_head(where, tensors)
+            parts = {label: str(digest) for label, digest in dict(header["parts"]).items()}
+            identity = Identity(str(header["key"]), str(header["arguments"]), str(header["collection"]), parts)
+            spans = SpanTable.from_tensors(tensors, home)
+            if spans.count != tensors["count"]:
+                raise ValueError("its spans do not add up to its count")
+            return cls(identity, spans, InputTable.from_tensors(tensors, "inputs"), list(map(str, header["outputs"])))
+
+
+class Unit(NamedTuple):
+    """The result of consecutive source items. It is found by the digest of the first, and confirmed by that of all."""
+
+    first: bytes
+    digest: bytes
+    items: int
+    seconds: float
+    spans: list[Span]
+    inputs: list[Input]  # Files that belong to this unit's one item.
+
+
+@dataclass
+class Work:
+    """Units that one run finished, and the inputs that all of that run's units depend on."""
+
+    units: list[Unit] = field(default_factory=list)
+    shared: list[Input] = field(default_factory=list)
+    named: list[Input] = field(default_factory=list)  # Like `shared`, except for what turns out to be an item's own.
+    outputs: list[str] = field(default_factory=list)
+    state: bytes = b""  # Where a stateful source stood after the units.
+
+    def to_bytes(self) -> bytes:
+        units = self.units
+        tensors = _head({"outputs": self.outputs}) | {
+            "units/digests": np.frombuffer(b"".join(u.first + u.digest for u in units), np.uint8).reshape(-1, 32),
+            "units/counts": np.array([(u.items, len(u.spans), len(u.inputs)) for u in units], "<u4").reshape(-1, 3),
+            "units/seconds": np.array([u.seconds for u in units], np.float32),
+            "state": np.frombuffer(self.state, np.uint8),
+        }
+        tensors |= SpanTable.of(span for unit in units for span in unit.spans).to_tensors("")
+        tensors |= InputTable.of(i for unit in units for i in unit.inputs).to_tensors("owned")
+        tensors |= InputTable.of(self.shared).to_tensors("shared") | InputTable.of(self.named).to_tensors("named")
+        return pack_file(tensors)
+
+    @classmethod
+    def from_bytes(cls, where: str, data: bytes) -> "Work":
+        tensors = unpack_file(where, data)
+        with parsing(where):
+            header = _read_head(where, tensors)
+            spans, owned = iter(SpanTable.from_tensors(tensors, "")), iter(InputTable.from_tensors(tensors, "owned"))
+            rows = zip(tensors["units/digests"], tensors["units/counts"].tolist(), tensors["units/seconds"].tolist())
+            units = [
+                Unit(bytes(d[:16]), bytes(d[16:]), items, seconds, list(islice(spans, n)), list(islice(owned, m)))
+                for d, (items, n, m), seconds in rows
+            ]
+            shared, named = (list(InputTable.from_tensors(tensors, name)) for name in ("shared", "named"))
+            return cls(units, shared, named, list(header["outputs"]), tensors["state"].tobytes())
+
+
+def _head(header: dict[str, Any]) -> dict[str, Array]:
+    version = np.array([VERSION, _MIN_CONSUMER], np.int32)
+    return {"version": version, "header": np.array(json.dumps(header).encode(), object)}
+
+
+def _read_head(where: str, tensors: Mapping[str, Array]) -> Any:
+    producer, min_consumer = tensors["version"].tolist()
+    check_version(where, producer, min_consumer, VERSION)
+    return json.loads(tensors["header"].item())
+
+
+def pack_file(tensors: Mapping[str, Array]) -> bytes:
+    """A bundle in a single file, so that one operation publishes it: data, index, and the index's size."""
+    index, data = bundle.pack(tensors)
+    return b"".join([data, index, struct.pack("<Q", len(index))])
+
+
+def unpack_file(where: str, data: bytes) -> dict[str, Array]:
+    with parsing(where):
+        (size,) = struct.unpack("<Q", data[-8:])
+    _, entries = bundle.parse_index(where, data[-8 - size : -8] if size < len(data) else b"")
+    return bundle.unpack(entries, where, data)

@@ -1,0 +1,1 @@
+"""One value to bytes and back, exactly."""

@@ -1,0 +1,67 @@
+"""Finds the classes that stored values name, without ever importing a module for it."""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from weakref import WeakValueDictionary
+
+from snapshot.errors import SnapshotWarning
+
+_STORED_HERE: WeakValueDictionary[str, type] = WeakValueDictionary()
+
+
+def _reference(cls: type) -> str:
+    return f"{'__main__' if cls.__module__ == '__mp_main__' else cls.__module__}:{cls.__qualname__}"
+
+
+def reference(cls: type) -> str:
+    """The stored name of a class. This process can find it again even if it was defined inside a function."""
+    name = _reference(cls)
+    _STORED_HERE[name] = cls
+    return name
+
+
+class Resolver:
+    """What a reader may do: which classes it knows beyond the loaded modules, and whether it unpickles."""
+
+    def __init__(self, classes: Iterable[type] = (), allow_pickle: bool = False) -> None:
+        self._sources = [list(classes)]
+        self._found: dict[tuple[str, object], type | None] = {}
+        self.allow_pickle = allow_pickle
+
+    @property
+    def classes(self) -> list[type]:
+        return [cls for classes in self._sources for cls in classes]
+
+    def include(self, classes: list[type]) -> None:
+        """Adds a list that may still grow."""
+        self._sources.append(classes)
+
+    def find(self, name: str, shape: object, fits: Callable[[type], bool], stand_in: str) -> type | None:
+        """The class called `name` that `fits` the stored `shape`, or None after one warning."""
+        if (name, shape) not in self._found:
+            found = self._found[name, shape] = next(filter(fits, self._candidates(name)), None)
+            if found is None:
+                warnings.warn(
+                    f"Class {name.replace(':', '.')!r} was not found as it was stored; {stand_in} stands in for it. "
+                    "Define it at the top level of a module, and import that module before replaying.",
+                    SnapshotWarning,
+                    stacklevel=2,
+                )
+        return self._found[name, shape]
+
+    def _candidates(self, name: str) -> Iterator[type]:
+        module, _, qualname = name.partition(":")
+        known = self.classes
+        yield from (cls for cls in known if _reference(cls) == name)
+        # The pipeline's own class comes before any other, even after it moved to another module.
+        yield from (cls for cls in known if cls.__qualname__ == qualname)
+        members = getattr(sys.modules.get(module), "__dict__", {})
+        found = members.get(qualname.split(".")[0])
+        for part in qualname.split(".")[1:]:
+            found = vars(found).get(part) if isinstance(found, type) else None
+        if isinstance(found, type):
+            yield found
+        if (stored := _STORED_HERE.get(name)) is not None:
+            yield stored
+        yield from (cls for cls in list(members.values()) if isinstance(cls, type) and cls.__qualname__ == qualname)

@@ -1,0 +1,150 @@
+"""Values of torch, Pillow and Arrow, reduced to plainer ones. A library is imported only to rebuild its own values."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from snapshot.formats.values import arrays
+from snapshot.formats.values.limits import check_size
+from snapshot.formats.values.standard import Reduced
+
+
+def reduce(value: Any) -> Reduced | None:
+    reducer = _REDUCERS.get(type(value).__module__.partition(".")[0])
+    return reducer(value) if reducer else None
+
+
+def _reduce_torch(value: Any) -> Reduced | None:
+    torch = sys.modules["torch"]
+    if type(value) is torch.Size:
+        return "torch.size", tuple(value)
+    if type(value) is torch.dtype:
+        return "torch.dtype", str(value).removeprefix("torch.")
+    if type(value) is torch.device:
+        return "torch.device", str(value)
+    if type(value) not in (torch.Tensor, torch.nn.Parameter):
+        return None
+    if value.layout == torch.sparse_coo:
+        parts = value._indices(), value._values(), tuple(value.shape)
+        return "torch.sparse", *parts, value.is_coalesced(), value.requires_grad
+    bits, is_parameter = arrays.tensor_bits(value), type(value) is not torch.Tensor
+    return "torch.tensor", bits, arrays.tensor_dtype(value), str(value.device), value.requires_grad, is_parameter
+
+
+def _torch() -> Any:
+    import torch
+
+    return torch
+
+
+def _tensor(bits: Any, dtype: str, device: str, requires_grad: bool, is_parameter: bool) -> Any:
+    tensor = arrays.to_tensor(bits, dtype, device)
+    return _torch().nn.Parameter(tensor, requires_grad) if is_parameter else tensor.requires_grad_(requires_grad)
+
+
+def _sparse(indices: Any, values: Any, shape: tuple[int, ...], coalesced: bool, requires_grad: bool) -> Any:
+    tensor = _torch().sparse_coo_tensor(indices, values, shape, check_invariants=True, is_coalesced=coalesced)
+    return tensor.requires_grad_(requires_grad)
+
+
+def _torch_dtype(name: str) -> Any:
+    dtype = vars(_torch())[name]
+    if not isinstance(dtype, _torch().dtype):
+        raise ValueError(f"{name!r} is not a torch type")
+    return dtype
+
+
+def _reduce_pillow(value: Any) -> Reduced | None:
+    if type(value).__name__ == "IFDRational":
+        return "pillow.rational", value.numerator, value.denominator
+    if type(value).__name__ == "iTXt":
+        return "pillow.text", str(value), value.lang, value.tkey
+    if not isinstance(value, sys.modules["PIL.Image"].Image):
+        return None
+    check_size(value.width * value.height * len(value.getbands()))
+    pixels = value.tobytes()
+    palette = None
+    if value.mode in ("P", "PA") and value.palette is not None:
+        palette = value.palette.mode, bytes(value.getpalette(value.palette.mode))
+    return "pillow.image", value.mode, value.size, pixels, palette, dict(value.info), value.format
+
+
+def _image(mode: str, size: tuple[int, int], pixels: bytes, palette: Any, info: Any, file_format: str | None) -> Any:
+    from PIL import Image
+
+    if size[0] * size[1] > 8 * len(pixels):
+        raise ValueError("an image is larger than its pixels")
+    image = Image.frombytes(mode, size, pixels)
+    if palette is not None:
+        image.putpalette(palette[1], palette[0])
+    image.info, image.format = info, file_format
+    return image
+
+
+def _rational(numerator: Any, denominator: int) -> Any:
+    from PIL.TiffImagePlugin import IFDRational
+
+    return IFDRational(numerator, denominator)
+
+
+def _png_text(text: str, language: str | None, key: str | None) -> Any:
+    from PIL.PngImagePlugin import iTXt
+
+    return iTXt(text, language, key)
+
+
+def _reduce_arrow(value: Any) -> Reduced | None:
+    pa = sys.modules["pyarrow"]
+    if isinstance(value, pa.RecordBatch | pa.Table):
+        kind, table = type(value).__name__, value
+    elif isinstance(value, pa.ChunkedArray):
+        kind, table = "ChunkedArray", pa.Table.from_arrays([value], [""])
+    elif isinstance(value, pa.Array):
+        kind, table = "Array", pa.RecordBatch.from_arrays([value], [""])
+    else:
+        return None
+    check_size(table.nbytes)
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write(table)
+    return "arrow", kind, sink.getvalue().to_pybytes()
+
+
+def _arrow(kind: str, stream: bytes) -> Any:
+    import pyarrow as pa
+
+    reader = pa.ipc.open_stream(pa.py_buffer(stream))
+    table = reader.read_next_batch() if kind in ("RecordBatch", "Array") else reader.read_all()
+    table.validate(full=True)
+    return table.column(0) if kind.endswith("Array") else table
+
+
+def _reduce_zone(value: Any) -> Reduced | None:
+    """Time zones of pytz, which pandas 2 attaches to its timestamps."""
+    pytz = sys.modules["pytz"]
+    if not isinstance(value, pytz.BaseTzInfo) or value.zone is None:
+        return None
+    return "pytz", value.zone, *((value._utcoffset, value._dst, value._tzname) if hasattr(value, "_tzinfos") else ())
+
+
+def _pytz(name: str, *offsets: Any) -> Any:
+    import pytz  # type: ignore[import-untyped, import-not-found, unused-ignore]
+
+    zone: Any = pytz.timezone(name)
+    return zone._tzinfos[offsets] if offsets else zone
+
+
+_REDUCERS = {"torch": _reduce_torch, "PIL": _reduce_pillow, "pyarrow": _reduce_arrow, "pytz": _reduce_zone}
+
+BUILDERS: dict[str, Callable[..., Any]] = {
+    "torch.tensor": _tensor,
+    "torch.sparse": _sparse,
+    "torch.size": lambda sizes: _torch().Size(sizes),
+    "torch.dtype": _torch_dtype,
+    "torch.device": lambda name: _torch().device(name),
+    "pillow.image": _image,
+    "pillow.rational": _rational,
+    "pillow.text": _png_text,
+    "arrow": _arrow,
+    "pytz": _pytz,
+}
