@@ -1,0 +1,67 @@
+"""The names of everything below a snapshot root. What matches none of them is not ours.
+
+    NAME/KEY/VERSION/    manifest.index, manifest.data-00000-of-00001, shards, used, stamps
+    NAME/_work/KEY/      VERSION.lease, VERSION.N.work, VERSION.N.state, VERSION.STREAM.START.STOP.claim
+
+A run has the id of the version that it is writing.
+"""
+
+import re
+import secrets
+from datetime import UTC, datetime
+from urllib.parse import unquote
+
+from snapshot.errors import UsageError
+from snapshot.formats.spans import KEY, SHARD_NAME, VERSION_ID
+from snapshot.storage.base import TEMPORARY
+
+WORK = "_work"
+MANIFEST = "manifest"
+INDEX = "manifest.index"
+DATA = "manifest.data-00000-of-00001"
+USED = "used"
+STAMPS = "stamps"
+PROBE = "probe"
+
+is_key = re.compile(KEY).fullmatch
+is_version = re.compile(VERSION_ID).fullmatch
+is_version_file = re.compile(
+    rf"(?:{SHARD_NAME}|{re.escape(INDEX)}|{re.escape(DATA)}|{USED}|{STAMPS}|{PROBE})(?:{TEMPORARY})?"
+).fullmatch
+work_file = re.compile(
+    rf"(?P<run>{VERSION_ID})\.(?:(?P<fields>[0-9a-f.]+|all)\.)?(?P<kind>lease|work|state|claim)(?P<temporary>{TEMPORARY})?"
+).fullmatch
+
+_TIME = "%Y%m%dT%H%M%S%f"
+_MAX_NAME_BYTES = 200
+
+
+def new_version(after: str = "") -> str:
+    """An id that sorts by time, and in any case after `after`, whatever this machine's clock says."""
+    stamp = datetime.now(UTC).strftime(_TIME)
+    if after and stamp <= after[:21]:
+        stamp = f"{after[:9]}{int(after[9:21]) + 1:012d}"
+    return f"{stamp}-{secrets.token_hex(4)}"
+
+
+def created(version: str) -> float:
+    digits = version[:8], version[9:11], version[11:13], version[13:21]
+    try:
+        day = datetime(int(digits[0][:4]), int(digits[0][4:6]), int(digits[0][6:]), tzinfo=UTC).timestamp()
+    except ValueError:
+        return 0.0
+    return day + 3600 * int(digits[1]) + 60 * int(digits[2]) + int(digits[3]) / 1e6
+
+
+def folder_of(name: str) -> str:
+    """A dataset's name as one harmless path component."""
+    if not isinstance(name, str) or not name:
+        raise UsageError(f"name must be a non-empty string, not {name!r}.")
+    folder = re.sub(r"^\.|[^\w.-]", lambda m: "".join(f"%{b:02X}" for b in m[0].encode("utf-8", "replace")), name)
+    if len(folder.encode()) > _MAX_NAME_BYTES:
+        raise UsageError(f"name is longer than the limit of {_MAX_NAME_BYTES} bytes. Choose a shorter one.")
+    return folder
+
+
+def name_of(folder: str) -> str:
+    return unquote(folder)
