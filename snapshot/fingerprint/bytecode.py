@@ -1,0 +1,188 @@
+"""Reduces running code to what it does: no comments, docstrings, line numbers or names of locals."""
+
+import dis
+import marshal
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import lru_cache
+from inspect import CO_NESTED, CO_VARARGS, CO_VARKEYWORDS
+from types import CodeType
+from typing import Any, NamedTuple, TypeAlias
+
+from xxhash import xxh3_128_digest
+
+Chain: TypeAlias = tuple[str, ...]  # The attributes read, one from another, right after a variable is loaded.
+
+IMPORTS_BY_NAME = ("import_module", "__import__")
+
+_SILENT = frozenset({"NOP", "EXTENDED_ARG", "RESUME", "MAKE_CELL", "COPY_FREE_VARS", "PRECALL", "NOT_TAKEN"})
+_COSMETIC = ("__doc__", "__firstlineno__", "__static_attributes__")
+_VARIABLES = frozenset(dis.haslocal + dis.hasfree)
+_JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
+_SEE_LOCALS = frozenset({"locals", "vars", "eval", "exec", "f_locals"})
+
+
+class Import(NamedTuple):
+    module: str
+    level: int
+    from_top: bool  # `import a.b` starts from `a`; `from a.b import c` starts from `a.b`.
+    attributes: Chain
+    variable: str | None
+
+
+@dataclass
+class Analysis:
+    digest: bytes = b""
+    globals: dict[str, list[Chain]] = field(default_factory=lambda: defaultdict(list))
+    variables: dict[str, list[Chain]] = field(default_factory=lambda: defaultdict(list))
+    free: dict[str, str] = field(default_factory=dict)  # Closure names to their variables, in order of use.
+    imports: list[Import] = field(default_factory=list)
+    literals: list[str] = field(default_factory=list)
+    names: set[str] = field(default_factory=set)  # Every global and attribute that is mentioned.
+    imported_by_name: list[str] = field(default_factory=list)  # Literals passed to `import_module`.
+    docs: list[str] = field(default_factory=list)
+
+
+class _Step(NamedTuple):
+    offset: int
+    name: str
+    opcode: int
+    argument: Any
+
+
+def _steps(code: CodeType) -> list[_Step]:
+    """Instructions, less those that only formatting or the order of names decides."""
+    steps: list[_Step] = []
+    for instruction in dis.get_instructions(code):
+        name, opcode, argument = instruction.opname, instruction.opcode, instruction.argval
+        if name in _SILENT:
+            continue
+        if name == "STORE_NAME" and argument in _COSMETIC and steps[-1].name == "LOAD_CONST":
+            steps.pop()
+        elif opcode in _VARIABLES and isinstance(argument, tuple):  # Two instructions, fused if on one line.
+            halves = (
+                "STORE_FAST" if word == "STORE" else "LOAD_FAST"
+                for word in name.split("_")
+                if word in ("LOAD", "STORE")
+            )
+            steps += [_Step(instruction.offset, half, opcode, variable) for half, variable in zip(halves, argument)]
+        else:
+            if opcode in dis.hasconst:
+                argument = code.co_consts[instruction.arg or 0]
+            elif name in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD"):
+                pass  # Their flag bit follows from the call after them.
+            elif opcode not in _VARIABLES and opcode not in _JUMPS and opcode not in dis.hasname:
+                argument = instruction.arg
+            if isinstance(argument, CodeType) and argument.co_freevars and steps[-1].name == "BUILD_TUPLE":
+                first = steps[-1 - len(argument.co_freevars)].offset
+                del steps[-1 - len(argument.co_freevars) :]  # The cells of a closure, sorted by name.
+                steps.append(_Step(first, name, opcode, argument))
+            else:
+                steps.append(_Step(instruction.offset, name, opcode, argument))
+    return steps
+
+
+def _chain(steps: list[_Step], index: int) -> Chain:
+    end = index + 1
+    while end < len(steps) and steps[end].name in ("LOAD_ATTR", "LOAD_METHOD"):
+        end += 1
+    return tuple(step.argument for step in steps[index + 1 : end])
+
+
+class _Analyzer:
+    def __init__(self) -> None:
+        self.result = Analysis()
+        self._count = 0
+
+    def variable(self) -> str:
+        self._count += 1
+        return f"#{self._count}"
+
+    def constant(self, value: Any, outer: Any) -> Any:
+        if isinstance(value, CodeType):
+            return "code", self.code(value, outer)
+        if isinstance(value, tuple):
+            return "tuple", [self.constant(item, outer) for item in value]
+        if isinstance(value, frozenset):
+            return "set", sorted(marshal.dumps(self.constant(item, outer), 2) for item in sorted(value, key=ascii))
+        if isinstance(value, slice):
+            return "slice", value.start, value.stop, value.step
+        if isinstance(value, str):
+            self.result.literals.append(value)
+        return value
+
+    def code(self, code: CodeType, outer: Any) -> list[Any]:
+        """`outer` gives the variable for a name of the enclosing function."""
+        result, steps = self.result, _steps(code)
+        count = code.co_argcount + code.co_kwonlyargcount
+        count += bool(code.co_flags & CO_VARARGS) + bool(code.co_flags & CO_VARKEYWORDS)
+        scope = {name: self.variable() for name in code.co_varnames[:count]}
+
+        def variable(name: str) -> str:
+            if name not in scope:
+                scope[name] = outer(name) if name in code.co_freevars else self.variable()
+            return scope[name]
+
+        ordinals = self._ordinals(code, steps)
+        # Parameters count by name, since a call may pass them by name.
+        text: list[Any] = [code.co_flags & ~CO_NESTED & 0x3FF, code.co_argcount, code.co_posonlyargcount, list(scope)]
+        if _SEE_LOCALS.intersection(code.co_names):
+            text.append(code.co_varnames + code.co_cellvars + code.co_freevars)
+        result.names.update(code.co_names)
+        result.docs += [doc for doc in code.co_consts[:2] if isinstance(doc, str)]
+        for index, (_, name, opcode, argument) in enumerate(steps):
+            if opcode in _VARIABLES:
+                argument = variable(argument)
+                if name.startswith("LOAD"):
+                    result.variables[argument].append(_chain(steps, index))
+            elif opcode in _JUMPS:
+                argument = ordinals[argument]
+            elif opcode in dis.hasconst:
+                callee = [step.argument for step in steps[max(index - 2, 0) : index] if step.name != "PUSH_NULL"][-1:]
+                if isinstance(argument, str) and callee and callee[0] in IMPORTS_BY_NAME:
+                    result.imported_by_name.append(argument)
+                argument = self.constant(argument, variable)
+            elif name in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"):
+                result.globals[argument].append(_chain(steps, index))
+            elif name == "IMPORT_NAME":
+                self._imports(steps, index, variable)
+            text.append(("LOAD_ATTR" if name == "LOAD_METHOD" else name, argument))
+        for entry in dis.Bytecode(code).exception_entries:  # type: ignore[attr-defined]
+            if ordinals[entry.start] != ordinals[entry.end]:
+                text.append((ordinals[entry.start], ordinals[entry.end], ordinals[entry.target], entry.depth))
+        for name in code.co_freevars:
+            variable(name)  # `super()` uses its cell without an instruction.
+        return text
+
+    @staticmethod
+    def _ordinals(code: CodeType, steps: list[_Step]) -> dict[int, int]:
+        """From each byte offset to the number of the first step at or after it."""
+        ordinals, number = {}, 0
+        for offset in range(0, len(code.co_code) + 2, 2):
+            while number < len(steps) and steps[number].offset < offset:
+                number += 1
+            ordinals[offset] = number
+        return ordinals
+
+    def _imports(self, steps: list[_Step], index: int, variable: Any) -> None:
+        level, wanted, module = (step.argument for step in steps[index - 2 : index + 1])
+        attributes: Chain = ()
+        remaining = len(wanted) if wanted else 1
+        for step in steps[index + 1 :]:
+            if step.name == "IMPORT_FROM":
+                attributes += (step.argument,)
+            elif step.name.startswith("STORE"):
+                target = variable(step.argument) if step.opcode in _VARIABLES else None
+                self.result.imports.append(Import(module, level, not wanted, attributes, target))
+                attributes, remaining = (), remaining - 1
+                if not remaining:
+                    return
+
+
+@lru_cache(4096)
+def analyze(code: CodeType) -> Analysis:
+    analyzer = _Analyzer()
+    result = analyzer.result
+    text = analyzer.code(code, lambda name: result.free.setdefault(name, analyzer.variable()))
+    result.digest = xxh3_128_digest(marshal.dumps(text, 2))
+    return result

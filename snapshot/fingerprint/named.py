@@ -1,0 +1,175 @@
+"""Finds the files, folders and URLs that strings name, since readers written in C open them unseen."""
+
+import glob
+import os
+import re
+import stat
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from snapshot.errors import NotFoundError, SnapshotError
+from snapshot.fingerprint import stamps
+from snapshot.fingerprint.key import warn_once
+from snapshot.fingerprint.mentions import Mentions, Role
+from snapshot.fingerprint.tracker import Identity, Tracker
+from snapshot.formats.inputs import FILE, GLOB, TREE, URL, Input
+from snapshot.storage.base import redact
+from snapshot.storage.locations import local_path
+
+MAX_ENTRIES = 10_000  # In a folder that is merely named. `inputs=` has no limit.
+_LOOKS_LIKE_A_FILE = re.compile(r"[^\s]*\w\.[A-Za-z]\w{0,9}|[\w.~/-]*\w/[\w./-]*")
+_PATTERN = re.compile(r"([\w.~/-]*/[\w.-]*)(?:[{%].*)?|[\w.~/-]*\*[\w.*?/-]*\.\w+|[\w.~/-]*\w/\*[\w.*?/-]*")
+_QUOTED = re.compile(r"""['"]([^'"\s]+\.\w+)['"]""")
+_WEB = ("http://", "https://")
+
+
+class Finder:
+    def __init__(self, tracker: Tracker) -> None:
+        self._tracker, self._inspector = tracker, tracker.inspector
+        self.folders: list[str] = []  # Named by the pipeline: a relative name may be meant inside them.
+        self._listings: dict[str, set[str]] = {}
+        self._too_large: set[str] = set()
+        self._scripts = {getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())}
+
+    def _observe(self, kind: int, path: str) -> list[Input]:
+        located = self._tracker.locate(path)
+        item = None if located is None else self._inspector.observe(kind, *located)
+        return [] if item is None else [item]
+
+    def _crawl(self, folder: str, limit: int | None) -> list[Input]:
+        """Raises `OverflowError` past `limit` entries."""
+        folders, visited = [folder], set()
+        files: list[str] = []
+        for current in folders:
+            found = stamps.status(current)
+            if found is None or (found.st_dev, found.st_ino) in visited or self._tracker.locate(current) is None:
+                continue
+            visited.add((found.st_dev, found.st_ino))
+            try:
+                with os.scandir(current) as scan:
+                    entries = {entry.name: entry for entry in islice(scan, None if limit is None else limit + 1)}
+                if limit is not None and len(files) + len(folders) + len(entries) > limit + 1:
+                    raise OverflowError(folder)
+                for name in entries.keys() & self._inspector.listing(TREE, os.path.abspath(current)):
+                    (folders if entries[name].is_dir() else files).append(entries[name].path)
+            except OSError:
+                continue
+        return [
+            i for kind, paths in ((TREE, folders), (FILE, files)) for p in sorted(paths) for i in self._observe(kind, p)
+        ]
+
+    def _path(self, path: str, limit: int | None) -> list[Input] | None:
+        """None if there is no such thing."""
+        found = stamps.status(path)
+        if found is None:
+            return None
+        if not stat.S_ISDIR(found.st_mode):
+            return self._observe(FILE, path)
+        if limit is not None and (path in self._too_large or os.path.abspath(path) == os.sep):
+            raise OverflowError(path)
+        try:
+            return self._crawl(path, limit)
+        except OverflowError:
+            self._too_large.add(path)
+            raise
+
+    def _pattern(self, pattern: str, limit: int | None) -> list[Input]:
+        matches = list(islice(self._inspector.matches(pattern), None if limit is None else limit + 1))
+        if limit is not None and len(matches) > limit:
+            raise OverflowError(pattern)
+        found = [item for path in matches for item in self._path(path, limit) or ()]
+        return [*filter(None, [self._inspector.observe(GLOB, pattern)]), *found]
+
+    def declared(self, inputs: Iterable[str]) -> Iterator[Input]:
+        for text in inputs:
+            if (path := local_path(text)) is None:
+                item = self._inspector.observe(URL, text)
+                found = [item] if item is not None and (item.detail or glob.has_magic(text)) else None
+            elif (found := self._path(path, None)) is None and glob.has_magic(path):
+                found = self._pattern(path, None)
+            if found is None:
+                raise NotFoundError(f"inputs= names {redact(text)}, which does not exist. Correct it or remove it.")
+            if path is not None and os.path.isdir(path):
+                self.folders.append(path)
+            yield from found
+
+    def mentioned(self, mentions: Mentions) -> Iterator[tuple[Input, bool]]:
+        """Each input, and whether a single value names that very file."""
+        deliberate = [text for text, role in mentions.roles.items() if role > Role.DATA]
+        quoted = [(found, Role.DATA) for text in deliberate if " " in text for found in _QUOTED.findall(text)]
+        for text, role in (*mentions, *quoted) if quoted else mentions:
+            is_path = text in mentions.paths
+            if text in self._scripts or (role <= Role.DATA and not self._may_exist("", text)):
+                continue
+            for item in self._named(text, role, is_path, self.folders):
+                yield item, role > Role.DATA and item.kind == FILE and not os.path.isdir(text)
+        for folder in self._too_large.intersection(self.folders):
+            for text in deliberate:
+                if os.path.isfile(path := os.path.join(folder, text)):
+                    yield from ((item, True) for item in self._observe(FILE, path))
+
+    def _named(self, text: str, role: Role, is_path: bool, folders: list[str]) -> list[Input]:
+        # "." and "/" in code or in data are separators, not folders.
+        if not text or "\n" in text or "\0" in text or (not text.strip("./\\~") and not is_path and role < Role.VALUE):
+            return []
+        try:
+            if (path := local_path(text)) is None:
+                return self._url(text)
+            if role > Role.DATA and os.path.isdir(path):
+                folders.append(path)
+            if (found := self._path(path, MAX_ENTRIES)) is not None or role == Role.DATA:
+                return found or []
+            found = self._observe(FILE, path) if is_path or _LOOKS_LIKE_A_FILE.fullmatch(path) else []
+            if (match := _PATTERN.fullmatch(path)) and os.path.dirname(path).strip("/"):
+                if match[1] is None:
+                    found += self._pattern(path, MAX_ENTRIES)
+                elif match[1] != path or (role == Role.LITERAL and not os.path.splitext(path)[1]):
+                    found += self._pattern(glob.escape(match[1]) + "*", MAX_ENTRIES)  # The start of an f-string.
+            elif match and match[1] is None and role > Role.LITERAL:
+                found += self._pattern(path, MAX_ENTRIES)
+            return found
+        except OverflowError:
+            if role == Role.ARGUMENT:
+                warn_once(
+                    f"large {text}",
+                    f"{redact(text)} holds more than {MAX_ENTRIES:,} entries, so only the files that Python opens in "
+                    "it are watched. If a reader written in C uses it, list what it reads in inputs=[...].",
+                )
+            return []
+
+    def _url(self, url: str) -> list[Input]:
+        if url.startswith(_WEB) or " " in url or not url.partition("://")[2].strip("/") or url == self._inspector.root:
+            return []
+        import fsspec
+
+        if url.partition(":")[0] not in {*fsspec.registry, *fsspec.available_protocols()}:
+            return []
+        try:
+            self._inspector.remote_listing(url, MAX_ENTRIES)
+            return list(filter(None, [self._inspector.observe(URL, url)]))
+        except (OSError, SnapshotError) as error:
+            warn_once(f"url {url}", f"{redact(url)} cannot be watched for changes: {redact(str(error))}")
+            return []
+
+    def _may_exist(self, folder: str, text: str) -> bool:
+        """Spares a system call for each of a million strings that are just text."""
+        first, slash, _ = text.partition(os.sep)
+        if not first or (slash and first.endswith((".", "~", ":"))):
+            return bool(slash)
+        if folder not in self._listings:
+            try:
+                self._listings[folder] = set(os.listdir(folder or "."))
+            except OSError:
+                self._listings[folder] = set()
+        return first in self._listings[folder]
+
+    def candidates(self, text: str) -> list[str]:
+        """The paths that a source item's string may mean."""
+        found = [text] if self._may_exist("", text) else []
+        if not os.path.isabs(text):
+            found += [os.path.join(folder, text) for folder in self.folders if self._may_exist(folder, text)]
+        return found
+
+    def owned(self, paths: Iterable[str]) -> dict[Identity, Input]:
+        return {item.identity: item for path in paths for item in self._named(path, Role.DATA, False, [])}

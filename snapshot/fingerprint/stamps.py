@@ -1,0 +1,222 @@
+"""Observes one input, and later says whether it has changed: by size and times first, and by content if in doubt."""
+
+import glob
+import os
+import stat
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+from xxhash import xxh3_128, xxh3_128_digest
+
+from snapshot.errors import SnapshotError
+from snapshot.formats.inputs import ABSENT, ENVIRONMENT, FILE, FOLDER, GLOB, RECHECK, TREE, UNTRUSTED, URL, Input
+from snapshot.storage import layout
+from snapshot.storage.base import redact
+from snapshot.storage.remote import RemoteStore, modified
+
+ALL_VARIABLES = "*"
+_CHUNK_BYTES = 1 << 20
+_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_100_000_000
+_NOT_DATA = (".py", ".pyc", ".ipynb", "__pycache__", ".ipynb_checkpoints", ".git")
+_Environ = type(os.environ)
+
+
+def variable(name: str) -> bytes:
+    """A digest of an environment variable, whose value may be a secret. Empty if it is not set."""
+    try:
+        names = name == ALL_VARIABLES and "\0".join(sorted(_Environ.__iter__(os.environ)))
+        return xxh3_128_digest(os.fsencode(f"{name}={names or _Environ.__getitem__(os.environ, name)}"))
+    except KeyError:
+        return b""
+
+
+def content(path: str) -> bytes:
+    hasher = xxh3_128()
+    descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    try:
+        while chunk := os.read(descriptor, _CHUNK_BYTES):
+            hasher.update(chunk)
+    finally:
+        os.close(descriptor)
+    return hasher.digest()
+
+
+def status(path: str) -> os.stat_result | None:
+    try:
+        return os.stat(path)
+    except (OSError, ValueError):
+        return None
+
+
+def _change_time(found: os.stat_result) -> int:
+    """An edit within the same tick of the file system's clock would leave the times as they are."""
+    tick = _TICK_NS if found.st_ctime_ns % 10**9 else _COARSE_TICK_NS
+    return RECHECK if time.time_ns() - found.st_ctime_ns < tick else found.st_ctime_ns
+
+
+def _joined(names: Iterable[str]) -> bytes:
+    return os.fsencode("\0".join(sorted(names)))
+
+
+def names_in(item: Input) -> list[str]:
+    return os.fsdecode(item.detail).split("\0") if item.detail else []
+
+
+class Inspector:
+    """Looks at inputs on behalf of one dataset, from the working folder at the time of its making."""
+
+    def __init__(self, root: str | None, urls: Iterable[str] = (), options: Mapping[str, Any] | None = None) -> None:
+        self.cwd = os.getcwd()
+        self.root = root if root is None or "://" in root else os.path.abspath(root)
+        self._urls = {redact(url): url for url in urls}  # Credentials are not stored, so they come from the pipeline.
+        self._options = dict(options or {})
+
+    def absolute(self, path: str) -> str:
+        return path if os.path.isabs(path) else os.path.normpath(os.path.join(self.cwd, path))
+
+    def is_ours(self, absolute: str) -> bool:
+        """Whether it is a snapshot's own file. The root may hold the user's data as well."""
+        if self.root is None or not absolute.startswith(self.root + os.sep):
+            return False
+        parts = absolute[len(self.root) + 1 :].split(os.sep)
+        return len(parts) > 1 and (parts[1] == layout.WORK or layout.is_key(parts[1]) is not None)
+
+    def _hides(self, folder: str, name: str) -> bool:
+        path = os.path.join(folder, name)
+        if folder == self.root and os.path.isdir(path):
+            return all(self.is_ours(os.path.join(path, entry)) for entry in os.listdir(path))
+        return path == self.root or self.is_ours(path)
+
+    def listing(self, kind: int, absolute: str) -> list[str]:
+        names = os.listdir(absolute)
+        if kind == TREE:
+            names = [name for name in names if not name.endswith(_NOT_DATA)]
+        if self.root is not None and (absolute.startswith(self.root) or os.path.dirname(self.root) == absolute):
+            names = [name for name in names if not self._hides(absolute, name)]
+        return names
+
+    def matches(self, pattern: str) -> Iterator[str]:
+        for path in glob.iglob(pattern, root_dir=self.cwd, recursive=True, include_hidden=True):
+            if not self._hides(*os.path.split(self.absolute(path))):
+                yield path
+
+    def observe(self, kind: int, path: str, home: str = "", place: str | None = None) -> Input | None:
+        """The input as it is now, with a file's content still unread if its times can vouch for it."""
+        if kind == ENVIRONMENT:
+            return Input(kind, path, "", 0, 0, 0, variable(path))
+        if kind == GLOB:
+            return Input(kind, path, "", 0, 0, 0, _joined(self.matches(path)))
+        if kind == URL:
+            self._urls[redact(path)] = self._urls.get(path, path)
+            return Input(kind, redact(path), "", 0, 0, 0, _joined(self.remote_listing(self._urls[redact(path)])))
+        place = place or self.absolute(path)
+        found = status(place)
+        if found is None:
+            return Input(kind, path, home, ABSENT, 0, 0, b"")
+        if not (stat.S_ISREG if kind == FILE else stat.S_ISDIR)(found.st_mode):
+            return None
+        ctime = _change_time(found)
+        try:
+            detail = _joined(self.listing(kind, place)) if kind != FILE else content(place) if ctime == RECHECK else b""
+        except OSError:
+            detail = b""
+        return Input(kind, path, home, found.st_size, found.st_mtime_ns, ctime, detail)
+
+    def remote(self, url: str) -> RemoteStore:
+        same_service = self.root is None or "://" not in self.root or url.startswith(self.root.partition("://")[0])
+        return RemoteStore(url, self._options if same_service else None)
+
+    def remote_listing(self, url: str, limit: int | None = None) -> list[str]:
+        """A line for each object at, below or matching `url`. Raises `OverflowError` past `limit` of them."""
+        store = self.remote(url)
+        base, found = store.full(""), {}
+        try:
+            pending = [store.info("")]
+        except FileNotFoundError:
+            magic = glob.has_magic(base)
+            pending = list(store.call("", lambda: store.fs.glob(base, detail=True)).values()) if magic else []
+        while pending:
+            info = pending.pop()
+            name = info["name"]
+            if info["type"] != "directory":
+                tag = info.get("ETag") or info.get("md5Hash") or info.get("etag") or modified(info)
+                if not tag:  # Nothing but the content can tell.
+                    tag = xxh3_128(store.call("", lambda: store.fs.cat_file(name))).hexdigest()  # noqa: B023
+                found[name] = f"{name.removeprefix(base).lstrip('/')}\t{info['size']} {tag}"
+            elif not (self.root and "://" in self.root and name.strip("/") == self.root.partition("://")[2].strip("/")):
+                store.fs.invalidate_cache(name)
+                entries = store.call("", lambda: store.fs.ls(name, detail=True))  # noqa: B023
+                pending += [entry for entry in entries if entry["name"].rstrip("/") != name.rstrip("/")]
+            if limit is not None and len(found) + len(pending) > limit:
+                raise OverflowError(url)
+        return list(found.values())
+
+    def settle(self, item: Input, outputs: Collection[str], read_content: bool = True) -> Input:
+        """Completes an observation, or marks it untrusted if the input has changed since."""
+        if item.kind == ENVIRONMENT or item.size == UNTRUSTED:
+            return item
+        if item.kind == FILE and item.size >= 0 and not item.detail and read_content:
+            try:
+                digest = content(self.absolute(item.path))
+            except OSError:
+                digest = b""
+            if self._stands(item, status(self.absolute(item.path))):
+                return item._replace(detail=digest)
+        why, fresh = self.check(item, outputs)
+        return item._replace(size=UNTRUSTED) if why else fresh
+
+    @staticmethod
+    def _stands(item: Input, found: os.stat_result | None) -> bool:
+        return found is not None and (found.st_size, found.st_mtime_ns, found.st_ctime_ns) == item[3:6]
+
+    def check(self, item: Input, outputs: Collection[str]) -> tuple[list[str], Input]:
+        """How the input differs now, and if it does not, the same input with its present times."""
+        if item.size == UNTRUSTED:
+            return [f"{item.path} changed while the snapshot was being written"], item
+        places = [self.absolute(item.path)]
+        if item.home and item.home != self.cwd:
+            # Whether the path follows the working folder is not known, so both readings must hold.
+            places.append(os.path.normpath(os.path.join(item.home, item.path)))
+            places = [place for place in places if status(place)] or places[:1]
+        for place in reversed(places):
+            why, fresh = self._check_at(item, place, outputs)
+            if why:
+                break
+        return why, fresh
+
+    def _check_at(self, item: Input, place: str, outputs: Collection[str]) -> tuple[list[str], Input]:
+        kind, path = item.kind, item.path
+        found = status(place) if kind in (FILE, FOLDER, TREE) else None
+        if self._stands(item, found):
+            return [], item
+        try:
+            now = self.observe(kind, path, item.home, place)
+            if kind == FILE and now is not None and now.size == item.size >= 0 and item.detail and not now.detail:
+                now = now._replace(detail=content(place))
+        except (OSError, SnapshotError) as error:
+            return [f"{path} cannot be checked ({redact(str(error))})"], item
+        if now is None or (now.size == ABSENT) != (item.size == ABSENT):
+            if item.size == ABSENT and path in outputs:
+                return [], item
+            return [f"{path} is {'new' if item.size == ABSENT else 'gone' if now else 'no longer of its kind'}"], item
+        if kind == ENVIRONMENT:
+            return [] if now == item else [f"environment variable {path} changed"], item
+        if kind == FILE:
+            same = now.size == item.size and (now.size == ABSENT or (item.detail and now.detail == item.detail))
+            return ([], now) if same else ([f"{path} changed"], item)
+        why = [] if now.detail == item.detail else self._listing_changes(item, now, outputs)
+        return why, now if now.detail == item.detail else item
+
+    @staticmethod
+    def _listing_changes(item: Input, now: Input, outputs: Collection[str]) -> list[str]:
+        def entries(listing: Input) -> dict[str, str]:
+            if item.kind == URL:
+                lines = (line.rpartition("\t") for line in names_in(listing))
+                return {f"{item.path.rstrip('/')}/{name}".rstrip("/"): tag for name, _, tag in lines}
+            folder = "" if item.kind == GLOB else item.path
+            return {os.path.normpath(os.path.join(folder, name)): "" for name in names_in(listing)}
+
+        before, after = entries(item), entries(now)
+        changed = sorted({path for path, _ in before.items() ^ after.items() if path not in outputs})
+        return [f"{p} {'is new' if p not in before else 'is gone' if p not in after else 'changed'}" for p in changed]

@@ -1,0 +1,284 @@
+"""Hashes values by content and type. Functions, classes and modules are left to the subclass in `code`."""
+
+import copyreg
+import enum
+import functools
+import marshal
+import os
+import random
+import types
+import weakref
+from abc import ABC, abstractmethod
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_128, xxh3_128_digest
+
+from snapshot.fingerprint import known, packages, randomness
+from snapshot.fingerprint.mentions import Mentions, Role
+from snapshot.formats.values import arrays, frames, libraries, records
+from snapshot.formats.values.limits import Refusal, key_step
+from snapshot.formats.wire import Array, flat_bytes
+
+PRIMITIVES = frozenset({type(None), bool, int, float, complex, str, bytes, type(...)})
+IGNORED = b"ignored"
+_CHUNK_BYTES = 8 << 20
+_SMALL_CONTAINER = 16
+_CODE = (types.FunctionType, types.ModuleType, types.CodeType, types.GeneratorType, type)
+_NAMED_ONLY = (types.MemberDescriptorType, types.GetSetDescriptorType, types.WrapperDescriptorType)
+_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
+
+
+class Unhashable(Exception):
+    """`route` grows, innermost first, as this passes through the containers."""
+
+    def __init__(self, value: Any, reason: str = "") -> None:
+        kind = type(value)
+        self.route = [kind.__qualname__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__qualname__}"]
+        self.reason = reason
+
+
+def digest_of(*parts: Any) -> bytes:
+    """Of primitives, and of lists and tuples of them. Version 2 of marshal writes equal values as equal bytes."""
+    return xxh3_128_digest(marshal.dumps(parts, 2))
+
+
+def array_digest(array: Array) -> bytes:
+    hasher = xxh3_128(digest_of(arrays.dtype_text(array.dtype), array.shape))
+
+    def feed(part: Array) -> None:
+        if part.dtype.names is not None:  # Padding between fields holds whatever was in memory.
+            for name in part.dtype.names:
+                feed(part[name])
+        elif part.flags.c_contiguous or part.nbytes <= _CHUNK_BYTES:
+            hasher.update(flat_bytes(part).data)
+        elif (step := _CHUNK_BYTES * len(part) // part.nbytes) == 0:
+            for row in part:
+                feed(row)
+        else:
+            for start in range(0, len(part), step):
+                feed(part[start : start + step])
+
+    feed(array)
+    return hasher.digest()
+
+
+class ValueHasher(ABC):
+    def __init__(self, ignored: Iterable[Any] = ()) -> None:
+        self.mentions = Mentions()
+        self.generators: list[tuple[Any, str]] = []
+        self.draws = False  # Whether the code mentions a global random generator.
+        self.role = Role.VALUE
+        self.where = ""
+        self._ignored = {id(value) for value in ignored}
+        self._done: dict[int, tuple[Any, bytes]] = {}
+        self._open: dict[int, int] = {}
+
+    @abstractmethod
+    def code(self, value: Any) -> bytes:
+        """The digest of a function, class, module, code object or generator."""
+
+    @abstractmethod
+    def special(self, value: Any) -> bytes | None:
+        """The digest of an object that only the subclass knows."""
+
+    @abstractmethod
+    def sort_key(self, value: Any) -> bytes:
+        """A digest that does not depend on what was hashed before."""
+
+    def value(self, value: Any) -> bytes:
+        cls = type(value)
+        if cls in PRIMITIVES:
+            if cls is str:
+                self.mentions.add(value, self.role)
+            return xxh3_128_digest(value) + b"b" if cls is bytes else digest_of(value)
+        identity = id(value)
+        if identity in self._ignored:
+            return IGNORED
+        if identity in self._done:
+            return self._done[identity][1]
+        if identity in self._open:
+            return b"cycle %d" % (len(self._open) - self._open[identity])
+        self._open[identity] = len(self._open)
+        try:
+            result = self._compound(value)
+        except Refusal as refusal:
+            raise Unhashable(value, refusal.reason) from None
+        finally:
+            del self._open[identity]
+        self._done[identity] = value, result  # Holding the value keeps its id from being used again.
+        return result
+
+    def step(self, name: str, value: Any) -> bytes:
+        try:
+            return self.value(value)
+        except Unhashable as error:
+            error.route.append(name)
+            raise
+
+    def within(self, role: Role, value: Any) -> bytes:
+        """Hashes with strings counting for at most `role`."""
+        outer, self.role = self.role, min(self.role, role)
+        try:
+            return self.value(value)
+        finally:
+            self.role = outer
+
+    def _items(self, items: list[Any], keys: list[Any] | None = None) -> bytes:
+        outer = self.role
+        self.role = outer if len(items) <= _SMALL_CONTAINER else min(outer, Role.DATA)
+        try:
+            kinds = set(map(type, items))
+            if kinds <= PRIMITIVES:
+                if str in kinds:
+                    self.mentions.add_all(items, self.role)
+                return digest_of("plain", items)
+            digests: list[bytes] = []
+            try:
+                digests.extend(map(self.value, items))
+            except Unhashable as error:
+                error.route.append(key_step(len(digests) if keys is None else keys[len(digests)]))
+                raise
+            return digest_of(digests)
+        finally:
+            self.role = outer
+
+    def _mapping(self, items: Iterable[tuple[Any, Any]]) -> bytes:
+        pairs = list(items)
+        keys = [key for key, _ in pairs]
+        return digest_of(self.within(Role.DATA, keys), self._items([item for _, item in pairs], keys))
+
+    def attributes(self, cls: type, state: Mapping[str, Any]) -> bytes:
+        names = sorted(n for n in state if not isinstance(getattr(cls, n, None), functools.cached_property))
+        return digest_of([(name, self.step(f".{name}", state[name])) for name in names])
+
+    def _compound(self, value: Any) -> bytes:
+        cls = type(value)
+        if cls is list or cls is tuple:
+            return digest_of(cls.__name__, self._items(list(value)))
+        if cls is dict or cls is types.MappingProxyType or cls is OrderedDict:
+            return digest_of(cls.__name__, self._mapping(value.items()))
+        if cls is set or cls is frozenset:
+            return digest_of(cls.__name__, self._set(value))
+        if issubclass(cls, _CODE):
+            return self.code(value)
+        if (digest := self.special(value)) is not None:
+            return digest
+        if hasattr(cls, "__fingerprint__"):
+            return digest_of("own", cls.__qualname__, self.step(".__fingerprint__()", value.__fingerprint__()))
+        bases = _lineage(cls)
+        if known.is_inert(value, bases):
+            return b"inert"
+        if value is os.environ or randomness.is_global(value):
+            self.draws |= value is not os.environ
+            return digest_of("global", cls.__qualname__)
+        if ("pathlib", "PurePath") in bases and cls.__module__.startswith("pathlib"):
+            self.mentions.add(str(value), self.role, is_path=True)
+            return digest_of(cls.__name__, str(value))
+        return digest_of(self.value(cls), self._instance(value, bases))
+
+    def _set(self, members: Iterable[Any]) -> bytes:
+        items = list(members)
+        return self._items(
+            sorted(items) if set(map(type, items)) in ({str}, {int}) else sorted(items, key=self.sort_key)
+        )
+
+    def _instance(self, value: Any, bases: set[tuple[str, str]]) -> bytes:
+        cls = type(value)
+        if isinstance(value, np.ndarray | np.generic):
+            return self._array(value)
+        if arrays.is_tensor(value):
+            return self._tensor(value)
+        if isinstance(value, enum.Enum):
+            return digest_of(value.name, self.value(value.value))
+        if isinstance(value, set | frozenset):
+            return digest_of(self._set(value), self.attributes(cls, records.state_of(value)))
+        if isinstance(value, random.SystemRandom):
+            raise Unhashable(value, "it never gives the same numbers twice")
+        if (state := randomness.state_of(value)) is not None:
+            self.generators.append((value, self.where))
+            return self.within(Role.NOTHING, (state, getattr(value, "__dict__", None)))
+        if (parts := _callable_parts(value)) is not None:
+            return digest_of([self.value(part) for part in parts])
+        if (parts := known.essence(value, bases)) is not None:
+            is_tokenizer = any(package == "transformers" for package, _ in bases)
+            return self.within(Role.NOTHING if is_tokenizer else Role.VALUE, parts)
+        if (parts := frames.reduce(value) or libraries.reduce(value)) is not None:
+            return self.within(Role.DATA, parts)
+        if packages.of_module(cls.__module__) is None and records.is_plain(cls):
+            # The user's own `__getstate__` may leave out something that matters.
+            return self.attributes(cls, records.state_of(value))
+        return self._reduced(value)
+
+    def _array(self, value: Any) -> bytes:
+        array = np.asarray(value)
+        extra = b""
+        if isinstance(value, np.ndarray) and type(value) not in (np.ndarray, np.memmap):
+            extra = self.attributes(type(value), records.state_of(value))
+        if array.dtype.hasobject or array.dtype.kind == "T":
+            return digest_of(str(array.dtype), array.shape, self.within(Role.DATA, array.ravel().tolist()), extra)
+        if array.dtype.kind == "U":
+            self.mentions.add_all(array.reshape(-1), min(self.role, Role.DATA))
+        return digest_of(array_digest(array), extra)
+
+    def _tensor(self, tensor: Any) -> bytes:
+        if tensor.is_quantized:
+            content = self.value((tensor.int_repr(), tensor.dequantize()))
+        elif tensor.is_sparse:
+            content = self.value((tensor._indices(), tensor._values(), tuple(tensor.shape)))
+        else:
+            content = array_digest(arrays.tensor_bits(tensor, limited=False))
+        return digest_of(arrays.tensor_dtype(tensor), tensor.device.type, tensor.requires_grad, content)
+
+    def _reduced(self, value: Any) -> bytes:
+        """Follows the parts from which the object says that it can be rebuilt."""
+        try:
+            reducer = copyreg.dispatch_table.get(type(value))
+            reduced: Any = reducer(value) if reducer else value.__reduce_ex__(4)
+        except Exception as error:
+            raise Unhashable(value) from error
+        if isinstance(reduced, str):
+            return digest_of("named", reduced)
+        parts: Any = (*reduced, None, None, None)[:5]
+        build, arguments, state, items, pairs = parts
+        if type(state) is tuple and len(state) == 2 and type(state[1]) is dict and isinstance(state[0], dict | None):
+            state = {**(state[0] or {}), **state[1]}
+        by_name = type(state) is dict and {str}.issuperset(map(type, state))
+        return digest_of(
+            getattr(build, "__qualname__", ""),
+            [self.value(argument) for argument in arguments],
+            self.attributes(type(value), state) if by_name else self.value(state),
+            self._items(list(items or ())),
+            self._mapping(pairs or ()),
+        )
+
+
+_lineage: Callable[[Any], set[tuple[str, str]]] = functools.lru_cache(1024)(known.lineage)
+
+
+def _callable_parts(value: Any) -> tuple[Any, ...] | None:
+    """The parts of the interpreter's own wrappers and views, most of which cannot be pickled."""
+    if isinstance(value, types.MethodType):
+        return value.__func__, value.__self__
+    if isinstance(value, types.BuiltinFunctionType | types.MethodWrapperType):
+        owner = value.__self__
+        return digest_of(value.__qualname__), digest_of(owner.__name__) if isinstance(
+            owner, types.ModuleType
+        ) else owner
+    if isinstance(value, staticmethod | classmethod):
+        return (value.__func__,)
+    if isinstance(value, property | types.DynamicClassAttribute):
+        return value.fget, value.fset, value.fdel
+    if isinstance(value, functools.partial | functools.partialmethod):
+        return value.func, value.args, dict(sorted(value.keywords.items()))
+    if isinstance(value, _NAMED_ONLY):
+        return (digest_of(value.__qualname__),)
+    if isinstance(value, weakref.ref):
+        return (value(),)
+    if isinstance(value, _VIEWS):
+        return (list(value),)  # type: ignore[call-overload, unused-ignore]
+    if isinstance(value, memoryview):
+        return (np.asarray(value),)
+    return None
