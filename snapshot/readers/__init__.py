@@ -1,0 +1,1 @@
+"""Reading what is stored: versions, blocks, epochs, batches and bundles."""

@@ -1,0 +1,124 @@
+"""Reads the blocks of shards. A block is verified before any of its bytes is used."""
+
+import errno
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import AbstractContextManager
+from itertools import groupby, pairwise
+
+import numpy as np
+
+from snapshot import _threads
+from snapshot.errors import CorruptError, SnapshotError, StorageError
+from snapshot.formats import block, shard, structure
+from snapshot.formats.columns import Columns
+from snapshot.formats.spans import Span
+from snapshot.formats.wire import Array, Buffer, parsing
+from snapshot.storage.base import Store
+
+_REMOTE_THREADS = 12
+_AHEAD_BYTES = {False: 12 << 20, True: 64 << 20}  # By whether the store is remote.
+_REQUEST_BYTES = {False: 2 << 20, True: 4 << 20}
+
+
+class BlockReader:
+    """Serves any number of threads."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.threads = _REMOTE_THREADS if store.remote else _threads.CPU_THREADS
+
+    def damage(self, span: Span, cause: object) -> CorruptError:
+        return CorruptError(
+            f"{self.store.where(span.shard.path)}: the block at byte offset {span.offset} is damaged: {cause}. "
+            'Restore the file from a copy, or run the pipeline with mode="auto" to rebuild it.'
+        )
+
+    def requests(self, spans: Iterable[Span]) -> Iterator[list[Span]]:
+        """Groups spans into runs of adjacent blocks. Runs start short, so that the first element comes at once."""
+        run: list[Span] = []
+        size = limit = 0
+        for span in spans:
+            if not run or span.block != run[-1].block:
+                if run and (size >= limit or span.block != (run[-1].shard.path, run[-1].offset + run[-1].size)):
+                    yield run
+                    run, size, limit = [], 0, min(limit + span.raw_size, _REQUEST_BYTES[self.store.remote])
+                size += span.raw_size
+            run.append(span)
+        if run:
+            yield run
+
+    def fill(self, run: list[Span], targets: list[Array] | None = None) -> list[Array]:
+        """Reads the adjacent blocks of `run`, one span for each, into `targets` or into new memory."""
+        first, span, filled = run[0], run[0], []
+        try:
+            if targets is not None and not first.shard.compressed and not self.store.remote:
+                for span, target in zip(run, targets):
+                    count = self.store.read_into(span.shard.path, span.offset, target)
+                    shard.verify(target[:count].data, span.size, span.checksum)
+                return targets
+            size = run[-1].offset + run[-1].size - first.offset
+            data = memoryview(self.store.read_range(first.shard.path, first.offset, size))
+            for index, span in enumerate(run):
+                stored = data[span.offset - first.offset :][: span.size]
+                shard.verify(stored, span.size, span.checksum)
+                filled.append(_expand(span, stored, None if targets is None else targets[index]))
+            return filled
+        except FileNotFoundError:
+            raise self.damage(span, "the file is missing") from None
+        except SnapshotError:
+            raise
+        except ValueError as error:
+            raise self.damage(span, error) from None
+        except OSError as error:
+            if error.errno == errno.EIO:
+                raise self.damage(span, error) from error
+            raise StorageError(f"Cannot read {self.store.where(span.shard.path)}: {error}") from error
+
+    def parse(self, span: Span, memory: Array, start: int = 0) -> Columns:
+        """The rows of `span`, as views of the block at `start` in `memory`."""
+        with self.decoding(span):
+            whole = block.parse(structure.from_text(span.shard.structure), memory, start, start + span.raw_size)
+            if span.first + span.rows > whole.rows:
+                raise ValueError("it has fewer rows than the manifest says")
+            return whole if span.rows == whole.rows else whole.select(slice(span.first, span.first + span.rows))
+
+    def decoding(self, span: Span) -> AbstractContextManager[None]:
+        return parsing(f"{self.store.where(span.shard.path)}: the block at byte offset {span.offset}")
+
+    def columns(self, span: Span) -> Columns:
+        return self.parse(span, self.fill([span])[0])
+
+    def stream(self, spans: Iterable[Span]) -> Generator[tuple[Span, Columns], None, None]:
+        """Each span with its rows, read ahead on threads within a fixed budget."""
+
+        def load(run: list[Span]) -> list[tuple[list[Span], Array]]:
+            groups = [list(group) for _, group in groupby(run, lambda span: span.offset)]
+            return list(zip(groups, self.fill([group[0] for group in groups])))
+
+        def cost(run: list[Span]) -> int:
+            return sum({span.offset: max(span.raw_size, 1 << 16) for span in run}.values())
+
+        results = _threads.map_ahead(load, self.requests(spans), self.threads, _AHEAD_BYTES[self.store.remote], cost)
+        try:
+            for loaded in results:
+                for group, memory in loaded:
+                    # Where rows may come twice each gets a copy, since the consumer may edit the first.
+                    repeats = any(a.first + a.rows > b.first for a, b in pairwise(group))
+                    for span in group:
+                        columns = self.parse(span, memory)
+                        yield span, columns.copied() if repeats else columns
+        finally:
+            results.close()
+
+
+def _expand(span: Span, stored: Buffer, target: Array | None) -> Array:
+    if span.shard.compressed:
+        shard.check_raw_size(stored, span.raw_size)
+        target = np.empty(span.raw_size, np.uint8) if target is None else target
+        shard.decompress(stored, target)
+        return target
+    raw = np.frombuffer(stored, np.uint8)
+    if target is None:
+        return raw if raw.flags.writeable else raw.copy()
+    target[:] = raw
+    return target

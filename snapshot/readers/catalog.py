@@ -1,0 +1,167 @@
+"""Finds the versions below a root, and opens their manifests."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from snapshot.errors import CorruptError, NotFoundError, SnapshotError, UsageError
+from snapshot.fingerprint.stamps import Inspector
+from snapshot.fingerprint.verdict import input_changes
+from snapshot.formats import bundle, manifest
+from snapshot.formats.manifest import Manifest
+from snapshot.storage import layout
+from snapshot.storage.base import Store
+from snapshot.storage.locations import Location, open_store
+
+_USE_INTERVAL_SECONDS = 600.0
+_marked: dict[str, float] = {}
+
+
+@dataclass(eq=False)
+class Version:
+    """A finished snapshot: the folder `home`, which is key/version, in the store of a dataset's name."""
+
+    store: Store
+    home: str
+    manifest: Manifest
+
+    @property
+    def path(self) -> str:
+        return self.store.url(self.home)
+
+    @property
+    def id(self) -> str:
+        return self.home.rpartition("/")[2]
+
+    @property
+    def name(self) -> str:
+        return layout.name_of(self.store.root.rpartition("/")[2])
+
+    def mark_used(self) -> None:
+        """Leaves a note for `gc`, where the store takes writes."""
+        if time.monotonic() - _marked.get(self.path, -_USE_INTERVAL_SECONDS) >= _USE_INTERVAL_SECONDS:
+            _marked[self.path] = time.monotonic()
+            self._write_aside(layout.USED, b"")
+
+    def _write_aside(self, name: str, data: bytes) -> None:
+        with suppress(OSError):
+            self.store.write(f"{self.home}/{name}", [data], durable=False)
+
+    def changes(self, inspector: Inspector, every: bool = False) -> list[str]:
+        """How its inputs have changed. New times of touched files are kept aside, so that they are read only once."""
+        inputs, tag = self.manifest.inputs, np.array(self.id.encode(), object)
+        if not len(inputs):
+            return []
+        with suppress(OSError, SnapshotError, LookupError, ValueError):
+            aside = manifest.unpack_file("", self.store.read(f"{self.home}/{layout.STAMPS}", manifest.MAX_BYTES))
+            if aside["version"] == tag:
+                inputs = inputs.with_times(aside["times"])
+        changes, times = input_changes(inspector, inputs, set(self.manifest.outputs), every)
+        if times is not None and not changes:
+            self._write_aside(layout.STAMPS, manifest.pack_file({"version": tag, "times": times}))
+        self.manifest.inputs = inputs if times is None else inputs.with_times(times)
+        return changes
+
+
+def open_version(store: Store, home: str) -> Version | None:
+    """None if it is unfinished."""
+
+    def read_data() -> bytes:
+        try:
+            return store.read(f"{home}/{layout.DATA}", manifest.MAX_BYTES)
+        except FileNotFoundError:
+            where = store.where(f"{home}/{layout.DATA}")
+            raise CorruptError(f"{where} is missing from byte offset 0. Restore it, or rebuild the snapshot.") from None
+
+    try:
+        index = store.read(f"{home}/{layout.INDEX}", bundle.MAX_INDEX_BYTES)
+    except FileNotFoundError:
+        return None
+    return Version(store, home, Manifest.from_bundle(store.where(f"{home}/{layout.MANIFEST}"), index, read_data, home))
+
+
+def folders(store: Store, path: str = "") -> list[str]:
+    return sorted(name for name, entry in store.list(path).items() if entry.is_dir)
+
+
+def homes(store: Store, keys: list[str] | None = None) -> list[str]:
+    """The folders of the versions of some keys or of all, finished or not, newest first."""
+    keys = [name for name in folders(store) if layout.is_key(name)] if keys is None else keys
+    found = [(name, key) for key in keys for name in folders(store, key) if layout.is_version(name)]
+    return [f"{key}/{name}" for name, key in sorted(found, reverse=True)]
+
+
+def names(root: Store) -> dict[str, Store]:
+    """The store of each dataset name, in a root or in the folder of one name."""
+    entries = folders(root)
+    if any(layout.is_key(entry) and homes(root, [entry]) for entry in entries):
+        return {layout.name_of(root.root.rpartition("/")[2]): root}
+    return {layout.name_of(entry): root.at(entry) for entry in entries}
+
+
+def lineages(versions: list[Version]) -> list[list[Version]]:
+    """Sorts the versions of one name into datasets, keeping their order.
+
+    Other arguments make another dataset. So does another collection as the source (train files, validation
+    files), unless results were reused between the two, which shows that one is an edit of the other.
+    """
+    groups: list[tuple[set[Any], list[Version]]] = []
+    for version in versions:
+        identity = version.manifest.identity
+        marks = {(identity.arguments, mark) for mark in (identity.collection, *version.manifest.spans.shards)}
+        related = [group for group in groups if not marks.isdisjoint(group[0])]
+        groups = [group for group in groups if marks.isdisjoint(group[0])]
+        members = [member for _, others in related for member in others] + [version]
+        groups.append((marks.union(*(known for known, _ in related)), sorted(members, key=versions.index)))
+    return [members for _, members in groups]
+
+
+def locate(location: Location, name: str | None, options: dict[str, Any] | None) -> Version:
+    """The version at a location, or the newest of the one dataset below it."""
+    store = open_store(location, options)
+    *_, parent, last = ["", *store.root.split("/")]
+    if store.exists(layout.INDEX):
+        is_in_place = layout.is_key(parent) and layout.is_version(last)
+        found = (
+            open_version(store.at("../.."), f"{parent}/{last}") if is_in_place else open_version(store.at(".."), last)
+        )
+        if found is not None:
+            return found
+    keys = [last] if layout.is_key(last) and homes(store.at(".."), [last]) else None
+    stores = {"": store.at("..")} if keys else names(store)
+    datasets = [
+        lineage[0]
+        for found_name, folder in stores.items()
+        if name in (None, found_name) or keys
+        for lineage in lineages(list(_readable(folder, homes(folder, keys))))
+    ]
+    if len(datasets) == 1:
+        return datasets[0]
+    if not datasets:
+        known = f" The names there are: {', '.join(stores)}." if name and stores else ""
+        raise NotFoundError(
+            f"There is no finished snapshot{f' named {name!r}' if name else ''} at {store.where()}.{known} "
+            "Finish one with materialize(), or pass the `path` of one that is complete."
+        )
+    listing = "".join(f"\n  {v.name}: {v.manifest.spans.count:,} elements, {v.store.where(v.home)}" for v in datasets)
+    raise UsageError(f"{store.where()} holds {len(datasets)} datasets. Pass name=, or one of these paths:{listing}")
+
+
+def _readable(store: Store, candidates: list[str]) -> Iterator[Version]:
+    """Damage is an error, unless a newer version of the same key has replaced the damaged one."""
+    seen = set()
+    for home in candidates:
+        key = home.partition("/")[0]
+        try:
+            version = open_version(store, home)
+        except CorruptError:
+            if key in seen:
+                continue
+            raise
+        if version is not None:
+            seen.add(key)
+            yield version

@@ -1,0 +1,75 @@
+"""The elements of a finished snapshot, in order or by number."""
+
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Generator, Iterator
+from typing import Any
+
+from snapshot.formats.block import Tally
+from snapshot.formats.columns import Columns
+from snapshot.formats.spans import Span, SpanTable
+from snapshot.formats.values.classes import Resolver
+from snapshot.readers.blocks import BlockReader
+from snapshot.storage.base import Store
+
+_CACHE_BYTES = 64 << 20
+
+
+class ElementReader:
+    def __init__(self, store: Store, resolver: Resolver) -> None:
+        self.blocks = BlockReader(store)
+        self.resolver = resolver
+        self._cache: OrderedDict[tuple[str, int], Any] = OrderedDict()
+        self._cached_bytes = 0
+        self._lock, self._pid = threading.Lock(), os.getpid()
+
+    def decode(self, span: Span, columns: Columns) -> Iterator[Any]:
+        with self.blocks.decoding(span):
+            return columns.elements(self.resolver)
+
+    def runs(self, spans: SpanTable, start: int = 0) -> Generator[tuple[int, Iterator[Any]], None, None]:
+        """The elements from number `start` on, a block at a time, each run after its length."""
+        if start >= spans.count:
+            return
+        index, skip = spans.locate(start)
+        stream = self.blocks.stream(spans.after(index))
+        try:
+            for span, columns in stream:
+                yield span.rows - skip, self.decode(span, columns.select(slice(skip, None)) if skip else columns)
+                skip = 0
+        finally:
+            stream.close()
+
+    def cached(self, span: Span) -> Columns:
+        """The rows of a span in a block that is kept for the next call. They must be copied before they are edited."""
+        if self._pid != os.getpid():
+            self._lock, self._pid = threading.Lock(), os.getpid()
+        with self._lock:
+            entry = self._cache.pop(span.block, None)
+            if entry is None:
+                entry = self.blocks.fill([span])[0], None, None
+                self._cached_bytes += span.raw_size
+            if entry[1] != span:
+                entry = entry[0], span, self.blocks.parse(span, entry[0])
+            while self._cache and self._cached_bytes > _CACHE_BYTES:
+                self._cached_bytes -= len(self._cache.popitem(last=False)[1][0])
+            self._cache[span.block] = entry
+        return entry[2]  # type: ignore[no-any-return]
+
+    def copies(self, span: Span, rows: slice = slice(None)) -> Iterator[Any]:
+        return self.decode(span, self.cached(span).select(rows).copied())
+
+    def element(self, spans: SpanTable, number: int) -> Any:
+        index, row = spans.locate(number)
+        return next(self.copies(spans[index], slice(row, row + 1)))
+
+    def digest_of_first(self, spans: SpanTable, count: int) -> int:
+        """Reads one block at most."""
+        if count >= spans.count:
+            return spans.digest
+        index, rows = spans.locate(count)
+        tally = Tally(self.resolver.allow_pickle, count - rows, spans.digest_before(index))
+        for element in self.copies(spans[index], slice(rows)) if rows else ():
+            tally.add(element)
+        return tally.result()[1]

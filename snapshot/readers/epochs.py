@@ -1,0 +1,86 @@
+"""Reads given stretches of an epoch from a finished snapshot, in steps of a given size."""
+
+from collections import deque
+from collections.abc import Generator, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from snapshot import _threads
+from snapshot.formats.columns import Columns
+from snapshot.formats.spans import SpanTable
+from snapshot.formats.wire import Array
+from snapshot.readers.elements import ElementReader
+from snapshot.readers.order import Intervals, Shuffle
+from snapshot.readers.windows import Part, Window, scattered
+
+_SEQUENTIAL_BYTES = 8 << 20
+_CHUNK_BYTES, _CHUNK_ROWS = 512 << 10, 4096
+
+
+class Rows(NamedTuple):
+    """Elements by number. Columns in `parts` are valid until the next step is asked for."""
+
+    numbers: Array
+    parts: list[Part]
+
+
+class EpochReader:
+    """Keeps its memory from one epoch to the next, so that data which fits the buffer is decompressed only once."""
+
+    def __init__(self, reader: ElementReader, table: SpanTable, buffer_bytes: int) -> None:
+        self._reader, self._table, self._buffer_bytes = reader, table, buffer_bytes
+        self._pool = _threads.Pool("read", reader.blocks.threads)
+        self._windows = [Window(reader, table, self._pool) for _ in range(6 if reader.blocks.store.remote else 3)]
+        self._average = max(table.weight // max(table.count, 1), 1)
+
+    def steps(self, intervals: Intervals, shuffle: Shuffle | None, size: int | None) -> Generator[Rows, None, None]:
+        """Without a `size`, steps are as long as is efficient."""
+        step = size or min(max(_CHUNK_BYTES // self._average, 1), _CHUNK_ROWS)
+        stretches = self._in_order(intervals, size or 1) if shuffle is None else shuffle.windows(intervals)
+        held = Rows(np.empty(0, np.int64), [])
+        try:
+            for numbers, source in self._loaded(stretches, 1 if shuffle else len(self._windows)):
+                at = 0
+                while at < len(numbers):
+                    chosen = numbers[at : at + step - len(held.numbers)]
+                    part = source.gather(chosen) if isinstance(source, Window) else source[at : at + len(chosen)]
+                    at += len(chosen)
+                    if size is None or len(chosen) == size:
+                        yield Rows(chosen, [part])
+                        continue
+                    part = part.packed() if isinstance(part, Columns) else part
+                    held = Rows(np.concatenate([held.numbers, chosen]), [*held.parts, part])
+                    if len(held.numbers) == size:
+                        yield held
+                        held = Rows(held.numbers[:0], [])
+            if held.parts:
+                yield held
+        finally:
+            self._pool.close()
+
+    def _in_order(self, intervals: Intervals, multiple: int) -> Iterator[Array]:
+        """Stretches of whole batches that grow from one block to a few megabytes."""
+        table, limit = self._table, 1
+        weights = table.columns["weight"].cumsum(dtype=np.int64)
+        for start, stop in intervals:
+            while start < stop:
+                last = min(int(weights.searchsorted(weights[table.locate(start)[0]] + limit - 1)), len(table) - 1)
+                count = max((int(table.starts[last + 1]) - start) // multiple, 1) * multiple
+                yield np.arange(start, min(start + count, stop))
+                start, limit = start + count, min(4 * limit + (1 << 20), _SEQUENTIAL_BYTES, self._buffer_bytes)
+
+    def _loaded(self, stretches: Iterator[Array], ahead: int) -> Iterator[tuple[Array, Window | list[object]]]:
+        pending: deque[tuple[Array, Window | None]] = deque()
+        turn = 0
+        while True:
+            while len(pending) < ahead and (numbers := next(stretches, None)) is not None:
+                window, turn = self._windows[turn % ahead], turn + 1
+                pending.append((numbers, window if window.load(numbers, self._buffer_bytes) else None))
+            if not pending:
+                return
+            numbers, loaded = pending.popleft()
+            if loaded is None:
+                yield from scattered(self._reader, self._table, numbers, self._buffer_bytes)
+            else:
+                yield numbers, loaded
