@@ -1,0 +1,1 @@
+"""Running a pipeline while storing what it yields: shards, records of work, claims, workers and bundles."""

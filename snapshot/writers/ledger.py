@@ -1,0 +1,188 @@
+"""Looks up finished work. Resuming, reusing unchanged items and sharing among processes are all this one look."""
+
+import os
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from snapshot import _threads
+from snapshot.errors import CorruptError, FormatVersionError, SnapshotWarning
+from snapshot.formats import manifest
+from snapshot.formats.inputs import FILE, GLOB, TREE, Input
+from snapshot.formats.manifest import Unit, Work
+from snapshot.formats.spans import Span
+from snapshot.readers.elements import ElementReader
+from snapshot.storage import layout
+from snapshot.storage.base import Entry
+from snapshot.writers.compute import joint_digest
+from snapshot.writers.feed import UNKNOWN, Feed, Item
+from snapshot.writers.watch import Watch
+
+WHOLE = "all"  # In place of a sequence number: the record that replaces a run's partial ones.
+_UNREADABLE = Work()
+
+
+@dataclass
+class _Run:
+    """Another run, as far as its records have been read."""
+
+    records: int = 0
+    is_whole: bool = False
+    is_valid: bool = True
+    inputs: list[Input] = field(default_factory=list)  # Its shared inputs, until the first reuse adopts them.
+
+
+class Ledger:
+    def __init__(self, reader: ElementReader, watch: Watch, own_run: str, reads_blocks: bool) -> None:
+        self._reader, self._store, self._watch = reader, reader.blocks.store, watch
+        self._own_run, self._reads_blocks = own_run, reads_blocks
+        self.units: dict[bytes, list[tuple[Unit, _Run]]] = {}
+        self._runs: dict[str, _Run] = defaultdict(_Run)
+        self._owned: set[str] = set()  # Files of single items, and the folders above them.
+        self._outputs = watch.tracker.outputs
+        self._sound: dict[tuple[str, int], bool] = {}
+        self._sizes: dict[str, dict[str, Entry]] = {}
+        self._has_warned = False
+
+    def _load(self, path: str) -> Work | None:
+        try:
+            return Work.from_bytes(self._store.where(path), self._store.read(path, manifest.MAX_BYTES))
+        except (CorruptError, FormatVersionError):
+            return _UNREADABLE
+        except FileNotFoundError:
+            return None
+
+    def read(self, folder: str, names: Iterable[str]) -> bool:
+        """Takes in the records among `names` that are new. False if one vanished, replaced by a whole one."""
+        found = [match for match in map(layout.work_file, names) if match and match["kind"] == "work"]
+        found = [m for m in found if not m["temporary"] and m["run"] != self._own_run and m["fields"]]
+        whole = {match["run"] for match in found if match["fields"] == WHOLE}
+        wanted = sorted(
+            (match["run"], -1 if match["fields"] == WHOLE else int(match["fields"]), f"{folder}/{match[0]}")
+            for match in found
+            if not self._runs[match["run"]].is_whole
+            and (match["fields"] == WHOLE if match["run"] in whole else match["fields"].isdigit())
+        )
+        wanted = [entry for entry in wanted if not 0 <= entry[1] < self._runs[entry[0]].records]
+        if not wanted:
+            return True
+        threads = self._reader.blocks.threads
+        records = list(_threads.map_ahead(self._load, [path for _, _, path in wanted], threads, threads))
+        for work in filter(None, records):
+            self._outputs.update(work.outputs)
+            for item in (item for unit in work.units for item in unit.inputs):
+                path = item.path
+                while path not in self._owned:
+                    self._owned.add(path)
+                    path = os.path.dirname(path) or "."
+        for (run_id, number, _), record in zip(wanted, records):
+            if record is not None and number < 0:
+                self._runs[run_id] = _Run(is_whole=True)
+            # A record lists only the shared inputs that are new, so it means nothing without those before it.
+            if record is not None and number in (-1, self._runs[run_id].records):
+                self._admit(self._runs[run_id], record)
+        return None not in records
+
+    def _is_items_own(self, item: Input) -> bool:
+        """Whether a named input is covered by the items: one's file, or the listing of a folder with such files."""
+        if item.kind == GLOB:
+            return (os.path.dirname(item.path.partition("*")[0]) or ".") in self._owned
+        return item.kind in (FILE, TREE) and item.path in self._owned
+
+    def _admit(self, run: _Run, record: Work) -> None:
+        run.records += 1
+        loose = [item for item in record.named if not self._is_items_own(item) and item.path not in self._outputs]
+        shared = self._current(record.shared) if run.is_valid and record is not _UNREADABLE else None
+        run.is_valid = shared is not None and self._current(loose) is not None
+        if shared is not None and run.is_valid:
+            run.inputs += shared
+            for unit in record.units:
+                if unit.digest != UNKNOWN:
+                    self.units.setdefault(unit.first, []).append((unit, run))
+
+    def _current(self, inputs: Iterable[Input]) -> list[Input] | None:
+        """The same inputs with their present times, or None if one has changed."""
+        fresh = []
+        for item in inputs:
+            why, item = self._watch.tracker.inspector.check(item, self._outputs)
+            if why:
+                return None
+            fresh.append(item)
+        return fresh
+
+    def _adopt(self, inputs: Iterable[Input]) -> None:
+        for item in inputs:
+            self._watch.tracker.seen.setdefault(item.identity, item)
+
+    def match(self, item: Item, feed: Feed) -> Unit | None:
+        """The newest stored result of `item` and the items after it, which are then taken from `feed`."""
+        candidates = self.units[item.digest]
+        for unit, run in reversed(candidates):
+            ahead: list[Item] = []
+            while len(ahead) + 1 < unit.items and (following := feed.next()) is not None:
+                ahead.append(following)
+            is_same = joint_digest([item.digest, *(other.digest for other in ahead)]) == unit.digest
+            if is_same and all(other.position == item.position + n for n, other in enumerate(ahead, 1)):
+                inputs = self._current(unit.inputs)
+                if inputs is not None and self._has_same_files(item, unit) and self.are_sound(unit.spans):
+                    self._adopt(inputs + run.inputs)
+                    for shared in run.inputs:  # Our own results may depend on it through a cache in memory.
+                        self._watch.shared.setdefault(shared.identity, shared)
+                    run.inputs = []
+                    return unit
+            feed.put_back(ahead)
+        return None
+
+    def _has_same_files(self, item: Item, unit: Unit) -> bool:
+        """An item may name a file that did not exist when its result was made."""
+        if not item.names or not self._watch.discovers:
+            return True
+        known = {stored.path for stored in unit.inputs}
+        named = [path for _, path, _ in self._watch.before_item(item.names)]
+        return all(path in known or path in self._outputs for path in named)
+
+    def are_sound(self, spans: list[Span]) -> bool:
+        for span in spans:
+            if span.block not in self._sound:
+                self._sound[span.block] = self._is_sound(span)
+        return all(self._sound[span.block] for span in spans)
+
+    def _is_sound(self, span: Span) -> bool:
+        folder, _, name = span.shard.path.rpartition("/")
+        if name not in self._sizes.get(folder, ()):
+            self._sizes[folder] = self._store.list(folder)
+        if name not in self._sizes[folder]:
+            self._sizes[folder][name] = Entry(False, -1, 0.0)
+        try:
+            if self._sizes[folder][name].size < 0:
+                return False  # Removed, as `gc` does; no cause for a warning.
+            if self._reads_blocks or self._sizes[folder][name].size < span.offset + span.size:
+                self._reader.cached(span)
+        except CorruptError as error:
+            if not self._has_warned:
+                self._has_warned = True
+                warnings.warn(f"{str(error).partition('. Restore')[0]}. It is computed again.", SnapshotWarning, 2)
+            return False
+        return True
+
+    def stay_quiet(self) -> None:
+        self._has_warned = True
+
+    def furthest_state(self, folders: list[str], on_found: Callable[[str], None]) -> Work | None:
+        """The furthest record of a stateful source's progress that still holds."""
+        found = []
+        for folder in folders:
+            for match in map(layout.work_file, self._store.list(folder)):
+                if match and match["kind"] == "state" and not match["temporary"] and (match["fields"] or "").isdigit():
+                    found.append((int(match["fields"]), f"{folder}/{match[0]}"))
+        for _, path in sorted(found, reverse=True):
+            record = self._load(path)
+            if record is not None and len(record.units) == 1:
+                self._outputs.update(record.outputs)
+                inputs = self._current(record.shared)
+                if inputs is not None and self.are_sound(record.units[0].spans):
+                    self._adopt(inputs)
+                    on_found(path)
+                    return record
+        return None

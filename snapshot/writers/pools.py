@@ -1,0 +1,113 @@
+"""Gets jobs to an executor, ours or the user's, and the run's setup to each of its workers once."""
+
+import os
+import secrets
+import sys
+import time
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ThreadPoolExecutor
+from functools import cached_property
+from typing import Any
+
+from snapshot import _threads
+from snapshot.errors import UsageError
+from snapshot.writers import shipping, worker
+from snapshot.writers.feed import Item
+from snapshot.writers.run import Run
+from snapshot.writers.worker import Job, Outcome, Setup
+
+_RECOUNT_SECONDS = 5.0
+
+
+class WorkerPool:
+    def __init__(self, run: Run) -> None:
+        order, recipe = run.order, run.order.recipe
+        assert recipe.preprocess is not None
+        self._walker = order.fingerprint.preprocess
+        self._modules = self._walker.modules | order.fingerprint.source.modules
+        self._token, self._attempts = secrets.token_hex(8), 0
+        self._own = order.workers if isinstance(order.workers, int) else 0
+        self._executor: Executor | None = None if self._own else order.workers
+        self._client = getattr(order.workers, "_client", None)  # Dask's
+        self._scattered: Any = None
+        self._count, self._counted = self._own, -_RECOUNT_SECONDS
+        torch = sys.modules.get("torch")
+        self._setup = Setup(
+            recipe.preprocess,
+            recipe.batch,
+            self._walker.generators,
+            run.store,
+            run.home,
+            order.format,
+            run.watch.discovers,
+            recipe.ignored_paths,
+            run.watch.finder.folders,
+            torch is None or torch.is_grad_enabled(),
+        )
+        if not self._own:
+            worker.setups[self._token] = self._setup  # For workers that are threads, or forks, of this process.
+
+    @property
+    def size(self) -> int:
+        if not self._own and time.monotonic() - self._counted > _RECOUNT_SECONDS:
+            threads = sum(self._client.nthreads().values()) if self._client is not None else 0
+            self._count = threads or getattr(self._executor, "_max_workers", _threads.CORES)
+            self._counted = time.monotonic()
+        return self._count
+
+    @cached_property
+    def _payload(self) -> bytes:
+        try:
+            return shipping.pack(self._setup, self._walker, self._modules)
+        except Exception as error:
+            raise UsageError(
+                f"`preprocess` cannot be sent to workers: {error}. "
+                "Open such objects inside the function, or use workers=0."
+            ) from error
+
+    def submit(self, items: list[Item], seconds: float, with_payload: bool) -> tuple[Future[Outcome | None], int]:
+        """The future, and the bytes that were sent for the items."""
+        fields: Any = list(map(tuple, items))
+        if not isinstance(self._executor, ThreadPoolExecutor):
+            try:
+                fields = shipping.dumps(fields, self._modules)
+            except Exception as error:
+                raise UsageError(f"Source items cannot be sent to workers: {error}. Yield plain values.") from error
+        payload: Any = self._payload if with_payload else None
+        if self._client is not None:
+            if self._scattered is None or self._scattered.status != "finished":
+                self._scattered = self._client.scatter(self._payload, broadcast=True, hash=False)
+            payload = self._scattered
+        if self._executor is None:
+            import loky
+
+            threads = str(max(_threads.CORES // self._own, 1))
+            limits = {
+                n: threads
+                for n in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+                if n not in os.environ
+            }
+            start = self._token, self._payload, os.getpid()
+            self._executor = loky.ProcessPoolExecutor(self._own, initializer=worker.prepare, initargs=start, env=limits)
+        self._attempts += 1
+        future: Future[Outcome | None]
+        try:
+            future = self._executor.submit(worker.run, Job(self._token, self._attempts, fields, seconds), payload)
+        except BrokenExecutor as error:
+            (future := Future()).set_exception(error)
+        return future, len(fields)
+
+    def is_loss(self, error: BaseException) -> bool:
+        """Whether a job was lost with its worker, and can be tried again."""
+        if isinstance(error, BrokenExecutor):
+            return bool(self._own)
+        return isinstance(error, CancelledError) or type(error).__name__ in ("KilledWorker", "FutureCancelledError")
+
+    def restart(self) -> None:
+        if self._own and (executor := self._executor) is not None:
+            self._executor = None
+            executor.shutdown(wait=True, kill_workers=True)  # type: ignore[call-arg]
+
+    def close(self) -> None:
+        self.restart()
+        self._scattered = None
+        worker.setups.pop(self._token, None)

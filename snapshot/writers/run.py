@@ -1,0 +1,287 @@
+"""One pass that computes: its set-up, its timer, and the publication or abandonment of its version."""
+
+import atexit
+import logging
+import os
+import threading
+import time
+import warnings
+import weakref
+from collections import deque
+from collections.abc import Callable, Container
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from snapshot import _threads
+from snapshot.errors import SnapshotWarning, StorageError
+from snapshot.fingerprint import key as keys
+from snapshot.fingerprint.key import Fingerprint, Recipe
+from snapshot.fingerprint.stamps import Inspector, status
+from snapshot.fingerprint.tracker import Identity, Tracker, paused
+from snapshot.formats.inputs import FILE, UNTRUSTED, Input, InputTable
+from snapshot.formats.manifest import Manifest
+from snapshot.formats.spans import SpanTable
+from snapshot.readers.catalog import Version
+from snapshot.readers.elements import ElementReader
+from snapshot.storage import layout
+from snapshot.storage.base import Entry, Store, redact
+from snapshot.storage.lease import Lease
+from snapshot.writers import progress
+from snapshot.writers.claims import Claims
+from snapshot.writers.journal import Journal
+from snapshot.writers.ledger import Ledger
+from snapshot.writers.shards import Format, ShardWriter
+from snapshot.writers.watch import Watch
+
+_TICK_SECONDS = 0.05
+_FLUSH_SECONDS, _FLUSH_SHARE = 1.0, 0.015
+_FLUSH_ROWS = 2_000_000  # Until a flush, each row costs 16 bytes of running sums.
+_IDLE_TICKS, _IDLE_SHARE = 20, 0.85
+_EAGER_FLUSHES = 500
+
+log = logging.getLogger("snapshot")
+_live: weakref.WeakSet["Run"] = weakref.WeakSet()
+_read_earlier: dict[tuple[str, str, str], list[Input]] = {}
+
+
+@dataclass
+class Order:
+    """What a run is asked to do."""
+
+    recipe: Recipe
+    fingerprint: Fingerprint
+    inspector: Inspector
+    reader: ElementReader
+    format: Format
+    workers: Any
+    label: str  # The dataset's name and why it is computed.
+    shows_progress: bool
+    streams: bool  # Elements are wanted, so a storage failure is only a warning.
+    reuses: bool
+    repairs: bool
+    newest: str  # The id of the newest version so far.
+    find: Callable[[], Version | None]  # A valid version that somebody else has finished meanwhile.
+
+
+class Run:
+    def __init__(self, order: Order) -> None:
+        self.order, recipe, fingerprint = order, order.recipe, order.fingerprint
+        self.store: Store = order.reader.blocks.store
+        self.id = layout.new_version(order.newest)
+        self.home = f"{fingerprint.key}/{self.id}"
+        self.tracker = Tracker(order.inspector, recipe.ignored_paths, discovers=recipe.fingerprint is None)
+        self.watch = Watch(self.tracker, recipe.fingerprint is None)
+        self.writer = ShardWriter(self.store, self.home, order.format, self.check)
+        self.ledger = Ledger(order.reader, self.watch, self.id, order.streams or order.repairs)
+        self._folder = f"{layout.WORK}/{fingerprint.work_key}"
+        self.claims = Claims(self.store, self._folder, self.id, self._on_listing)
+        stems = f"{self._folder}/{self.id}", f"{layout.WORK}/{fingerprint.key}/{self.id}"
+        self.journal = Journal(self.store, stems, self.writer, self.watch, self.claims)
+        self.journal.inherited = self._inherited
+        self._memory = self.store.root, order.inspector.cwd, keys.original(fingerprint.work_key)
+        self.version: Version | None = None
+        self.has_control: Callable[[], bool] = lambda: True  # False while the consumer has it.
+        self.progress: Callable[[], int] = lambda: 0
+        self.on_close: list[Callable[[], None]] = []
+        self.started = time.monotonic()
+        self.is_forked = self._is_closed = self._has_warned = False
+        self._lease: Lease | None = None
+        self._bar: Any = None
+        self._stop = threading.Event()
+        self._timer = threading.Thread(target=self._keep_time, name=_threads.PREFIX + "timer", daemon=True)
+
+    def open(self) -> None:
+        order, finder = self.order, self.watch.finder
+        _live.add(self)
+        self.claims.is_aloof = not order.reuses
+        if order.repairs:
+            self.ledger.stay_quiet()
+        self.guarded(self._announce)
+        self._timer.start()
+        with paused():
+            self.watch.name(((item, False) for item in finder.declared(order.recipe.inputs)), for_items=True)
+            self.watch.nearby.clear()
+            if self.watch.discovers:
+                self.watch.name(finder.mentioned(order.fingerprint.preprocess.mentions), for_items=True)
+                folders = list(finder.folders)
+                self.watch.name(finder.mentioned(order.fingerprint.source.mentions), for_items=False)
+                finder.folders = folders
+        self.tracker.start()
+
+    def _announce(self) -> None:
+        self._lease = Lease(self.store, f"{self._folder}/{self.id}.lease")
+        for work_key in keys.equivalents(self.order.fingerprint.work_key) if self.order.reuses else ():
+            if (folder := f"{layout.WORK}/{work_key}") != self._folder:
+                self.ledger.read(folder, self.store.list(folder))
+
+    def _on_listing(self, entries: dict[str, Entry]) -> bool:
+        return not self.order.reuses or self.ledger.read(self._folder, entries)
+
+    def show(self, total: int | None, unit: str) -> None:
+        log.info("Computing %s", self.order.label)
+        if self.order.shows_progress:
+            self._bar = progress.open_bar(self.order.label, total, unit)
+
+    @property
+    def has_failed(self) -> bool:
+        return self.writer.error is not None
+
+    def guarded(self, operation: Callable[[], Any]) -> Any:
+        """Does something with the store on the caller's thread. A failure ends the caching, not the pass."""
+        if not self.has_failed:
+            try:
+                with paused():
+                    return operation()
+            except OSError as error:
+                self.writer.error = error
+        self.check()
+        return None
+
+    def check(self) -> None:
+        error = self.writer.error
+        if error is None or self.is_forked or self._has_warned:
+            return
+        if not isinstance(error, OSError):
+            raise error
+        message = f"Cannot write the snapshot at {self.store.where()}: {redact(str(error))}."
+        if not self.order.streams:
+            raise StorageError(
+                f"{message} Make room or restore access, and run again; finished work is kept."
+            ) from error
+        self._has_warned = True
+        warnings.warn(f"{message} This pass carries on without caching.", SnapshotWarning, stacklevel=2)
+
+    def _keep_time(self) -> None:
+        samples: deque[bool] = deque(maxlen=_IDLE_TICKS)
+        flushed, eager_flushes, idle_spells, looked = time.monotonic(), 0, 0, 0.0
+        claims, journal, pending = self.claims, self.journal, None
+        while not self._stop.wait(_TICK_SECONDS):
+            now = time.monotonic()
+            if self._bar is not None:
+                self._bar.update(self.progress() - self._bar.n)
+            if self.has_failed:
+                claims.release_all()
+                continue
+            with suppress(OSError):
+                if self._lease is not None:
+                    self._lease.renew()
+            samples.append(not self.has_control())
+            is_idle = sum(samples) >= _IDLE_SHARE * _IDLE_TICKS and not claims.is_aloof
+            # Ranks in lockstep wait for this one's results while it waits for them.
+            is_awaited = samples[-1] and not claims.is_aloof and claims.has_company and journal.computer is not None
+            interval = _FLUSH_SECONDS if claims.has_company and not claims.is_aloof else self.flush_interval
+            is_due = now - flushed >= interval or self.writer.sealed - max(self.writer.taken, looked) > _FLUSH_ROWS
+            if (is_idle or is_due or (is_awaited and journal.has_news)) and (pending is None or pending.done()):
+                eager_flushes += not is_due
+                flushed, looked = now if journal.has_news else flushed, self.writer.sealed
+                pending = journal.flush()
+                if is_idle or eager_flushes > _EAGER_FLUSHES:
+                    samples.clear()
+                    idle_spells += 1
+                    claims.is_aloof |= idle_spells > 1 or journal.computer is None or eager_flushes > _EAGER_FLUSHES
+                    self.writer.later(claims.release_all)
+
+    @property
+    def flush_interval(self) -> float:
+        return max(_FLUSH_SECONDS, _FLUSH_SHARE * (time.monotonic() - self.started))
+
+    def _inherited(self, known: Container[Identity] = ()) -> list[Input]:
+        """Files that an earlier pass in this process read: a cache in memory may still be serving them."""
+        place = self.order.inspector.absolute
+        return [i for i in _read_earlier.get(self._memory, ()) if i.identity not in known and status(place(i.path))]
+
+    def publish(self, rows: int, items: int) -> None:
+        self.tracker.stop()
+        self._end_timer()
+        if not self.has_failed:
+            self.journal.finish(rows)
+            self.writer.later(lambda: None).result()
+        self.guarded(lambda: self._publish(items))
+
+    def _publish(self, items: int) -> None:
+        order, journal = self.order, self.journal
+        assert journal.position == items, "every item has been placed"
+        self.journal.consolidate()
+        inputs = self.watch.everything(final=True) + self._inherited(self.tracker.seen)
+        manifest = Manifest(
+            order.fingerprint.identity, SpanTable.of(journal.spans), InputTable.of(inputs), sorted(self.tracker.outputs)
+        )
+        twin = order.find() if order.reuses and not order.repairs else None
+        if twin is not None and twin.manifest.spans.digest == manifest.spans.digest:
+            self.version = twin
+            return
+        index, data = manifest.to_bundle(self.home)
+        self.store.write(f"{self.home}/{layout.DATA}", [data])
+        # Invariant: a visible index names only durable files. Readers trust it without a lock.
+        self.store.write(f"{self.home}/{layout.INDEX}", [index])
+        self.version = Version(self.store, self.home, manifest)
+        journal.drop_states()
+        if edited := [item.path for item in inputs if item.size == UNTRUSTED]:
+            warnings.warn(
+                f"{', '.join(edited[:3])} changed while the snapshot was being written, so the next pass computes "
+                "again. If it is no input, pass its path in ignore=[...].",
+                SnapshotWarning,
+                stacklevel=2,
+            )
+
+    def _end_timer(self) -> None:
+        if not self.is_forked:
+            self._stop.set()
+            if self._timer.is_alive():
+                self._timer.join()
+
+    def close(self) -> None:
+        """Keeps finished work, and removes what nothing will ever name."""
+        self.tracker.stop()
+        if self._is_closed or self.is_forked:
+            return
+        if _threads.on_our_thread() and threading.current_thread().name != _threads.PREFIX + "close":
+            # The garbage collector dropped the iterator on a thread that closing has to wait for.
+            threading.Thread(target=self.close, name=_threads.PREFIX + "close").start()
+            return
+        self._is_closed = True
+        self._end_timer()
+        for action in self.on_close:
+            action()
+        self.journal.flush()
+        self.writer.close()
+        self.claims.close()
+        read = self.watch.shared if self.journal.computer else self.tracker.seen
+        with paused(), suppress(OSError):
+            if self.watch.discovers:
+                settled = self.watch.settle(item for item in read.values() if item.kind == FILE and item.size >= 0)
+                _read_earlier[self._memory] = self._inherited(read) + [item for item in settled if item.size >= 0]
+            self._tidy()
+        if self._lease is not None:
+            self._lease.close()
+        if self._bar is not None:
+            self._bar.update(self.progress() - self._bar.n)
+            self._bar.close()
+
+    def _tidy(self) -> None:
+        is_named = self.version is not None and self.version.home == self.home
+        files = self.store.list(self.home)
+        if not is_named and not self.journal.has_records and layout.INDEX not in files:
+            for name in files:
+                self.store.remove(f"{self.home}/{name}")
+            self.store.remove_dir(self.home)
+        elif layout.PROBE in files:
+            self.store.remove(f"{self.home}/{layout.PROBE}")
+
+
+def _after_fork() -> None:
+    """The parent goes on writing. A child that continues the iterator just computes."""
+    for run in _live:
+        run.writer.lock._at_fork_reinit()
+        run.is_forked, run.writer.error = True, OSError("forked")
+
+
+def _at_exit() -> None:
+    for run in list(_live):
+        run.close()
+
+
+atexit.register(_at_exit)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,117 @@
+"""The inputs of one run: which of them belong to a single item, and which to all."""
+
+import os
+from collections.abc import Iterable
+
+from snapshot.fingerprint.named import Finder
+from snapshot.fingerprint.stamps import status
+from snapshot.fingerprint.tracker import Identity, Tracker
+from snapshot.formats.inputs import ABSENT, ENVIRONMENT, FILE, GLOB, TREE, Input
+
+_SMALL_FOLDER = 64
+_UNREAD_CONTENT_BYTES = 2 << 30  # Of files that only lie in a named folder. Past this, a new time counts as an edit.
+
+
+class Watch:
+    def __init__(self, tracker: Tracker, discovers: bool) -> None:
+        self.tracker = tracker
+        self.finder = Finder(tracker)
+        self.discovers = discovers
+        self.shared: dict[Identity, Input] = {}  # What every result of `preprocess` depends on.
+        self.loose: dict[Identity, Input] = {}  # The same, unless it proves to be an item's own.
+        self.unread: dict[Identity, Input] = {}  # All that is watched because it is named.
+        self.nearby: set[Identity] = set()  # Those of them that only lie in a named folder.
+        self._owned: dict[str, dict[Identity, Input]] = {}
+        self._first_names: dict[str, tuple[str, ...]] = {}
+        self._settled: dict[Identity, Input] = {}
+        self._allowance = _UNREAD_CONTENT_BYTES
+
+    def before_item(self, names: tuple[str, ...]) -> dict[Identity, Input]:
+        """What an item names, as it is before `preprocess` reads it."""
+        paths = [path for name in names for path in self.finder.candidates(name)] if self.discovers else ()
+        owned: dict[Identity, Input] = {}
+        for path in paths:
+            if len(paths) > 1 and any(other.startswith(os.path.join(path, "")) for other in paths if other != path):
+                continue  # {"split": "train", "file": "train/1.png"} is about the file.
+            if (found := self._owned.get(path)) is None:
+                found = self._owned[path] = self.finder.owned([path])
+                for identity, item in found.items():
+                    self.unread.setdefault(identity, item)
+                self._first_names[path] = names
+            elif len(found) > _SMALL_FOLDER and self._first_names[path] is not names:
+                # Recording it for each of the many items that name it would be quadratic.
+                self.shared.update(found)
+                found = self._owned[path] = {}
+            owned.update(found)
+        return owned
+
+    def sort(self, read: dict[Identity, Input], items: list[tuple[tuple[str, ...], dict[Identity, Input]]]) -> None:
+        """Empties `read` into the inputs of those `items` (names, inputs) that name them, or into the shared ones."""
+        found = [read.pop(identity) for identity in list(read)]
+        owners: dict[str, list[dict[Identity, Input]]] = {}
+        for _, owned in items:
+            for _, path, _ in owned:
+                owners.setdefault(path, []).append(owned)
+        if any(item.path not in owners for item in found):  # It did not exist before, or its folder is too large.
+            for names, owned in items:
+                names = tuple(name for name in names if name.strip("./") and "\0" not in name)
+                places = [os.path.join(folder, name) for folder in ("", *self.finder.folders) for name in names]
+                for located in filter(None, map(self.tracker.locate, places)):
+                    owners.setdefault(located[0], []).append(owned)
+        for item in found:
+            path = "" if item.kind == ENVIRONMENT else item.path
+            while path not in owners and path != (parent := os.path.dirname(path)):
+                path = parent
+            for inputs in owners.get(path, [self.shared]):
+                inputs.setdefault(item.identity, item)
+
+    def _is_output(self, item: Input) -> bool:
+        """Whether it is the pipeline's product: named but only written, or scratch that has been rewritten since."""
+        tracker = self.tracker
+        was_read = item.identity in tracker.seen
+        if item.kind in (ENVIRONMENT, GLOB) or not tracker.outputs:
+            return False
+        if not was_read:
+            return item.path in tracker.outputs
+        place = tracker.inspector.absolute(item.path)
+        if item.path in tracker.scratch:
+            return item.size == ABSENT or bool(tracker.inspector.check(item, ())[0] and not self._stands(item, place))
+        return os.path.dirname(item.path) in tracker.scratch and status(place) is None
+
+    @staticmethod
+    def _stands(item: Input, place: str) -> bool:
+        found = status(place)
+        return found is not None and (found.st_size, found.st_mtime_ns) == (item.size, item.mtime)
+
+    def settle(self, items: Iterable[Input], final: bool = False) -> list[Input]:
+        """Inputs as they are stored. One that changed while it was in use comes back untrusted.
+
+        Before the `final` call, large files that are merely nearby are not read, so that records stay prompt.
+        """
+        settled, inspector = [], self.tracker.inspector
+        for item in items:
+            known = self._settled.get(item.identity)
+            item = known if known is not None and known[3:5] == item[3:5] else item
+            if self._is_output(item):
+                continue
+            is_read = item.identity in self.tracker.seen
+            if item.size == ABSENT and not is_read and status(inspector.absolute(item.path)):
+                continue  # Only a guess at a path, and now somebody has written there.
+            wanted = is_read or item.identity not in self.nearby
+            if not wanted and final and item.kind == FILE and not item.detail and item.size <= self._allowance:
+                wanted, self._allowance = True, self._allowance - item.size
+            item = self._settled[item.identity] = inspector.settle(item, self.tracker.outputs, wanted)
+            settled.append(item)
+        return settled
+
+    def everything(self, final: bool) -> list[Input]:
+        return self.settle((self.unread | self.shared | self.tracker.seen).values(), final)
+
+    def name(self, found: Iterable[tuple[Input, bool]], for_items: bool) -> None:
+        """Watches inputs that are named, each with whether a single value names that very file."""
+        for item, is_direct in found:
+            self.unread.setdefault(item.identity, item)
+            if not is_direct and item.kind != TREE:
+                self.nearby.add(item.identity)
+            if for_items:
+                (self.shared if is_direct else self.loose).setdefault(item.identity, item)
