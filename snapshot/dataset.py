@@ -1,0 +1,314 @@
+"""`SnapshotDataset` and `load`: the front door."""
+
+import functools
+import inspect
+import itertools
+import math
+import operator
+import os
+import pickle
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Executor
+from typing import TYPE_CHECKING, Any, Self
+
+from snapshot.errors import CorruptError, NotFoundError, SnapshotError, UsageError
+from snapshot.fingerprint import key as keys
+from snapshot.fingerprint.code import Upstream
+from snapshot.fingerprint.key import Recipe
+from snapshot.fingerprint.verdict import Explanation
+from snapshot.formats import shard
+from snapshot.formats.values.classes import Resolver
+from snapshot.iterator.iterator import SnapshotIterator
+from snapshot.iterator.options import Options, whole_number
+from snapshot.provider import PipelineProvider, Provider, Stored
+from snapshot.readers import catalog
+from snapshot.readers.elements import ElementReader
+from snapshot.storage.locations import Location, default_root, open_store
+from snapshot.writers.shards import Format
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_MODES = ("auto", "read", "write", "passthrough")
+_FREE_CHECK_SECONDS, _CHECK_SHARE = 0.25, 0.02
+
+
+class _NoLength(SnapshotError, TypeError):
+    """A `TypeError`, so that `list(ds)` goes on to iterate."""
+
+
+class _Elements(itertools.chain):  # type: ignore[type-arg]
+    """One pass. `chain` steps through the elements of a block with no Python frame in between."""
+
+    runs: Generator[Iterator[Any], None, None]
+
+    def close(self) -> None:
+        self.runs.close()
+
+
+class SnapshotDataset(Upstream):
+    """Replays what `source` and `preprocess` yield if nothing that they depend on has changed, and else runs them.
+
+    The options are described in docs/api.md.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        path: Location | None = None,
+        *,
+        preprocess: Callable[..., Any] | None = None,
+        preprocess_batch: int | None = None,
+        name: str | None = None,
+        fingerprint: str | None = None,
+        inputs: Iterable[Location] | Location = (),
+        ignore: Iterable[Any] = (),
+        mode: str = "auto",
+        compression: str | None = "zstd",
+        shard_size_bytes: int = 64 << 20,
+        workers: int | Executor = 0,
+        allow_pickle: bool = False,
+        storage_options: dict[str, Any] | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        _check_pipeline(source, preprocess, preprocess_batch, workers)
+        if mode not in _MODES:
+            raise UsageError(f"mode must be one of {', '.join(map(repr, _MODES))}, not {mode!r}.")
+        if not isinstance(fingerprint, str | None):
+            raise UsageError(f'fingerprint must be a string such as "v1", not {type(fingerprint).__name__}.')
+        shard.level_of(compression)
+        settings = Format(compression, whole_number("shard_size_bytes", shard_size_bytes, 1), allow_pickle)
+        watched = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+        if not all(isinstance(item, str | os.PathLike) for item in watched):
+            raise UsageError("inputs must be paths, globs or URLs.")
+        ignored = tuple(ignore) if isinstance(ignore, list | tuple | set | frozenset) else (ignore,)
+        recipe = Recipe(source, preprocess, preprocess_batch, fingerprint, tuple(map(str, watched)), ignored)
+        root = open_store(default_root() if path is None else path, storage_options)
+        name = _name_of(source) or _name_of(preprocess) or "dataset" if name is None else name
+        self._adopt(PipelineProvider(recipe, root, name, mode, settings, workers, progress, storage_options))
+
+    def _adopt(self, provider: Provider) -> None:
+        self._provider = provider
+        self._indexed: Stored | None = None
+        self._table: tuple[Stored, Any] | None = None
+        self._allowance, self._checked = _FREE_CHECK_SECONDS, time.monotonic()
+
+    def __getstate__(self) -> dict[str, Any]:
+        import multiprocessing.context
+
+        from snapshot.writers import shipping
+
+        # Lambdas and closures travel too.
+        provider = self._provider.portable() if isinstance(self._provider, PipelineProvider) else self._provider
+        # A data loader's workers must index the very version that their parent has.
+        indexed = self._for_indexing() if multiprocessing.context.get_spawning_popen() is not None else None
+        shared = indexed and (indexed.version, indexed.reader.resolver.classes, indexed.key)
+        return {"parts": shipping.dumps((provider, shared), ())}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        provider, shared = pickle.loads(state["parts"])
+        self._adopt(provider)
+        if shared is not None:
+            version, classes, key = shared
+            self._indexed = Stored(version, ElementReader(version.store, Resolver(classes, provider.allow_pickle)), key)
+            self._allowance = -math.inf
+
+    def _upstream(self) -> tuple[str, list[type]]:
+        if isinstance(self._provider, PipelineProvider) and self._provider.mode != "read":
+            return self._provider.recipe._upstream()
+        stored = self._provider.finished()  # Its inputs are not checked, so its content has to count.
+        spans = stored.version.manifest.spans
+        return f"{stored.key} {spans.count} {spans.digest}", stored.reader.resolver.classes
+
+    def __iter__(self) -> Iterator[Any]:
+        runs = self._provider.runs()
+        elements = _Elements.from_iterable(runs)
+        elements.runs = runs  # type: ignore[attr-defined]
+        self._indexed = None
+        return elements
+
+    def iterate(
+        self,
+        *,
+        shuffle: bool = False,
+        seed: int = 0,
+        epochs: int | None = 1,
+        batch_size: int | None = None,
+        drop_last: bool = False,
+        pad: Any = None,
+        transform: Callable[[Any, Any], Any] | None = None,
+        rank: int = 0,
+        world_size: int = 1,
+        equal_ranks: bool = True,
+        buffer_bytes: int = 256 << 20,
+    ) -> SnapshotIterator:
+        """Epochs of elements or batches that can be resumed exactly. See docs/training.md."""
+        options = Options(
+            shuffle, seed, epochs, batch_size, drop_last, pad, transform, rank, world_size, equal_ranks, buffer_bytes
+        )
+        return SnapshotIterator(self._provider, options)
+
+    def materialize(self) -> Self:
+        """Finishes the snapshot, unless a valid one is there."""
+        if self._provider.mode != "passthrough":
+            self._indexed = self._provider.finished()
+        return self
+
+    def _for_indexing(self) -> Stored | None:
+        """The present version. A loop over indexes spends only a small share of its time on checking that."""
+        started = time.monotonic()
+        self._allowance = min(self._allowance + _CHECK_SHARE * (started - self._checked), _FREE_CHECK_SECONDS)
+        if self._indexed is None or self._allowance > 0:
+            self._refresh()
+        self._checked = time.monotonic()
+        self._allowance -= self._checked - started
+        if self._indexed is not None:
+            self._provider.report(self._indexed)
+        return self._indexed
+
+    def _refresh(self) -> Stored | None:
+        known, found = self._indexed, self._provider.current()
+        if found is None or known is None or found.version.path != known.version.path:
+            self._indexed = found  # Otherwise its cache of blocks is kept.
+        return self._indexed
+
+    def __len__(self) -> int:
+        if (stored := self._for_indexing()) is None:
+            raise _NoLength("The length is known only once the snapshot is finished. Call materialize() first.")
+        return stored.version.manifest.spans.count
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if (stored := self._for_indexing()) is None:
+            raise _NoLength("Only a finished snapshot can be indexed. Call materialize() first.")
+        count = stored.version.manifest.spans.count
+        if isinstance(index, slice):
+            return [self._element(number) for number in range(count)[index]]
+        if not -count <= (number := operator.index(index)) < count:
+            raise IndexError(f"Index {number} is out of range for {count} elements.")
+        return self._element(number % count)
+
+    def _element(self, number: int) -> Any:
+        stored = self._indexed
+        assert stored is not None
+        self._provider.announce(stored)
+        try:
+            return stored.reader.element(stored.version.manifest.spans, number)
+        except CorruptError as damage:
+            stored = self._indexed = self._provider.rebuilt(stored, damage)
+        return stored.reader.element(stored.version.manifest.spans, number)
+
+    @property
+    def fingerprint(self) -> str:
+        """The key of the pipeline as it is now."""
+        provider = self._provider
+        if isinstance(provider, PipelineProvider):
+            return keys.original(provider.recipe.compute().key)
+        return provider.finished().key
+
+    @property
+    def path(self) -> str | None:
+        """The location of the version that would be replayed."""
+        return None if (stored := self._refresh()) is None else stored.version.path
+
+    @property
+    def complete(self) -> bool:
+        """Whether a valid snapshot is there."""
+        return self._refresh() is not None
+
+    def explain(self) -> Explanation:
+        """Why the next pass replays or computes."""
+        return self._provider.explain()
+
+    def to_arrow(self) -> "pa.RecordBatchReader":
+        """Finishes the snapshot, and streams it as a table with natural names and types."""
+        import pyarrow as pa
+
+        from snapshot.readers.tables import Table
+
+        stored = self._provider.for_epochs()
+        if self._table is None or self._table[0].version.path != stored.version.path:
+            try:
+                self._table = stored, Table(stored.reader, stored.version.manifest.spans)
+            except CorruptError as damage:
+                stored = self._provider.rebuilt(stored, damage)
+                self._table = stored, Table(stored.reader, stored.version.manifest.spans)
+        self._provider.announce(stored)
+        return pa.RecordBatchReader.from_batches(self._table[1].schema, self._table[1].batches())
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        return self.to_arrow().__arrow_c_stream__(requested_schema)
+
+    def _summary(self) -> tuple[str, Stored | None]:
+        provider = self._provider
+        try:
+            stored = self._refresh()
+        except (SnapshotError, OSError):
+            stored = None
+        if stored is None:
+            assert isinstance(provider, PipelineProvider)
+            return f"SnapshotDataset({provider.name!r}, not finished, in {provider.root.where()})", None
+        from snapshot.readers import summary
+
+        version, spans = stored.version, stored.version.manifest.spans
+        facts = f"{spans.count:,} elements", *summary.structures(spans)[:1], f"at {version.store.where(version.home)}"
+        return f"SnapshotDataset({version.name!r}, {', '.join(facts)})", stored
+
+    def __repr__(self) -> str:
+        return self._summary()[0]
+
+    def _repr_html_(self) -> str:
+        from snapshot.readers import summary
+
+        title, stored = self._summary()
+        return summary.html_table(title, self[:5] if stored is not None else [])
+
+
+def load(
+    path: Location,
+    *,
+    name: str | None = None,
+    allow_pickle: bool = False,
+    storage_options: dict[str, Any] | None = None,
+) -> SnapshotDataset:
+    """Opens a finished snapshot without its code: `path` is a dataset's `path`, or a root that holds one dataset."""
+    if path is None:
+        raise NotFoundError("The path is None: the snapshot is not finished yet. Call materialize() on it first.")
+    dataset = SnapshotDataset.__new__(SnapshotDataset)
+    dataset._adopt(Provider(catalog.locate(path, name, storage_options), allow_pickle))
+    return dataset
+
+
+def _name_of(function: Any) -> str | None:
+    while isinstance(function, functools.partial):
+        function = function.func
+    name = getattr(function, "__name__", None) if callable(function) or inspect.isgenerator(function) else None
+    return name if isinstance(name, str) and not name.startswith("<") else None
+
+
+def _check_pipeline(source: Any, preprocess: Any, batch: Any, workers: Any) -> None:
+    if isinstance(source, str | bytes | os.PathLike):
+        raise UsageError(
+            f"The source is a {type(source).__name__}. Pass a generator function or a collection of items as the "
+            "source, and the cache's location second; `load` opens a stored snapshot."
+        )
+    if not (callable(source) or hasattr(source, "__iter__") or hasattr(source, "__getitem__")):
+        raise UsageError(f"The source must be a function or an iterable, not {type(source).__name__}.")
+    if inspect.isgenerator(source) and inspect.getgeneratorstate(source) != inspect.GEN_CREATED:
+        raise UsageError("This generator has already started, so its first elements are gone. Pass its function.")
+    if preprocess is not None and not callable(preprocess):
+        raise UsageError(f"preprocess must be a function, not {type(preprocess).__name__}.")
+    if batch is not None:
+        whole_number("preprocess_batch", batch, 1)
+    if not isinstance(workers, Executor):
+        whole_number("workers", workers, 0)
+    if preprocess is None and (workers or batch):
+        raise UsageError(
+            f"{'workers' if workers else 'preprocess_batch'} needs `preprocess`: one generator cannot be divided. "
+            "Split it into a cheap source and the work for one item:\n"
+            "    def work(path):\n        yield tokenize(path.read_text())\n"
+            "    SnapshotDataset(paths, preprocess=work, workers=8)"
+        )

@@ -1,0 +1,1 @@
+"""Epochs that resume exactly."""

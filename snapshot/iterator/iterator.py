@@ -1,0 +1,100 @@
+"""`SnapshotIterator`."""
+
+from collections.abc import Generator, Mapping
+from contextlib import closing
+from typing import Any, Self
+
+from snapshot.errors import UsageError
+from snapshot.iterator.cursor import Cursor
+from snapshot.iterator.delivery import Delivery
+from snapshot.iterator.options import Options
+from snapshot.iterator.state import State
+from snapshot.provider import Provider
+
+
+class SnapshotIterator:
+    """Elements or batches over one or more epochs. `SnapshotDataset.iterate` makes it."""
+
+    def __init__(self, provider: Provider, options: Options) -> None:
+        self._cursor = Cursor(provider, options)
+        # It refers to the cursor and not to this object, so that dropping this object ends its threads at once.
+        self._running: Generator[Any, None, None] | None = None
+        self._is_closed = False
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        if self._running is None:
+            if self._is_closed:
+                raise StopIteration
+            self._running = _epochs(self._cursor)
+        try:
+            return next(self._running)
+        except BaseException:
+            self._running = None  # The position has not moved, so another call tries the same step again.
+            raise
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the last element or batch, from 0. After the end, the number of epochs."""
+        return self._cursor.epoch
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position, as JSON values."""
+        return self._cursor.state().to_json()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Continues right after the position of `state`, which any rank may have saved."""
+        saved = State.from_json(state)
+        self._stop()
+        self._cursor.load(saved)
+        self._is_closed = False
+
+    def _stop(self) -> None:
+        if self._running is not None:
+            self._running.close()
+            self._running = None
+
+    def close(self) -> None:
+        """Ends its threads and frees its buffer. The state can still be read."""
+        self._is_closed = True
+        self._stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _epochs(cursor: Cursor) -> Generator[Any, None, None]:
+    options, delivery = cursor.options, None
+    while options.epochs is None or cursor.epoch < options.epochs:
+        is_whole, digest = cursor.is_at_start, cursor.digest_so_far()
+        with closing(cursor.steps(options.batch_size)) as steps:
+            try:
+                for rows, resolver, epoch, consumed in steps:
+                    if delivery is None or delivery.resolver is not resolver:
+                        delivery = Delivery(options, resolver)
+                    if options.batch_size is None:
+                        for element in delivery.elements(rows, epoch):
+                            cursor.consumed += 1
+                            digest = cursor.digest_so_far() if options.transform else digest
+                            yield element
+                    else:
+                        batch = delivery.batch(rows, epoch)
+                        cursor.consumed, digest = consumed, cursor.digest_so_far()
+                        yield batch
+            except GeneratorExit:
+                raise
+            except BaseException:
+                if options.transform or options.batch_size:
+                    cursor.rewind_to(digest)
+                raise
+        if options.epochs is None and is_whole and not cursor.consumed:
+            raise UsageError(
+                "epochs=None would loop for ever, because an epoch gives this rank nothing. The dataset is empty, or "
+                "smaller than one batch with drop_last=True."
+            )
+        cursor.next_epoch()

@@ -1,0 +1,66 @@
+"""An iterator's state as JSON values. Its fields are permanent; docs/format.md describes them."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from snapshot.errors import StateError
+
+VERSION = 1
+_MAX_RANKS = 1 << 24
+
+
+@dataclass
+class State:
+    shuffle: bool
+    seed: int
+    buffer_bytes: int
+    epoch: int
+    stages: list[list[int]]  # Of this epoch: the number of ranks, and the elements that each of them consumed.
+    elements: int | None  # None during the first pass: then `digest` covers only what has been consumed.
+    digest: int
+    key: str = ""  # During the first pass: the key's algorithm and the key.
+
+    @property
+    def consumed(self) -> int:
+        return self.stages[-1][1]
+
+    def to_json(self) -> dict[str, Any]:
+        # JSON readers in other languages would round a 64-bit number.
+        return {"version": VERSION, **asdict(self), "digest": f"{self.digest:016x}"}
+
+    @classmethod
+    def from_json(cls, values: Any) -> "State":
+        if not isinstance(values, Mapping) or not _is_count(values.get("version")):
+            raise StateError("This is not a state from SnapshotIterator.state_dict(): it has no version.")
+        if values["version"] != VERSION:
+            raise StateError(
+                f"The state has version {values['version']}, and this release reads version {VERSION}. "
+                "Upgrade dataset-snapshot."
+            )
+        try:
+            fields = {name: values[name] for name in cls.__dataclass_fields__}
+            fields.update(digest=int(fields["digest"], 16), stages=[[a, b] for a, b in fields["stages"]])
+            state = cls(**fields)
+            counts = [
+                state.epoch,
+                state.buffer_bytes,
+                state.elements or 0,
+                state.consumed,
+                *(n for s in state.stages for n in s),
+            ]
+            if not all(map(_is_count, counts)) or not all(0 < ranks <= _MAX_RANKS for ranks, _ in state.stages):
+                raise ValueError("a count is out of range")
+            if not isinstance(state.key, str):
+                raise ValueError("its key is not a string")
+        except (LookupError, TypeError, ValueError) as error:
+            raise StateError(f"The state is damaged ({error!r}). Pass it as state_dict() returned it.") from None
+        return state
+
+
+def _is_count(value: Any) -> bool:
+    return type(value) is int and value >= 0
+
+
+def mismatch(what: str, saved: object, present: object, remedy: str) -> StateError:
+    return StateError(f"The state was saved with another {what}: saved {saved}, here {present}. {remedy}")

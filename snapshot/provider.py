@@ -1,0 +1,392 @@
+"""Decides whether a pass replays, computes or passes through, and rebuilds what turns out to be damaged."""
+
+import copy
+import secrets
+import warnings
+import weakref
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+from snapshot.errors import CorruptError, NotFoundError, SnapshotError, SnapshotWarning, UsageError
+from snapshot.fingerprint import key as keys
+from snapshot.fingerprint import tracker
+from snapshot.fingerprint.key import Fingerprint, Recipe
+from snapshot.fingerprint.stamps import Inspector
+from snapshot.fingerprint.verdict import Explanation, part_changes
+from snapshot.formats.block import Tally
+from snapshot.formats.values.classes import Resolver
+from snapshot.formats.values.limits import Refusal
+from snapshot.readers import catalog
+from snapshot.readers.catalog import Version
+from snapshot.readers.elements import ElementReader
+from snapshot.storage import layout
+from snapshot.storage.base import Store
+from snapshot.storage.remote import RemoteStore
+from snapshot.writers import progress
+from snapshot.writers.passes import Pass, uncached
+from snapshot.writers.run import Order
+from snapshot.writers.shards import Format
+
+_COMPARED_VERSIONS = 32
+
+
+@dataclass
+class Stored:
+    """A finished version, ready to be read."""
+
+    version: Version
+    reader: ElementReader
+    key: str
+
+
+@dataclass
+class Lookup:
+    """What a pass finds as it starts."""
+
+    fingerprint: Fingerprint
+    inspector: Inspector
+    reader: ElementReader
+    stored: Stored | None = None
+    newest: str = ""
+    damage: CorruptError | None = None
+
+
+class Provider:
+    """Serves a loaded version. `PipelineProvider` adds the means to make one."""
+
+    mode = "read"
+
+    def __init__(self, version: Version | None, allow_pickle: bool) -> None:
+        self._version, self.allow_pickle = version, allow_pickle
+
+    def _stored(self, version: Version, reader: ElementReader, key: str) -> Stored:
+        stored = Stored(version, reader, key)
+        self.report(stored)
+        return stored
+
+    def report(self, stored: Stored) -> None:
+        """Passes a version's inputs on to any pipeline that is reading it."""
+        version = stored.version
+        if self.mode != "read":
+            tracker.report(version, lambda: version.manifest.inputs)
+
+    def current(self) -> Stored | None:
+        """The version that a pass would replay now."""
+        assert self._version is not None
+        reader = ElementReader(self._version.store, self.resolver())
+        return self._stored(self._version, reader, self._version.manifest.identity.key)
+
+    def finished(self) -> Stored:
+        """The same, made if need be."""
+        stored = self.current()
+        assert stored is not None
+        return stored
+
+    def start(self) -> "Stored | Fresh":
+        return self.finished()
+
+    def for_epochs(self) -> Stored:
+        """Like `finished`, in every mode."""
+        return self.finished()
+
+    def key(self) -> str:
+        return self.finished().key
+
+    def resolver(self) -> Resolver:
+        return Resolver((), self.allow_pickle)
+
+    def rebuilt(self, stored: Stored, damage: CorruptError) -> Stored:
+        """The same elements as `stored`, from sound files."""
+        raise damage
+
+    def continued(self, stored: Stored, position: int, damage: CorruptError) -> Iterator[Any]:
+        """The elements from `position` on, where `stored` cannot give them."""
+        raise damage
+
+    def runs(self, begun: "Stored | Fresh | None" = None, position: int = 0) -> Generator[Iterator[Any], None, None]:
+        """One pass, as iterators to be chained."""
+        begun = begun or self.start()
+        if isinstance(begun, Fresh):
+            with closing(begun.elements) as elements:
+                yield elements
+            return
+        self.announce(begun)
+        try:
+            with closing(begun.reader.runs(begun.version.manifest.spans, position)) as runs:
+                for count, run in runs:
+                    yield run
+                    position += count
+            return
+        except CorruptError as error:
+            damage = error
+        with closing(self.continued(begun, position, damage)) as rest:  # type: ignore[type-var]
+            yield rest
+
+    def announce(self, stored: Stored) -> None:
+        """Notes that a version is being read."""
+        with tracker.paused():
+            stored.version.mark_used()
+
+    def explain(self) -> Explanation:
+        return Explanation(True, (), self.finished().version.path)
+
+
+@dataclass
+class Fresh:
+    """A pass that runs the pipeline."""
+
+    elements: Generator[Any, None, None]
+    key: str
+    resolver: Resolver
+
+
+class PipelineProvider(Provider):
+    def __init__(
+        self,
+        recipe: Recipe,
+        root: Store,
+        name: str,
+        mode: str,
+        settings: Format,
+        workers: Any,
+        shows_progress: bool | None,
+        storage_options: dict[str, Any] | None,
+    ) -> None:
+        super().__init__(None, settings.allow_pickle)
+        self.recipe, self.root, self.name, self.mode = recipe, root, name, mode
+        self.store = root.at(layout.folder_of(name))
+        self.settings, self.workers = settings, workers
+        self._shows_progress, self._storage_options = shows_progress, storage_options
+        self._has_run = False
+
+    def portable(self) -> "PipelineProvider":
+        """A copy for another process, which an executor cannot follow."""
+        twin = copy.copy(self)
+        twin.workers = self.workers if isinstance(self.workers, int) else 0
+        return twin
+
+    def _look(self, fingerprint: Fingerprint | None = None) -> Lookup:
+        fingerprint = fingerprint or self.recipe.compute()
+        urls = [text for walker in (fingerprint.source, fingerprint.preprocess) for text in walker.mentions.roles]
+        urls = [text for text in (*urls, *self.recipe.inputs) if "://" in text]
+        inspector = Inspector(self.root.root, urls, self._storage_options)
+        lookup = Lookup(
+            fingerprint, inspector, ElementReader(self.store, Resolver(fingerprint.classes, self.allow_pickle))
+        )
+        with tracker.paused():
+            try:
+                for home in catalog.homes(self.store, keys.equivalents(fingerprint.key)):
+                    lookup.newest = max(lookup.newest, home.partition("/")[2])
+                    if (version := self._valid(home, lookup)) is not None:
+                        lookup.stored = Stored(version, lookup.reader, keys.original(fingerprint.key))
+                        break
+            except OSError:
+                if self.mode == "read":
+                    raise  # Otherwise the pass will find that it cannot write either, and say so.
+        if lookup.stored is not None:
+            self.report(lookup.stored)
+        return lookup
+
+    def _valid(self, home: str, lookup: Lookup) -> Version | None:
+        try:
+            version = catalog.open_version(self.store, home)
+        except CorruptError as error:
+            if self.mode == "read":
+                raise
+            lookup.damage = lookup.damage or error
+            return None
+        return (
+            version if version is not None and (self.mode == "read" or not version.changes(lookup.inspector)) else None
+        )
+
+    def current(self) -> Stored | None:
+        return None if self.mode == "passthrough" else self._look().stored
+
+    def _pass(self, lookup: Lookup, streams: bool, repairs: bool = False) -> Pass:
+        self._check_can_run()
+        shows = progress.is_watched() if self._shows_progress is None else self._shows_progress
+        why = "a file is damaged" if repairs else 'mode="write"' if self.mode == "write" else ""
+        with tracker.paused(), suppress(OSError):
+            why = why or self._explain(lookup, every=False).summary
+
+        def find() -> Version | None:
+            stored = None if repairs else self._look(lookup.fingerprint).stored
+            return stored.version if stored else None
+
+        reuses, label = self.mode != "write", f"{self.name}: {why}" if why else self.name
+        parts = self.recipe, lookup.fingerprint, lookup.inspector, lookup.reader, self.settings, self.workers
+        return Pass(Order(*parts, label, shows, streams, reuses, repairs, lookup.newest, find))
+
+    def _check_can_run(self) -> None:
+        if self.recipe.spent is not None or (self._has_run and self.recipe.runs_once):
+            raise UsageError(
+                "The source would have to start again, but a generator object or an iterator runs only once. Pass "
+                "the function that makes it instead: SnapshotDataset(make), or lambda: make(arguments)."
+            )
+
+    def _begin(self) -> Lookup:
+        lookup = self._look()
+        if self.mode == "write":
+            lookup.stored = None
+        elif self.mode == "read" and lookup.stored is None:
+            raise NotFoundError(
+                f'mode="read", but {self.store.where()} has no finished snapshot of this pipeline '
+                f'({self._explain(lookup, every=False).summary}). Run it once with mode="auto".'
+            )
+        elif lookup.damage is not None and lookup.stored is None:
+            _warn_of(lookup.damage)
+        return lookup
+
+    def start(self) -> Stored | Fresh:
+        if self.mode == "passthrough":
+            self._check_can_run()
+            self._has_run = True
+            return Fresh(uncached(self.recipe), "", Resolver((), allow_pickle=True))
+        lookup = self._begin()
+        return lookup.stored or Fresh(
+            self._computed(lookup), keys.original(lookup.fingerprint.key), lookup.reader.resolver
+        )
+
+    def _computed(self, lookup: Lookup, repairs: bool = False) -> Generator[Any, None, None]:
+        run = self._pass(lookup, streams=True, repairs=repairs)
+        yield from run.elements()
+        if run.version is not None:
+            stored = self._stored(run.version, lookup.reader, "")
+            if run.was_replaced:
+                for elements in self.runs(stored):
+                    yield from elements
+
+    def finished(self) -> Stored:
+        if self.mode == "passthrough":
+            raise UsageError('mode="passthrough" stores nothing, so there is no snapshot to finish. Use mode="auto".')
+        lookup = self._begin()
+        return lookup.stored or self._materialized(lookup)
+
+    def for_epochs(self) -> Stored:
+        if self.mode != "passthrough":
+            return self.finished()
+        # Random access needs the elements somewhere, so they go to a scratch snapshot in memory.
+        scratch, root = copy.copy(self), RemoteStore(f"memory://dataset-snapshot-{secrets.token_hex(8)}", None)
+        scratch.root, scratch.store, scratch.mode = root, root.at("scratch"), "write"
+        scratch.recipe = replace(self.recipe, fingerprint="scratch", inputs=(), is_anonymous=True)
+        self._check_can_run()
+        self._has_run = True
+        stored = scratch.finished()
+        weakref.finalize(stored, root.fs.rm, root.full(""), recursive=True)
+        return stored
+
+    def key(self) -> str:
+        return "" if self.mode == "passthrough" else keys.original(self.recipe.compute().key)
+
+    def resolver(self) -> Resolver:
+        if self.mode == "passthrough":
+            return Resolver((), allow_pickle=True)
+        return Resolver(self.recipe.compute().classes, self.allow_pickle)
+
+    def _materialized(self, lookup: Lookup, repairs: bool = False) -> Stored:
+        run = self._pass(lookup, streams=False, repairs=repairs)
+        for _ in run.elements():
+            pass
+        assert run.version is not None
+        return self._stored(run.version, lookup.reader, keys.original(lookup.fingerprint.key))
+
+    def _begin_repair(self, stored: Stored, damage: CorruptError) -> Lookup:
+        if self.mode == "read" or self.recipe.spent is not None:
+            raise damage
+        lookup = self._look()
+        if stored.key and keys.original(lookup.fingerprint.key) != stored.key:
+            raise CorruptError(
+                f"{damage} It cannot be rebuilt now, because the pipeline has changed since the pass began."
+            )
+        _warn_of(damage)
+        if lookup.stored is not None and lookup.stored.version.home == stored.version.home:
+            lookup.stored = None  # Otherwise another process has rebuilt it already.
+        return lookup
+
+    def _retire(self, stored: Stored) -> None:
+        """Once a rebuild is published, the damaged version must not be found by anybody."""
+        with tracker.paused(), suppress(OSError):
+            self.store.remove(f"{stored.version.home}/{layout.INDEX}")
+
+    def rebuilt(self, stored: Stored, damage: CorruptError) -> Stored:
+        lookup = self._begin_repair(stored, damage)
+        fresh = lookup.stored or self._materialized(lookup, repairs=True)
+        self._retire(stored)
+        before, after = stored.version.manifest.spans, fresh.version.manifest.spans
+        if (before.count, before.digest) != (after.count, after.digest):
+            raise _disagreement(damage)
+        return fresh
+
+    def continued(self, stored: Stored, position: int, damage: CorruptError) -> Generator[Any, None, None]:
+        spans = stored.version.manifest.spans
+        try:
+            expected = stored.reader.digest_of_first(spans, position)
+        except CorruptError:  # The pass began inside the damaged block.
+            yield from (element for run in self.runs(self.rebuilt(stored, damage), position) for element in run)
+            return
+        lookup = self._begin_repair(stored, damage)
+        fresh = lookup.stored
+        elements = self._computed(lookup, repairs=True) if fresh is None else (e for r in self.runs(fresh) for e in r)
+        with closing(elements):
+            if tally(elements, position, self.allow_pickle).result() != (position, expected):
+                self._retire(stored)
+                raise _disagreement(damage)
+            yield from elements
+        if (now := self._look().stored) is not None and now.version.home != stored.version.home:
+            self._retire(stored)
+
+    def explain(self) -> Explanation:
+        if self.mode == "passthrough":
+            return Explanation(False, ('mode="passthrough" never replays',))
+        lookup = self._look()
+        if lookup.stored is not None and self.mode == "write":
+            return Explanation(False, ('mode="write" never replays',), lookup.stored.version.path)
+        if lookup.stored is not None:
+            return Explanation(True, (), lookup.stored.version.path)
+        with tracker.paused():
+            return self._explain(lookup, every=True)
+
+    def _explain(self, lookup: Lookup, every: bool) -> Explanation:
+        if lookup.damage is not None:
+            return Explanation(False, (str(lookup.damage).partition(". Restore")[0],))
+        own, parts = keys.equivalents(lookup.fingerprint.key), lookup.fingerprint.identity.parts
+        homes = catalog.homes(self.store, own)
+        candidates = []
+        for home in list(dict.fromkeys(homes + catalog.homes(self.store)))[: _COMPARED_VERSIONS if every else 4]:
+            with suppress(SnapshotError):
+                if (version := catalog.open_version(self.store, home)) is not None:
+                    changes = [] if home in homes else part_changes(version.manifest.identity.parts, parts)
+                    candidates.append(
+                        (changes if home in homes else changes or ["the way its parts fit together changed"], version)
+                    )
+                    if home in homes:
+                        break
+        if not candidates:
+            return Explanation(False, ("an earlier pass did not finish" if homes else "there is no snapshot yet",))
+        changes, version = min(candidates, key=lambda candidate: len(candidate[0]))
+        if every or not changes:
+            changes += version.changes(lookup.inspector, every)
+        return Explanation(False, tuple(changes) or ("it has just been written by another process",), version.path)
+
+
+def tally(elements: Iterator[Any], count: int, allow_pickle: bool) -> Tally:
+    """Consumes up to `count` elements."""
+    counted = Tally(allow_pickle)
+    with suppress(Refusal):
+        for element in islice(elements, count):
+            counted.add(element)
+    return counted
+
+
+def _warn_of(damage: CorruptError) -> None:
+    warnings.warn(f"{str(damage).partition('. Restore')[0]}. It is being rebuilt.", SnapshotWarning, stacklevel=2)
+
+
+def _disagreement(damage: CorruptError) -> CorruptError:
+    return CorruptError(
+        f"{str(damage).partition('. Restore')[0]}. The pipeline was run again, but it no longer gives the elements "
+        "that were stored, so this pass cannot go on. Start a new pass."
+    )
