@@ -1,0 +1,94 @@
+import collections
+import uuid
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+from snapshot import SnapshotDataset
+from snapshot.errors import UsageError
+from tests.support import assert_same
+
+Pair = collections.namedtuple("Pair", "x y")
+
+
+def batch(elements, **options):
+    """The same from a first pass, from columns, and element by element."""
+    dataset = SnapshotDataset(lambda: elements, fingerprint="v", name=uuid.uuid4().hex)
+    ways = [{}, {}, {"transform": lambda element, _: element}]
+    (cold,), (warm,), (plain,) = (list(dataset.iterate(batch_size=len(elements), **options, **way)) for way in ways)
+    assert_same(cold, warm)
+    assert_same(warm, plain)
+    return warm
+
+
+def test_structure_is_kept_and_leaves_are_stacked_or_listed():
+    def element(i):
+        return {
+            "n": i,
+            "p": Pair(i / 2, (i == 0, np.float32(i))),
+            "a": np.full(2, i, "u1"),
+            "t": torch.tensor([i]),
+            "s": "é" * i,
+            "ragged": np.arange(i),
+            "l": [i],
+            "maybe": i or None,
+            "ids": {7: i},
+        }
+
+    expected = {
+        "n": np.array([0, 1]),
+        "p": Pair(np.array([0, 0.5]), (np.array([True, False]), np.array([0, 1], "f4"))),
+        "a": np.array([[0, 0], [1, 1]], "u1"),
+        "t": torch.tensor([[0], [1]]),
+        "s": ["", "é"],
+        "ragged": [np.arange(0), np.arange(1)],
+        "l": [[0], [1]],
+        "maybe": [None, 1],
+        "ids": {7: np.array([0, 1])},
+    }
+    assert_same(batch([element(0), element(1)]), expected)
+
+
+def test_padding():
+    elements = [
+        {"ids": [5] * n, "labels": np.ones(n, "i2"), "m": np.ones((n, 3 - n), "f4"), "free": [1] * n} for n in (1, 2)
+    ]
+    expected = {
+        "ids": np.array([[5, 0], [5, 5]]),
+        "labels": np.array([[1, -100], [1, 1]], "i2"),
+        "m": np.array([[[1, 1], [9, 9]], [[1, 9], [1, 9]]], "f4"),
+        "free": [[1], [1, 1]],
+    }
+    assert_same(batch(elements, pad={"ids": 0, "labels": -100, "m": 9}), expected)
+    assert_same(batch([torch.ones(1), torch.ones(2)], pad=0), torch.tensor([[1.0, 0], [1, 1]]))
+    with pytest.raises(UsageError, match="does not fit the uint8"):
+        batch([np.ones(1, "u1"), np.ones(2, "u1")], pad=-1)
+
+
+leaves = st.sampled_from(
+    [st.integers(), st.floats(), st.booleans(), st.text(max_size=3), st.binary(max_size=400), st.none(),
+     st.lists(st.integers(0, 2**40), max_size=3), st.lists(st.floats(), max_size=3), st.lists(st.text(), max_size=2),
+     *(arrays.arrays(dtype, arrays.array_shapes(min_dims=n, max_dims=n, min_side=0, max_side=2))
+       for n in (0, 1, 2) for dtype in ("?", ">f4", "i8"))]
+)  # fmt: skip
+
+
+@settings(max_examples=150)
+@given(st.data(), leaves, leaves, st.sampled_from([None, 1]))
+def test_gathering_by_column_equals_collating_elements(data, a, b, pad):
+    elements = data.draw(st.lists(st.fixed_dictionaries({"a": a, "b": b | st.none()}), min_size=1, max_size=5))
+    assert len(batch(elements, pad=pad)["a"]) == len(elements)
+
+
+def test_elements_that_do_not_go_together_are_both_shown():
+    with pytest.raises(UsageError, match=r"(?s)element 0: \{'a': 1\}.*element 2: \{'b': 3\}"):
+        batch([{"a": 1}, {"a": 2}, {"b": 3}])
+
+
+@pytest.mark.parametrize(("drop_last", "sizes"), [(False, [2, 2, 1] * 2), (True, [2, 2] * 2)])
+def test_batches_do_not_span_epochs(drop_last, sizes):
+    assert list(map(len, SnapshotDataset(range(5)).iterate(batch_size=2, epochs=2, drop_last=drop_last))) == sizes

@@ -1,0 +1,95 @@
+import os
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from snapshot import SnapshotDataset
+from tests.reliability.pipelines import SQUARES, arguments, callers, squares
+from tests.support import kill, result, run, start, wait_for
+
+
+@pytest.fixture(params=["disk", "s3"])
+def place(request):
+    return request.getfixturevalue("s3") if request.param == "s3" else None
+
+
+def test_a_kill_costs_at_most_two_seconds(tmp_path, log, place):
+    process = start(tmp_path, SQUARES, arguments(80, 0.05, place))
+    wait_for(lambda: len(log.entries()) >= 60)
+    kill(process)
+    first = {int(i): float(at) for _, i, at in map(str.split, log.take())}
+    assert run(tmp_path, SQUARES, arguments(80, 0.05, place)) == squares(80)
+    lost = [first[int(entry.split()[1])] for entry in log.entries() if int(entry.split()[1]) in first]
+    assert max(first.values()) - min(lost, default=np.inf) < 2.1
+
+
+def test_eight_racing_processes_with_the_writer_killed(tmp_path, log, place):
+    processes = [start(tmp_path, SQUARES, arguments(120, 0.05, place)) for _ in range(8 if place is None else 4)]
+    wait_for(lambda: len(log.entries()) >= 40)
+    writer = next(process for process in processes if process.pid == callers(log)[-1])
+    kill(writer)
+    assert all(result(process) == squares(120) for process in processes if process is not writer)
+    assert len(log.entries()) < 120 + 50
+
+
+@pytest.mark.parametrize("options", [{"how": "bare"}, {"no_locks": True}], ids=str)
+def test_racing_processes_compute_once(tmp_path, log, options):
+    processes = [start(tmp_path, SQUARES, arguments(40, 0.05, **options)) for _ in range(3)]
+    assert [result(process) for process in processes] == [squares(40)] * 3
+    assert len(log.entries()) < 50
+
+
+def test_ranks_that_materialize_share_the_items(tmp_path, log):
+    processes = [start(tmp_path, SQUARES, arguments(180, 0.05, how="materialize")) for _ in range(3)]
+    assert [result(process) for process in processes] == [squares(180)] * 3
+    assert len(log.entries()) < 200
+    assert sorted(Counter(callers(log)).values())[-3] > 20
+
+
+def test_an_idle_writer_blocks_nobody(tmp_path, log):
+    idle = start(tmp_path, SQUARES, arguments(20, 0, how="idle"))
+    try:
+        wait_for(log.entries)
+        assert run(tmp_path, SQUARES, arguments(20, 0)) == squares(20)
+        assert idle.poll() is None
+    finally:
+        kill(idle)
+
+
+def in_child(check):
+    if (pid := os.fork()) == 0:
+        try:
+            os._exit(0 if check() else 1)
+        finally:
+            os._exit(2)
+    return os.waitpid(pid, 0)[1] == 0
+
+
+@pytest.mark.parametrize("preprocess", [None, bytes])
+@pytest.mark.parametrize("begin", [iter, SnapshotDataset.iterate])
+def test_iterators_survive_fork(root, preprocess, begin):
+    dataset = SnapshotDataset(lambda: (b"%9d" % i * 1000 for i in range(3000)), root, preprocess=preprocess)
+    expected = [b"%9d" % i * 1000 for i in range(1, 3000)]
+    for _ in ("cold", "warm"):
+        elements = begin(dataset)
+        next(elements)
+        assert in_child(lambda: list(elements) == expected)  # noqa: B023
+        assert list(elements) == expected
+        assert dataset.complete
+
+
+def test_a_reader_is_not_disturbed_by_a_rewrite(root):
+    def make(mode):
+        return SnapshotDataset(lambda: [os.urandom(8) * 2000] * 3000, root, mode=mode, shard_size_bytes=1 << 22)
+
+    reading = iter(make("auto").materialize())
+    first = next(reading)
+    assert make("write").materialize()[0] != first
+    assert set(reading) == {first}
+
+
+def test_replay_needs_no_write_access(root, monkeypatch):
+    dataset = SnapshotDataset(range(9), root, preprocess=str).materialize()
+    monkeypatch.setattr("snapshot.storage.local._Upload.__init__", lambda *_: (_ for _ in ()).throw(PermissionError()))
+    assert "".join(dataset) == "012345678"

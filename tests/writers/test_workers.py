@@ -1,0 +1,178 @@
+import os
+import random
+import signal
+import time
+import traceback
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import distributed
+import numpy as np
+import pytest
+
+from snapshot import SnapshotDataset
+from snapshot.errors import SnapshotError, UnsupportedValueError, UsageError
+from tests.reliability.pipelines import SQUARES, arguments, callers, squares
+from tests.support import assert_same, kill, our_threads, run, start, wait_for
+
+
+@pytest.fixture(params=["own", "threads", "processes"])
+def workers(request):
+    if request.param == "own":
+        yield 2
+    else:
+        with (
+            ThreadPoolExecutor(2)
+            if request.param == "threads"
+            else ProcessPoolExecutor(2, get_context("spawn")) as executor
+        ):
+            yield executor
+
+
+@pytest.mark.parametrize("batch", [None, 7])
+def test_the_result_equals_a_serial_run(tmp_path, workers, batch):
+    table = np.arange(100_000)
+
+    def one(i):
+        return {"i": i, "x": table[i : i + i % 3].copy()} if i % 100 else str(i)
+
+    function = (lambda items: [one(i) for i in items]) if batch else one
+    serial, parallel = (
+        SnapshotDataset(range(6000), tmp_path / str(bool(w)), preprocess=function, preprocess_batch=batch, workers=w)
+        for w in (0, workers)
+    )
+    assert_same(list(parallel), list(serial))
+    assert_same(list(parallel), list(serial))
+    assert parallel.fingerprint == serial.fingerprint
+    assert not our_threads()
+
+
+def test_a_cold_pass_streams_with_bounded_work_in_flight(root, log):
+    elements = iter(SnapshotDataset(lambda: (log.add(i) or i for i in range(10**9)), root, preprocess=str, workers=2))
+    assert [next(elements) for _ in range(3)] == ["0", "1", "2"]
+    assert len(log.entries()) < 1000
+
+
+def test_an_error_shows_the_item_and_the_traceback_and_keeps_finished_work(root, log, workers):
+    def fragile(name):
+        log.add(name)
+        return 1 // (name != "item 30")
+
+    items = [f"item {i}" for i in range(40)]
+    with pytest.raises(ZeroDivisionError) as caught:
+        list(SnapshotDataset(items, root, preprocess=fragile, workers=workers))
+    shown = "".join(traceback.format_exception(caught.value))
+    assert "source item 30 ('item 30')" in shown
+    assert "in fragile" in shown
+    log.take()
+    assert list(SnapshotDataset(items[:30], root, preprocess=fragile)) == [1] * 30
+    assert not set(log.take()) & set(items[:30])
+    with pytest.raises(UnsupportedValueError, match=r'element 5, \["f"\]'):
+        list(SnapshotDataset(range(9), root, preprocess=lambda i: {"f": len if i == 5 else i}, workers=workers))
+
+
+def test_a_killed_worker_is_replaced_but_not_for_ever(root):
+    def dying(i):
+        if i == 99 or (i == 5 and not os.path.exists(marker := "died" + str(i)) and not open(marker, "w").close()):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return i
+
+    assert list(SnapshotDataset(range(20), root, preprocess=dying, workers=2)) == list(range(20))
+    with pytest.raises(SnapshotError, match=r"died .* source item 1 \(99\)"):
+        list(SnapshotDataset([98, 99, 100], root, preprocess=dying, workers=2))
+
+
+def test_workers_run_the_code_and_values_of_this_process(tmp_path):
+    (tmp_path / "lib.py").write_text("import random\nrandom.seed(0)\nSCALE = 1\ndef scaled(i): return i * SCALE\n")
+    code = """
+        import dataclasses, functools, json, threading, time, warnings, lib, snapshot
+        from random import random
+        warnings.simplefilter("ignore")
+        lib.SCALE, LOCK = 10, threading.Lock()
+        with open("lib.py", "a") as file:
+            file.write("def scaled(i): return -1")
+        @dataclasses.dataclass
+        class Row:
+            values: list
+        @functools.cache
+        def twice(i): return 2 * i
+        def work(i):
+            from lib import scaled
+            time.sleep(0.1)
+            with LOCK:
+                return Row([twice(i), scaled(i), lib.scaled(i), lib.SCALE, random(), lib.random.random()])
+        print(json.dumps([row.values for row in snapshot.SnapshotDataset(range(8), "cache", preprocess=work, workers=2) if type(row) is Row]))
+    """  # noqa: E501
+    rows = run(tmp_path, code)
+    assert [row[:4] for row in rows] == [[2 * i, 10 * i, 10 * i, 10] for i in range(8)]
+    assert len({draw for row in rows for draw in row[4:]}) == 16
+
+
+class Heavy:
+    """Notes each time that it arrives in a process."""
+
+    def __init__(self):
+        self.weights = random.Random(0).randbytes(1 << 20)
+
+    def __setstate__(self, state):
+        vars(self).update(state)
+        with open("arrivals", "a") as file:
+            file.write(".")
+
+
+def test_a_large_model_is_sent_to_each_worker_once(root):
+    model = Heavy()
+    SnapshotDataset(range(3000), root, preprocess=lambda i: model.weights[i], workers=2).materialize()
+    assert len(Path("arrivals").read_text()) <= 2
+
+
+def is_running(pid):
+    return Path(f"/proc/{pid}/status").exists() and "State:\tZ" not in Path(f"/proc/{pid}/status").read_text()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_driver_takes_its_workers_along_and_keeps_their_work(tmp_path, log, number):
+    driver = start(tmp_path, SQUARES, arguments(160, 0.05, workers=2))
+    wait_for(lambda: len(log.entries()) > 120)
+    driver.send_signal(number)
+    driver.communicate(timeout=20)
+    wait_for(lambda: not any(map(is_running, set(callers(log)))), 10)
+    log.take()
+    assert run(tmp_path, SQUARES, arguments(160, 0.05, workers=2)) == squares(160)
+    assert len(log.entries()) < 130
+
+
+def test_a_batch_function_must_return_one_element_for_each_item(root):
+    with pytest.raises(UsageError, match="for 3 items it returned 2"):
+        list(SnapshotDataset(range(3), root, preprocess=lambda items: items[1:], preprocess_batch=4))
+
+
+@pytest.fixture
+def cluster():
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "processes": True,
+        "n_workers": 2,
+        "threads_per_worker": 1,
+    }
+    with distributed.LocalCluster(**options) as local, distributed.Client(local) as client:
+        yield client
+
+
+def test_dask_writes_to_s3_through_a_killed_worker_and_a_killed_driver(tmp_path, cluster, s3, log):
+    options = arguments(240, 0.05, s3, how="dask", workers=cluster.scheduler.address)
+    driver = start(tmp_path, SQUARES, options)
+    wait_for(lambda: len(log.entries()) > 30)
+    workers = cluster.run(os.getpid).values()
+    assert set(callers(log)) <= set(workers)
+    os.kill(callers(log)[-1], signal.SIGKILL)
+    wait_for(lambda: len(log.entries()) > 200)
+    kill(driver)
+    time.sleep(1)
+    log.take()
+    assert run(tmp_path, SQUARES, options) == squares(240)
+    assert len(log.entries()) < 200
+    with pytest.raises(UsageError, match="workers cannot see memory://"):
+        list(SnapshotDataset([1], "memory://private", preprocess=str, workers=cluster.get_executor()))
