@@ -3,6 +3,8 @@
 import reprlib
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -28,36 +30,32 @@ def _pad_for(pad: Any, key: Any) -> Any:
 def _filler(pad: Any, dtype: np.dtype[Any], place: str) -> Array | None:
     if pad is None or isinstance(pad, Mapping) or dtype.kind in "OSUTmM" or dtype.names:
         return None
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), suppress(OverflowError):
         value = np.asarray(pad).astype(dtype)
-    if dtype.kind in "biu" and value != pad:
-        raise UsageError(f"pad={pad!r} does not fit the {dtype} values of {place}. Give that key a pad of its own.")
-    return value
+        if dtype.kind not in "biu" or value == pad:
+            return value
+    raise UsageError(f"pad={pad!r} does not fit the {dtype} values of {place}. Give that key a pad of its own.")
 
 
 class Batcher:
     def __init__(self, resolver: Resolver, pad: Any) -> None:
         self._resolver, self._pad = resolver, pad
-        self._plans: dict[int, tuple[Any, Any, list[tuple[Any, str]]]] = {}
+        self._plans: dict[structure.Structure, tuple[Any, list[tuple[Any, str]]]] = {}
 
     def of_columns(self, columns: Columns, numbers: Sequence[int]) -> Any:
         """Equal to `of_elements` of the same rows, with no Python work for each where the leaves allow it."""
         if columns.overflow is not None:
             return self.of_elements(list(columns.packed().elements(self._resolver)), numbers)
-        if (plan := self._plans.get(id(columns.structure))) is None:
+        if (plan := self._plans.get(columns.structure)) is None:
             settings = []
             for path, _ in structure.walk(columns.structure):
                 pad = self._pad
                 for key in path:
                     pad = _pad_for(pad, key)
                 settings.append((pad, "".join(f"[{key!r}]" for key in path)))
-            plan = self._plans[id(columns.structure)] = (
-                columns.structure,
-                assembler(columns.structure, self._resolver),
-                settings,
-            )
-        values = [(self._column(column, *setting, numbers),) for column, setting in zip(columns.leaves, plan[2])]
-        return next(plan[1](*values or [(None,)]))
+            plan = self._plans[columns.structure] = assembler(columns.structure, self._resolver), settings
+        values = [(self._column(column, *setting, numbers),) for column, setting in zip(columns.leaves, plan[1])]
+        return next(plan[0](*values or [(None,)]))
 
     def _column(self, column: Column, pad: Any, place: str, numbers: Sequence[int]) -> Any:
         leaf = column.leaf
@@ -96,7 +94,7 @@ class Batcher:
         kinds, first = set(map(type, values)), values[0]
         if type(None) in kinds or kinds <= {str, bytes}:
             return values
-        if kinds <= _NUMBERS.keys():
+        if all(map(_is_number, kinds)):
             return _stack_numbers(values, kinds)
         if len(kinds) == 1 and (type(first) is np.ndarray or arrays.is_tensor(first)):
             return _stack_arrays(values, pad, place, numbers)
@@ -145,8 +143,44 @@ def _mismatch(values: list[Any], other: int, place: str, numbers: Sequence[int])
     )
 
 
+def _is_number(kind: type) -> bool:
+    return kind in _NUMBERS or (issubclass(kind, np.number | np.bool_) and not issubclass(kind, np.timedelta64))
+
+
+def _promoted(values: list[Array]) -> list[Array] | None:
+    """Arrays of several types as one, if that changes no value. The type of an empty array counts for nothing."""
+    dtypes = {value.dtype for value in values if value.size} or {value.dtype for value in values}
+    kinds = {dtype.kind for dtype in dtypes}
+    if not (kinds <= set("iufc") or kinds in ({"b"}, {"U"}, {"S"})):
+        return None
+    common = np.result_type(*dtypes)
+    if common.kind in "fc":
+        integers = (value for value in values if value.dtype.kind in "iu" and value.size)
+        if any(max(-int(value.min()), int(value.max())) > _EXACT_IN_FLOAT for value in integers):
+            return None
+    return [value.astype(common, copy=False) if value.size else np.empty(value.shape, common) for value in values]
+
+
+def _promoted_tensors(values: list[Any]) -> list[Any] | None:
+    dtypes = {value.dtype for value in values if value.numel()} or {value.dtype for value in values}
+    torch = sys.modules["torch"]
+    if len(dtypes) > 1 and torch.bool in dtypes:
+        return None
+    with suppress(RuntimeError):  # Torch has no common type for some.
+        common = reduce(torch.promote_types, dtypes)
+        promoted = [value.to(common) for value in values]
+        if all(((a.to(b.dtype) == b) | (b != b)).all() for a, b in zip(promoted, values)):
+            return promoted
+    return None
+
+
 def _stack_numbers(values: list[Any], kinds: set[type]) -> Any:
     """A list where an array would change a value."""
+    if not kinds <= _NUMBERS.keys():
+        if len(kinds) == 1:
+            return np.array(values)
+        promoted = _promoted(list(map(np.asarray, values)))
+        return values if promoted is None else np.array(promoted)
     if kinds == {int, float} and all(abs(value) <= _EXACT_IN_FLOAT for value in values if type(value) is int):
         kinds = {float}
     try:
@@ -160,10 +194,7 @@ def _pad_lists(values: list[list[Any]], pad: Any, place: str) -> Any:
         return values
     flat = [item for value in values for item in value]
     kinds = set(map(type, flat)) or {int}
-    if kinds <= _NUMBERS.keys():
-        numbers = _stack_numbers(flat, kinds)
-    else:
-        numbers = np.array(flat) if len(kinds) == 1 and isinstance(flat[0], np.number) else None
+    numbers = _stack_numbers(flat, kinds) if all(map(_is_number, kinds)) else None
     if not isinstance(numbers, np.ndarray):
         return values
     lengths = np.array(list(map(len, values)))
@@ -177,7 +208,10 @@ def _stack_arrays(values: list[Any], pad: Any, place: str, numbers: Sequence[int
     first, shapes = values[0], {tuple(value.shape) for value in values}
     is_tensor = arrays.is_tensor(first)
     if any(value.dtype != first.dtype for value in values):
-        return values
+        if len(shapes) > 1 and (pad is None or isinstance(pad, Mapping)):
+            return values
+        promoted = _promoted_tensors(values) if is_tensor else _promoted(values)
+        return values if promoted is None else _stack_arrays(promoted, pad, place, numbers)
     if len(shapes) == 1:
         return sys.modules["torch"].stack(values) if is_tensor else np.stack(values, dtype=first.dtype)
     dtype = (

@@ -92,3 +92,15 @@ def test_elements_that_do_not_go_together_are_both_shown():
 @pytest.mark.parametrize(("drop_last", "sizes"), [(False, [2, 2, 1] * 2), (True, [2, 2] * 2)])
 def test_batches_do_not_span_epochs(drop_last, sizes):
     assert list(map(len, SnapshotDataset(range(5)).iterate(batch_size=2, epochs=2, drop_last=drop_last))) == sizes
+
+
+def test_mixed_number_types_are_stacked_where_no_value_changes():
+    assert_same(batch([np.float32(0.5), 0.1, 3]), np.array([0.5, 0.1, 3]))
+    assert_same(batch([np.ones(1, "i4"), np.full(1, 2**40)]), np.array([[1], [2**40]]))
+    assert_same(batch([np.array([1, 2]), np.array([])], pad=0), np.array([[1, 2], [0, 0]]))
+    assert_same(batch([torch.tensor([]), torch.tensor([1, 2])], pad=0), torch.tensor([[0, 0], [1, 2]]))
+    assert_same(batch([[np.int32(1), 2], [3]], pad=0), np.array([[1, 2], [3, 0]]))
+    for inexact in ([np.array([2**60 + 1]), np.array([0.5])], [torch.tensor([2**24 + 1]), torch.tensor([0.5])]):
+        assert_same(batch(inexact), inexact)
+    with pytest.raises(UsageError, match="does not fit the int64"):
+        batch([[1], [1, 2]], pad=2**70)
