@@ -38,6 +38,23 @@ class _NoLength(SnapshotError, TypeError):
     """A `TypeError`, so that `list(ds)` goes on to iterate."""
 
 
+class _Allowance:
+    """Time to spend on checking that a version is still valid: a little at once, then a small share of all time."""
+
+    def __init__(self, seconds: float = _FREE_CHECK_SECONDS) -> None:
+        self._seconds, self._updated = seconds, time.monotonic()
+
+    def is_left(self) -> bool:
+        before, self._updated = self._updated, time.monotonic()
+        self._seconds = min(self._seconds + _CHECK_SHARE * (self._updated - before), _FREE_CHECK_SECONDS)
+        return self._seconds > 0
+
+    def charge(self) -> None:
+        """For the time since `is_left`."""
+        before, self._updated = self._updated, time.monotonic()
+        self._seconds -= self._updated - before
+
+
 class _Elements(itertools.chain):  # type: ignore[type-arg]
     """One pass. `chain` steps through the elements of a block with no Python frame in between."""
 
@@ -79,11 +96,13 @@ class SnapshotDataset(Upstream):
             raise UsageError(f'fingerprint must be a string such as "v1", not {type(fingerprint).__name__}.')
         shard.level_of(compression)
         settings = Format(compression, whole_number("shard_size_bytes", shard_size_bytes, 1), allow_pickle)
-        watched = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+        watched = (
+            list(inputs) if isinstance(inputs, Iterable) and not isinstance(inputs, str | os.PathLike) else [inputs]
+        )
         if not all(isinstance(item, str | os.PathLike) for item in watched):
             raise UsageError("inputs must be paths, globs or URLs.")
         ignored = tuple(ignore) if isinstance(ignore, list | tuple | set | frozenset) else (ignore,)
-        recipe = Recipe(source, preprocess, preprocess_batch, fingerprint, tuple(map(str, watched)), ignored)
+        recipe = Recipe(source, preprocess, preprocess_batch, fingerprint, tuple(map(os.fsdecode, watched)), ignored)
         root = open_store(default_root() if path is None else path, storage_options)
         name = _name_of(source) or _name_of(preprocess) or "dataset" if name is None else name
         self._adopt(PipelineProvider(recipe, root, name, mode, settings, workers, progress, storage_options))
@@ -92,7 +111,8 @@ class SnapshotDataset(Upstream):
         self._provider = provider
         self._indexed: Stored | None = None
         self._table: tuple[Stored, Any] | None = None
-        self._allowance, self._checked = _FREE_CHECK_SECONDS, time.monotonic()
+        # Apart, so that the `len` with which an epoch starts is checked however busy indexing has been.
+        self._for_length, self._for_items = _Allowance(), _Allowance()
 
     def __getstate__(self) -> dict[str, Any]:
         import multiprocessing.context
@@ -102,7 +122,9 @@ class SnapshotDataset(Upstream):
         # Lambdas and closures travel too.
         provider = self._provider.portable() if isinstance(self._provider, PipelineProvider) else self._provider
         # A data loader's workers must index the very version that their parent has.
-        indexed = self._for_indexing() if multiprocessing.context.get_spawning_popen() is not None else None
+        indexed = (
+            self._for_indexing(self._for_length) if multiprocessing.context.get_spawning_popen() is not None else None
+        )
         shared = indexed and (indexed.version, indexed.reader.resolver.classes, indexed.key)
         return {"parts": shipping.dumps((provider, shared), ())}
 
@@ -112,7 +134,7 @@ class SnapshotDataset(Upstream):
         if shared is not None:
             version, classes, key = shared
             self._indexed = Stored(version, ElementReader(version.store, Resolver(classes, provider.allow_pickle)), key)
-            self._allowance = -math.inf
+            self._for_length = self._for_items = _Allowance(-math.inf)
 
     def _upstream(self) -> tuple[str, list[type]]:
         if isinstance(self._provider, PipelineProvider) and self._provider.mode != "read":
@@ -155,51 +177,55 @@ class SnapshotDataset(Upstream):
             self._indexed = self._provider.finished()
         return self
 
-    def _for_indexing(self) -> Stored | None:
+    def _for_indexing(self, allowance: _Allowance) -> Stored | None:
         """The present version. A loop over indexes spends only a small share of its time on checking that."""
-        started = time.monotonic()
-        self._allowance = min(self._allowance + _CHECK_SHARE * (started - self._checked), _FREE_CHECK_SECONDS)
-        if self._indexed is None or self._allowance > 0:
-            self._refresh()
-        self._checked = time.monotonic()
-        self._allowance -= self._checked - started
-        if self._indexed is not None:
-            self._provider.report(self._indexed)
-        return self._indexed
+        stored = self._indexed  # Another thread may reset the attribute at any time.
+        if allowance.is_left() or stored is None:
+            stored = self._refresh()
+            allowance.charge()
+        if stored is not None:
+            self._provider.report(stored)
+        return stored
 
     def _refresh(self) -> Stored | None:
         known, found = self._indexed, self._provider.current()
-        if found is None or known is None or found.version.path != known.version.path:
-            self._indexed = found  # Otherwise its cache of blocks is kept.
-        return self._indexed
+        if found is not None and known is not None and found.version.path == known.version.path:
+            return known  # It has a cache of blocks.
+        self._indexed = found
+        return found
+
+    def _finished(self, allowance: _Allowance, problem: str) -> Stored:
+        if (stored := self._for_indexing(allowance)) is not None:
+            return stored
+        remedy = {
+            "passthrough": 'mode="passthrough" stores nothing: use mode="auto" and call materialize().',
+            "read": 'mode="read" found none: call materialize() with mode="auto" first.',
+        }.get(self._provider.mode, "Call materialize() first.")
+        raise _NoLength(f"{problem} {remedy}")
 
     def __len__(self) -> int:
-        if (stored := self._for_indexing()) is None:
-            raise _NoLength("The length is known only once the snapshot is finished. Call materialize() first.")
+        stored = self._finished(self._for_length, "The length is known only once the snapshot is finished.")
         return stored.version.manifest.spans.count
 
     def __bool__(self) -> bool:
         return True
 
     def __getitem__(self, index: int | slice) -> Any:
-        if (stored := self._for_indexing()) is None:
-            raise _NoLength("Only a finished snapshot can be indexed. Call materialize() first.")
+        stored = self._finished(self._for_items, "Only a finished snapshot can be indexed.")
         count = stored.version.manifest.spans.count
         if isinstance(index, slice):
-            return [self._element(number) for number in range(count)[index]]
+            return self._elements(stored, range(count)[index])
         if not -count <= (number := operator.index(index)) < count:
             raise IndexError(f"Index {number} is out of range for {count} elements.")
-        return self._element(number % count)
+        return self._elements(stored, [number % count])[0]
 
-    def _element(self, number: int) -> Any:
-        stored = self._indexed
-        assert stored is not None
+    def _elements(self, stored: Stored, numbers: Iterable[int]) -> list[Any]:
         self._provider.announce(stored)
         try:
-            return stored.reader.element(stored.version.manifest.spans, number)
+            return [stored.reader.element(stored.version.manifest.spans, number) for number in numbers]
         except CorruptError as damage:
             stored = self._indexed = self._provider.rebuilt(stored, damage)
-        return stored.reader.element(stored.version.manifest.spans, number)
+        return [stored.reader.element(stored.version.manifest.spans, number) for number in numbers]
 
     @property
     def fingerprint(self) -> str:

@@ -1,7 +1,9 @@
 import gc
 import logging
+import os
 import pickle
 import shutil
+import time
 import traceback
 
 import numpy as np
@@ -220,3 +222,30 @@ def test_memory_stays_flat_and_a_huge_element_works(tmp_path):
     """
     assert run(tmp_path, code) < 400
     shutil.rmtree(tmp_path / "cache")
+
+
+def test_len_notices_a_change_after_a_busy_loop_over_indexes(root, monkeypatch):
+    monkeypatch.setattr("snapshot.dataset._CHECK_SHARE", 0)
+    items = [1, 2]
+    dataset = SnapshotDataset(items, root).materialize()
+    deadline = time.monotonic() + 0.4
+    while time.monotonic() < deadline:
+        assert dataset[0] == 1
+    items.insert(0, 0)
+    SnapshotDataset(items, root).materialize()
+    assert (len(dataset), dataset[0]) == (3, 0)
+
+
+@pytest.mark.parametrize("mode", ["read", "passthrough"])
+def test_len_names_a_mode_in_which_materialize_would_not_help(root, mode):
+    with pytest.raises(TypeError, match=f'mode="{mode}"'):
+        len(SnapshotDataset([1], root, mode=mode))
+
+
+def test_inputs_may_be_any_path_like(tmp_path, root):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/a").write_text("1")
+    dataset = SnapshotDataset([1], root, inputs=list(os.scandir(tmp_path / "data"))).materialize()
+    assert dataset.complete
+    (tmp_path / "data/a").write_text("22")
+    assert not dataset.complete
