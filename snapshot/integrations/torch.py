@@ -7,22 +7,26 @@ import inspect
 import pickle
 from collections.abc import Iterator, Mapping
 from dataclasses import fields
+from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from snapshot.dataset import SnapshotDataset
 from snapshot.errors import UsageError
+from snapshot.formats.block import Tally
 from snapshot.formats.columns import Columns
 from snapshot.formats.values import arrays, records
 from snapshot.formats.values.classes import Resolver
 from snapshot.iterator.cursor import Cursor
 from snapshot.iterator.delivery import Delivery
-from snapshot.iterator.options import Options
+from snapshot.iterator.options import Options, whole_number
 from snapshot.iterator.state import State
 from snapshot.readers.epochs import Rows
+from snapshot.readers.order import derive
+from snapshot.readers.windows import Part
 from snapshot.writers import shipping
 
 __all__ = ["SnapshotLoader"]
@@ -41,8 +45,8 @@ class _Task(NamedTuple):
 class _Steps:
     """The loader's sampler: its "indexes" are the stored rows of each step."""
 
-    def __init__(self, cursor: Cursor) -> None:
-        self._cursor = cursor
+    def __init__(self, cursor: Cursor, has_workers: bool) -> None:
+        self._cursor, self._has_workers = cursor, has_workers
         self.running: Any = None
 
     def __iter__(self) -> Iterator[_Task]:
@@ -50,9 +54,40 @@ class _Steps:
         return self.running  # type: ignore[no-any-return]
 
     def _tasks(self) -> Iterator[_Task]:
-        for rows, _, epoch, consumed in self._cursor.steps(self._cursor.options.batch_size or 1):
-            parts = [part.packed() if isinstance(part, Columns) else part for part in rows.parts]
+        for rows, resolver, epoch, consumed in self._cursor.steps(self._cursor.options.batch_size or 1):
+            parts: list[Part] = []
+            for part in rows.parts:
+                if isinstance(part, Columns):
+                    parts.append(part.packed())
+                else:
+                    parts += _as_columns(part, resolver) if self._has_workers else [part]
             yield _Task(Rows(rows.numbers, parts), epoch, consumed, self._cursor.digest_so_far())
+
+
+def _as_columns(elements: list[Any], resolver: Resolver) -> list[Columns]:
+    """Columns can always be sent to a worker. A loader waits for ever for an element that pickle refuses."""
+    tally, kept = Tally(resolver.allow_pickle), list[Columns]()
+    tally.kept = kept
+    for element in elements:
+        tally.add(element)
+    tally.result()
+    return kept
+
+
+class _Sent:
+    """Arrives as the value. Pickling it here, and not on the queue's thread, turns a hang into an error."""
+
+    def __init__(self, value: Any) -> None:
+        try:
+            self._data = bytes(ForkingPickler.dumps(value))
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise UsageError(
+                f"A worker cannot send its result to the main process: {error}. Define the class at the top level "
+                "of a module, return another type from transform=, or pass num_workers=0."
+            ) from error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self._data,)
 
 
 class _Finisher(Dataset):  # type: ignore[misc]
@@ -73,7 +108,7 @@ class _Finisher(Dataset):  # type: ignore[misc]
         else:
             elements = list(self._delivery.elements(task.rows, task.epoch))
             value = (collate or _tensors)(elements[0] if options.batch_size is None else elements)
-        return value, task.consumed, f"{task.digest:x}"
+        return value if get_worker_info() is None else _Sent(value), task.consumed, f"{task.digest:x}"
 
 
 def _unchanged(value: Any) -> Any:
@@ -108,18 +143,23 @@ class SnapshotLoader(DataLoader):  # type: ignore[misc]
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             ours.setdefault("world_size", torch.distributed.get_world_size())
             ours.setdefault("rank", torch.distributed.get_rank() if ours["world_size"] != 1 else 0)
-        provider = dataset._provider
-        self._cursor = Cursor(provider, Options(**ours))
-        self._steps = _Steps(self._cursor)
+        provider, num_workers = dataset._provider, whole_number("num_workers", num_workers, 0)
+        self._cursor = Cursor(provider, Options(**ours), runs_on=False)
+        self._steps = _Steps(self._cursor, num_workers > 0)
         self._digest = 0
         self._has_begun = False  # Whether an `iter()` has been given the present epoch.
         self._turn = 0
         # Without a generator of its own, each `iter()` would draw from the global one and upset a resumed run.
-        seed = hash((self._cursor.options.seed, self._cursor.options.rank)) & 0xFFFFFFFF
-        options.setdefault("generator", torch.Generator().manual_seed(seed))
-        finisher = _Finisher(self._cursor.options, provider.resolver(), options.pop("collate_fn", None))
-        super().__init__(
-            finisher, batch_size=None, sampler=self._steps, collate_fn=_unchanged, num_workers=num_workers, **options
+        self._generator, chosen, collate = torch.Generator(), self._cursor.options, options.pop("collate_fn", None)
+        if collate is not None and chosen.pad is not None:
+            raise UsageError("collate_fn makes the batches, so pad would have no effect. Pass only one of them.")
+        if options.get("generator") is None:
+            options["generator"] = self._generator
+        options.update(sampler=self._steps, num_workers=num_workers)
+        # This object shows what training loops ask a loader for, such as `dataset` and `batch_size`.
+        super().__init__(dataset, chosen.batch_size, drop_last=chosen.drop_last, collate_fn=collate, **options)
+        self._engine = DataLoader(
+            _Finisher(chosen, provider.resolver(), collate), None, collate_fn=_unchanged, **options
         )
 
     def __len__(self) -> int:
@@ -140,8 +180,9 @@ class SnapshotLoader(DataLoader):  # type: ignore[misc]
         self._interrupt()
         if self._has_begun:
             self._cursor.next_epoch()
-            self._digest = 0
+            self._has_begun, self._digest = False, 0
         self._cursor.rewind_to(self._digest)
+        self._cursor.refresh()
         self._has_begun = True
         return self._epoch(self._turn)
 
@@ -150,8 +191,10 @@ class SnapshotLoader(DataLoader):  # type: ignore[misc]
         if cursor.options.epochs is not None and cursor.epoch >= cursor.options.epochs:
             self._has_begun = False
             return
+        self._generator.manual_seed(derive(cursor.options.seed, cursor.epoch, cursor.options.rank, cursor.consumed))
+        results = iter(self._engine if turn == self._turn else ())
         try:
-            for value, cursor.consumed, digest in super().__iter__() if turn == self._turn else ():
+            for value, cursor.consumed, digest in results:
                 self._digest = int(digest, 16)
                 yield value
                 if turn != self._turn:
@@ -161,6 +204,8 @@ class SnapshotLoader(DataLoader):  # type: ignore[misc]
             cursor.next_epoch()
             self._has_begun, self._digest = False, 0
         finally:
+            if not self.persistent_workers and hasattr(results, "_shutdown_workers"):
+                results._shutdown_workers()  # A traceback would keep them alive until the garbage collector runs.
             if turn == self._turn:
                 self._interrupt()
 

@@ -1,5 +1,6 @@
 """A position in the epochs of a dataset, and the steps that follow it."""
 
+from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from itertools import islice
@@ -12,9 +13,10 @@ from snapshot.fingerprint.key import ALGORITHM
 from snapshot.formats.block import Tally
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.values.limits import Refusal
+from snapshot.iterator.drift import Begun, Drift, Leg
 from snapshot.iterator.options import Options
 from snapshot.iterator.state import State, mismatch
-from snapshot.provider import Fresh, Provider, Stored, tally
+from snapshot.provider import Fresh, PipelineProvider, Provider, Stored, tally
 from snapshot.readers import order
 from snapshot.readers.epochs import EpochReader, Rows
 
@@ -30,30 +32,67 @@ class Step(NamedTuple):
 
 
 class Cursor:
-    """`steps` reads on from the position without moving it: the caller sets `consumed` as they are used."""
+    """`steps` reads on from the position without moving it: the caller sets `consumed` as they are used.
 
-    def __init__(self, provider: Provider, options: Options) -> None:
+    If the caller `runs_on` from one epoch into the next without waiting for other ranks, it also counts `taken`.
+    """
+
+    def __init__(self, provider: Provider, options: Options, runs_on: bool) -> None:
         self._provider, self.options = provider, options
         self.epoch = self.consumed = 0
         self._stages: list[list[int]] = []  # Those of this epoch before the present number of ranks.
-        self._stored: Stored | None = None  # Once found, it serves every epoch.
+        self._may_drift = runs_on and options.world_size > 1 and not options.equal_ranks
+        self._origin = Drift(0, [[options.world_size, 0]], [])
+        self.taken = 0  # Steps since `_origin`.
+        self._drifts: list[Drift] = []  # Of earlier runs.
+        self._begun: Begun = {}  # What those consumed.
+        self._stored: Stored | None = None  # Once found, it serves every epoch until `refresh`.
         self._reader: EpochReader | None = None
         self._tally: Tally | None = None  # Of a pass that computes, up to the last step given.
         self._prefix = 0  # The digest of what has been consumed, while no such pass is running.
         self._whole: tuple[int, int] | None = None
         self._key: str | None = None
-        self._has_computed = False
+        self._live: Iterator[Any] | None = None  # A pass that is writing the snapshot.
+        self._has_computed = self._has_replayed = self._has_ended = False
 
     @property
     def is_at_start(self) -> bool:
-        return not self.consumed and not self._stages
+        return not self.consumed and not self._stages and not self._is_promised
+
+    @property
+    def _is_promised(self) -> bool:
+        """Whether ranks have been in this epoch or a later one while they were apart."""
+        return max(self._begun, default=-1) >= self.epoch
 
     def next_epoch(self) -> None:
         self.epoch, self.consumed, self._stages, self._tally, self._prefix = self.epoch + 1, 0, [], None, 0
 
+    def refresh(self) -> None:
+        """Before an epoch that is a pass of its own: lets go of a version that the pipeline would no longer give."""
+        provider = self._provider
+        if self._stored is None or not self.is_at_start or not isinstance(provider, PipelineProvider):
+            return
+        if provider.mode == "passthrough" and (provider.recipe.runs_once or not self._has_replayed):
+            return
+        found, self._has_replayed = provider.current(), False
+        if found is None or found.version.path != self._stored.version.path:
+            self._stored, self._reader, self._whole, self._key = found, None, None, None
+
+    def end(self) -> None:
+        """The last epoch is over."""
+        self._has_ended = self.epoch == self.options.epochs and not self.consumed
+        self.release()
+
+    def release(self) -> None:
+        """Frees the buffer."""
+        self._reader = None
+
     def finished(self) -> Stored:
         if self._stored is None:
-            self._stored = self._provider.for_epochs()
+            live, self._live = self._live, None
+            deque(live or (), 0)  # Finishing it saves a second run. `steps` goes on from the snapshot.
+            is_written = self._has_computed and self._provider.mode == "write"
+            self._stored = (self._provider.current() if is_written else None) or self._provider.for_epochs()
         return self._stored
 
     def steps_in_epoch(self) -> int:
@@ -65,14 +104,16 @@ class Cursor:
 
     def steps(self, size: int | None) -> Generator[Step, None, None]:
         """The rest of this epoch. Without a `size`, steps are of any length."""
+        consumed = self.consumed
         if self._stored is None and not self.options.needs_count and not self._stages:
             begun = (self._provider.current() if self._has_computed else None) or self._provider.start()
             if isinstance(begun, Fresh):
-                yield from self._computed(begun, size)
-                return
-            self._check_prefix(begun, self.consumed, self._prefix)
+                if (handover := (yield from self._computed(begun, size))) is None:
+                    return
+                consumed, begun = handover, self.finished()
+            self._check_prefix(begun, consumed, self.digest_so_far())
             self._stored = begun
-        consumed = self.consumed
+        self._has_replayed = True
         for attempt in range(_REPAIRS + 1):
             try:
                 with closing(self._replayed(self.finished(), consumed, size)) as steps:
@@ -88,14 +129,15 @@ class Cursor:
     def _replayed(self, stored: Stored, consumed: int, size: int | None) -> Generator[Step, None, None]:
         options, table, epoch = self.options, stored.version.manifest.spans, self.epoch
         self._provider.announce(stored)
-        left = order.remaining(table.count, self._stages)
+        stages = self._begun.get(epoch, []) + self._stages
+        left = order.remaining(table.count, stages)
         longest = -(-order.length(left) // options.world_size)
         own = order.share(left, options.rank, options.world_size, options.equal_ranks)
         count = max(order.length(own) - consumed, 0)
         count -= count % (size or 1) if options.drop_last else 0
         shuffle = None
         if options.shuffle and count:
-            ranks = self._stages[0][0] if self._stages else options.world_size
+            ranks = stages[0][0] if stages else options.world_size
             shuffle = order.Shuffle(table.count, table.weight, options.seed, epoch, options.buffer_bytes, ranks)
         reader = self._reader or EpochReader(stored.reader, table, options.buffer_bytes)
         self._reader = None  # Reads that are cut off would leave its memory half filled.
@@ -106,7 +148,8 @@ class Cursor:
                 yield Step(rows, stored.reader.resolver, epoch, consumed)
         self._reader = reader
 
-    def _computed(self, fresh: Fresh, size: int | None) -> Generator[Step, None, None]:
+    def _computed(self, fresh: Fresh, size: int | None) -> Generator[Step, None, int | None]:
+        """Returns the position that it had reached, if `finished` took the rest of the pass."""
         consumed, prefix = self.consumed, self.digest_so_far()
         self._key, self._has_computed, self._tally, self._prefix = fresh.key, True, None, prefix
         with closing(fresh.elements) as elements:
@@ -117,19 +160,30 @@ class Cursor:
             for parts, count in (
                 self._single(elements, counted) if size is None else self._grouped(elements, counted, size)
             ):
-                if count == (size or 1) or not self.options.drop_last:
-                    yield Step(
-                        Rows(np.arange(consumed, consumed + count), parts), fresh.resolver, self.epoch, consumed + count
-                    )
                 consumed += count
+                if count == (size or 1) or not self.options.drop_last:
+                    live = self._live = None if self._provider.mode == "passthrough" else elements
+                    try:
+                        yield Step(
+                            Rows(np.arange(consumed - count, consumed), parts), fresh.resolver, self.epoch, consumed
+                        )
+                        if self._live is not live:
+                            return consumed
+                    finally:
+                        self._live = None
         self._whole = counted.result()
+        return None
 
-    @staticmethod
-    def _single(elements: Iterator[Any], counted: Tally) -> Iterator[tuple[list[Any], int]]:
+    def _single(self, elements: Iterator[Any], counted: Tally) -> Iterator[tuple[list[Any], int]]:
+        """`transform` gets a copy, as on replay, since it may edit an object that the pipeline still holds."""
+        copies = self.options.transform is not None
         for element in elements:
+            counted.kept = [] if copies else None
             with suppress(Refusal):  # Only where nothing is being stored.
                 counted.add(element)
-            yield [[element]], 1
+            if copies:
+                counted.result()
+            yield [*(counted.kept or ())] or [[element]], 1
 
     @staticmethod
     def _grouped(elements: Iterator[Any], counted: Tally, size: int) -> Iterator[tuple[list[Any], int]]:
@@ -155,19 +209,33 @@ class Cursor:
         self._tally, self._prefix = None, digest
 
     def state(self, digest: int | None = None) -> State:
-        options = self.options
-        if self._stored is None and self._key is None:
+        options, key = self.options, self._key
+        if self._stored is None and key is None:
             if self._provider.mode == "write" or (found := self._provider.current()) is None:
-                self._key = self._provider.key()
+                key = self._key = self._provider.key()
             else:
                 self._whole = found.version.manifest.spans.count, found.version.manifest.spans.digest
+                key = found.key
         stages = [*map(list, self._stages), [options.world_size, self.consumed]]
         place = options.shuffle, options.seed, options.buffer_bytes, self.epoch, stages
         if self._stored is not None:
-            return State(*place, self._stored.version.manifest.spans.count, self._stored.version.manifest.spans.digest)
+            table = self._stored.version.manifest.spans
+            state = State(*place, table.count, table.digest, drifts=self._drifts if self._is_promised else [])
+            if (drift := self._drift(table.count)) is not None:
+                state.epoch, state.stages, state.drifts = drift.epoch, [[options.world_size, 0]], [*self._drifts, drift]
+            return state
         if self._whole is not None and not self.consumed:
             return State(*place, *self._whole)
-        return State(*place, None, self.digest_so_far() if digest is None else digest, f"{ALGORITHM}:{self._key}")
+        return State(*place, None, self.digest_so_far() if digest is None else digest, f"{ALGORITHM}:{key}")
+
+    def _drift(self, count: int) -> Drift | None:
+        """None if every rank stands where this one does. The end of the last epoch is the end for all of them."""
+        options = self.options
+        if not self._may_drift or self._has_ended:
+            return None
+        drift = self._origin.after(Leg(options.batch_size or 1, options.drop_last, options.epochs, self.taken))
+        slowest, fastest = drift.positions((0, options.world_size - 1), count, self._begun)
+        return None if slowest == fastest else drift
 
     def load(self, state: State) -> None:
         """Changes nothing if it raises."""
@@ -182,18 +250,35 @@ class Cursor:
         elif stored is None and self._provider.mode != "write":
             stored = self._provider.current()
         self._check(state, stored)
-        self._stored, self._tally, self._whole = stored, None, None
+        self._stored, self._tally, self._whole, self._key = stored, None, None, None
         self._prefix = state.digest if state.elements is None else 0
-        self.epoch, self.consumed = state.epoch, 0
-        self._stages = [stage for stage in state.stages if stage[1]]
-        if self._stages and self._stages[-1][0] == options.world_size:
-            self.consumed = self._stages.pop()[1]
+        self._move_to(state)
+
+    def _move_to(self, state: State) -> None:
+        ranks, count, drifts = self.options.world_size, state.elements or 0, list(state.drifts)
+        stages = [stage for stage in state.stages if stage[1]]
+        goes_on = (
+            self._may_drift and not stages and drifts and (drifts[-1].epoch, drifts[-1].ranks) == (state.epoch, ranks)
+        )
+        origin = drifts.pop() if goes_on else None
+        first, self._drifts, self._begun, self.taken = 0, [], {}, 0
+        for drift in drifts:
+            if max(self._begun, default=-1) < drift.epoch:
+                self._drifts = []  # Their epochs were over before this one began.
+            self._drifts.append(drift)
+            first, self._begun = drift.settled(count, self._begun)
+        if origin is None:
+            has_same_ranks = stages and stages[-1][0] == ranks
+            origin = Drift(max(state.epoch, first), stages if has_same_ranks else [*stages, [ranks, 0]], [])
+        self._origin, self._has_ended = origin, False
+        ((self.epoch, self.consumed),) = origin.positions([self.options.rank], count, self._begun)
+        self._stages = origin.stages[:-1] if self.epoch == origin.epoch else []
 
     def _check(self, state: State, stored: Stored | None) -> None:
         if state.elements is None:
             algorithm, _, saved = state.key.partition(":")
             present = stored.key if stored else self._provider.key()
-            if algorithm == str(ALGORITHM) and saved != present:
+            if algorithm == str(ALGORITHM) and saved and present and saved != present:  # Passthrough has none.
                 raise mismatch("pipeline", f"key {saved}", f"key {present}", _OTHER_DATA)
             if stored is not None:
                 self._check_prefix(stored, state.consumed, state.digest)
@@ -206,7 +291,8 @@ class Cursor:
                 for n, d in ((state.elements, state.digest), (table.count, table.digest))
             )
             raise mismatch("data", saved, present, _OTHER_DATA)
-        if state.shuffle and sizes[0] != sizes[1] and table.weight > min(sizes) and any(n for _, n in state.stages):
+        has_begun = state.drifts or any(consumed for _, consumed in state.stages)
+        if state.shuffle and sizes[0] != sizes[1] and table.weight > min(sizes) and has_begun:
             saved, present = (f"buffer_bytes={size}" for size in sizes)
             raise mismatch("order", saved, present, f"Pass {saved} to iterate().")
         if any(consumed > table.count for _, consumed in state.stages):

@@ -1,5 +1,6 @@
 """`SnapshotIterator`."""
 
+import threading
 from collections.abc import Generator, Mapping
 from contextlib import closing
 from typing import Any, Self
@@ -16,24 +17,32 @@ class SnapshotIterator:
     """Elements or batches over one or more epochs. `SnapshotDataset.iterate` makes it."""
 
     def __init__(self, provider: Provider, options: Options) -> None:
-        self._cursor = Cursor(provider, options)
+        self._cursor = Cursor(provider, options, runs_on=True)
         # It refers to the cursor and not to this object, so that dropping this object ends its threads at once.
         self._running: Generator[Any, None, None] | None = None
         self._is_closed = False
+        self._lock = threading.RLock()  # A thread may prefetch while another saves the state.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Any:
-        if self._running is None:
-            if self._is_closed:
-                raise StopIteration
-            self._running = _epochs(self._cursor)
-        try:
-            return next(self._running)
-        except BaseException:
-            self._running = None  # The position has not moved, so another call tries the same step again.
-            raise
+        with self._lock:
+            if self._running is None:
+                if self._is_closed:
+                    raise StopIteration
+                self._running = _epochs(self._cursor)
+            try:
+                return next(self._running)
+            except BaseException:
+                self._running = None  # The position has not moved, so another call tries the same step again.
+                raise
 
     @property
     def epoch(self) -> int:
@@ -42,14 +51,16 @@ class SnapshotIterator:
 
     def state_dict(self) -> dict[str, Any]:
         """The position, as JSON values."""
-        return self._cursor.state().to_json()
+        with self._lock:
+            return self._cursor.state().to_json()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continues right after the position of `state`, which any rank may have saved."""
         saved = State.from_json(state)
-        self._stop()
-        self._cursor.load(saved)
-        self._is_closed = False
+        with self._lock:
+            self._stop()
+            self._cursor.load(saved)
+            self._is_closed = False
 
     def _stop(self) -> None:
         if self._running is not None:
@@ -58,8 +69,10 @@ class SnapshotIterator:
 
     def close(self) -> None:
         """Ends its threads and frees its buffer. The state can still be read."""
-        self._is_closed = True
-        self._stop()
+        with self._lock:
+            self._is_closed = True
+            self._stop()
+            self._cursor.release()
 
     def __enter__(self) -> Self:
         return self
@@ -80,11 +93,13 @@ def _epochs(cursor: Cursor) -> Generator[Any, None, None]:
                     if options.batch_size is None:
                         for element in delivery.elements(rows, epoch):
                             cursor.consumed += 1
+                            cursor.taken += 1
                             digest = cursor.digest_so_far() if options.transform else digest
                             yield element
                     else:
                         batch = delivery.batch(rows, epoch)
                         cursor.consumed, digest = consumed, cursor.digest_so_far()
+                        cursor.taken += 1
                         yield batch
             except GeneratorExit:
                 raise
@@ -98,3 +113,4 @@ def _epochs(cursor: Cursor) -> Generator[Any, None, None]:
                 "smaller than one batch with drop_last=True."
             )
         cursor.next_epoch()
+    cursor.end()

@@ -42,7 +42,7 @@ class Options:
     buffer_bytes: int = 256 << 20
 
     def __post_init__(self) -> None:
-        self.shuffle = bool(self.shuffle)
+        self.shuffle, self.drop_last = bool(self.shuffle), bool(self.drop_last)
         for name, least in (("seed", None), ("rank", 0), ("world_size", 1), ("buffer_bytes", 1)):
             setattr(self, name, whole_number(name, getattr(self, name), least))
         for name, least in (("epochs", 0), ("batch_size", 1)):

@@ -1,10 +1,11 @@
 """An iterator's state as JSON values. Its fields are permanent; docs/format.md describes them."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from snapshot.errors import StateError
+from snapshot.iterator.drift import Drift, Leg
 
 VERSION = 1
 _MAX_RANKS = 1 << 24
@@ -20,6 +21,7 @@ class State:
     elements: int | None  # None during the first pass: then `digest` covers only what has been consumed.
     digest: int
     key: str = ""  # During the first pass: the key's algorithm and the key.
+    drifts: list[Drift] = field(default_factory=list)  # What ranks that were apart consumed before `stages`.
 
     @property
     def consumed(self) -> int:
@@ -27,7 +29,9 @@ class State:
 
     def to_json(self) -> dict[str, Any]:
         # JSON readers in other languages would round a 64-bit number.
-        return {"version": VERSION, **asdict(self), "digest": f"{self.digest:016x}"}
+        values = {"version": VERSION, **asdict(self), "digest": f"{self.digest:016x}"}
+        values["drifts"] = [[epoch, stages, list(map(list, legs))] for epoch, stages, legs in values["drifts"]]
+        return values
 
     @classmethod
     def from_json(cls, values: Any) -> "State":
@@ -40,22 +44,27 @@ class State:
             )
         try:
             fields = {name: values[name] for name in cls.__dataclass_fields__}
-            fields.update(digest=int(fields["digest"], 16), stages=[[a, b] for a, b in fields["stages"]])
-            state = cls(**fields)
-            counts = [
-                state.epoch,
-                state.buffer_bytes,
-                state.elements or 0,
-                state.consumed,
-                *(n for s in state.stages for n in s),
+            drifts = [
+                Drift(epoch, _stages(stages), [Leg(*leg) for leg in legs]) for epoch, stages, legs in fields["drifts"]
             ]
-            if not all(map(_is_count, counts)) or not all(0 < ranks <= _MAX_RANKS for ranks, _ in state.stages):
+            fields.update(digest=int(fields["digest"], 16), stages=_stages(fields["stages"]), drifts=drifts)
+            state = cls(**fields)
+            counts = [state.epoch, state.buffer_bytes, state.elements or 0, *(drift.epoch for drift in drifts)]
+            counts += [n for drift in drifts for leg in drift.legs for n in (leg.size - 1, leg.epochs or 0, leg.steps)]
+            if not all(map(_is_count, counts)) or (state.elements is None and (drifts or len(state.stages) > 1)):
                 raise ValueError("a count is out of range")
             if not isinstance(state.key, str):
                 raise ValueError("its key is not a string")
         except (LookupError, TypeError, ValueError) as error:
             raise StateError(f"The state is damaged ({error!r}). Pass it as state_dict() returned it.") from None
         return state
+
+
+def _stages(values: Any) -> list[list[int]]:
+    stages = [[ranks, consumed] for ranks, consumed in values]
+    if not stages or not all(_is_count(ranks) and 0 < ranks <= _MAX_RANKS and _is_count(n) for ranks, n in stages):
+        raise ValueError("a stage is out of range")
+    return stages
 
 
 def _is_count(value: Any) -> bool:

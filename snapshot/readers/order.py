@@ -6,7 +6,7 @@ of the elements, so that no layout does. docs/format.md defines it.
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -58,12 +58,13 @@ def length(intervals: Intervals) -> int:
     return sum(b - a for a, b in intervals)
 
 
-def remaining(count: int, stages: Sequence[Sequence[int]]) -> Intervals:
-    """What is left of an epoch after stages of (ranks, elements that each of them consumed)."""
+def remaining(count: int, stages: Sequence[Sequence[Any]]) -> Intervals:
+    """What is left of an epoch after stages of (ranks, elements consumed: one number for all, or one for each)."""
     intervals = [(0, count)]
     for ranks, consumed in stages:
         bounds = cuts(length(intervals), ranks).tolist()
-        intervals = [found for a, b in pairwise(bounds) for found in part(intervals, a + consumed, b)]
+        each = consumed if isinstance(consumed, list) else [consumed] * ranks
+        intervals = [found for (a, b), n in zip(pairwise(bounds), each) for found in part(intervals, a + n, b)]
     return intervals
 
 

@@ -1,4 +1,6 @@
+import dataclasses
 import json
+import multiprocessing
 from itertools import islice
 
 import numpy as np
@@ -6,6 +8,7 @@ import pytest
 import torch
 
 from snapshot import SnapshotDataset
+from snapshot.errors import UsageError
 from snapshot.integrations.torch import SnapshotLoader
 from tests.support import assert_same, kill, start, wait_for
 
@@ -78,3 +81,68 @@ def test_a_killed_job_of_two_finishes_on_three(tmp_path):
     second = [start(tmp_path, JOB, rank, 3, GLOO_SOCKET_IFNAME="lo") for rank in range(3)]
     seen += [int(i) for process in second for i in process.communicate()[0].split()]
     assert sorted(seen) == list(range(102))
+
+
+def test_a_loader_shows_its_dataset_and_batch_size(root):
+    dataset = SnapshotDataset(range(5), root)
+    batches = SnapshotLoader(dataset, batch_size=2, drop_last=True)
+    assert (len(batches), len(batches.dataset), batches.batch_size, batches.drop_last) == (2, 5, 2, True)
+    assert batches.dataset is dataset
+
+
+@pytest.mark.parametrize("mode", ["auto", "passthrough"])
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_each_epoch_notices_a_model_that_was_trained_since_the_last(root, mode, shuffle):
+    weight = torch.zeros(())
+    dataset = SnapshotDataset(lambda: [float(weight)] * 2, root, mode=mode)
+    batches = SnapshotLoader(dataset, batch_size=2, shuffle=shuffle)
+    for expected in range(3):
+        assert [batch.tolist() for batch in list(batches)] == [[expected, expected]]
+        weight += 1
+
+
+@pytest.mark.parametrize("mode", ["auto", "write"])
+@pytest.mark.parametrize("num_workers", [0, 1])
+def test_len_inside_the_first_epoch_computes_nothing_twice(root, log, mode, num_workers):
+    dataset = SnapshotDataset((log.add(i) or i for i in range(9)), root, mode=mode)
+    batches = SnapshotLoader(dataset, batch_size=2, num_workers=num_workers)
+    expected = [([0, 1], 5), ([2, 3], 5), ([4, 5], 5), ([6, 7], 5), ([8], 5)]
+    for _ in range(2):
+        assert [(batch.tolist(), len(batches)) for batch in batches] == expected
+    assert len(log.take()) == 9
+
+
+def test_classes_that_pickle_refuses_do_not_hang_workers(root):
+    @dataclasses.dataclass
+    class Local:
+        text: str
+
+    def mixed():
+        return (Local(f"{i:50000}") if i < 25 else {"text": f"{i:50000}"} for i in range(50))
+
+    def number(element, _):
+        return int(element.text if isinstance(element, Local) else element["text"])
+
+    children = set(multiprocessing.active_children())
+    options = {"batch_size": 10, "num_workers": 1, "timeout": 20}
+    dataset = SnapshotDataset(mixed, root).materialize()
+    found = torch.cat(list(SnapshotLoader(dataset, shuffle=True, transform=number, **options)))
+    assert found.tolist() == list(dataset.iterate(shuffle=True, transform=number))
+    with pytest.raises(UsageError, match="top level"):
+        list(SnapshotLoader(dataset, **options))
+    assert set(multiprocessing.active_children()) <= children
+
+
+def test_workers_draw_the_same_in_a_resumed_epoch(root):
+    def make():
+        return SnapshotLoader(SnapshotDataset([0], root), num_workers=1, transform=lambda *_: torch.rand(()).item())
+
+    first, later = make(), make()
+    before = list(first)
+    later.load_state_dict(first.state_dict())
+    assert list(later) == list(first) != before
+
+
+def test_pad_with_collate_fn_is_refused():
+    with pytest.raises(UsageError, match="pad would have no effect"):
+        SnapshotLoader(SnapshotDataset([1]), batch_size=2, pad=0, collate_fn=list)

@@ -1,5 +1,7 @@
 import json
 import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import pytest
@@ -108,3 +110,43 @@ def test_restoring_costs_one_buffer(root, monkeypatch, shuffle):
         later.load_state_dict(iterator.state_dict())
         next(later)
     assert 0 < sum(read) < 14 << 20
+
+
+def test_a_first_pass_state_passes_through_a_run_that_takes_no_step(root):
+    with make(root).iterate() as first:
+        next(first)
+    idle = make(root).iterate()
+    idle.load_state_dict(first.state_dict())
+    make(root).materialize()
+    later = make(root).iterate()
+    later.load_state_dict(idle.state_dict())
+    assert [element["i"] for element in later] == list(range(1, 11))
+
+
+@pytest.mark.parametrize("modes", [("auto", "passthrough"), ("passthrough", "auto")])
+def test_a_first_pass_state_fits_another_mode(root, modes):
+    first, later = (make(root, mode=mode).iterate() for mode in modes)
+    with first:
+        next(first)
+    later.load_state_dict(first.state_dict())
+    assert [element["i"] for element in later] == list(range(1, 11))
+
+
+def test_a_transform_that_edits_its_element_does_not_reach_the_pipeline(root):
+    def counter():
+        row = {"n": 0}
+        for _ in range(3):
+            row["n"] += 1
+            yield row
+
+    def scale(element, _):
+        element["n"] *= 10
+        return element["n"]
+
+    assert list(SnapshotDataset(counter, root).iterate(epochs=2, transform=scale)) == [10, 20, 30] * 2
+
+
+def test_threads_may_share_an_iterator(root):
+    iterator = make(root).materialize().iterate(transform=lambda element, _: time.sleep(0.002) or element["i"])
+    with ThreadPoolExecutor(3) as pool:
+        assert sorted(i for share in pool.map(list, [iterator] * 3) for i in share) == list(range(11))
