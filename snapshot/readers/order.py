@@ -17,7 +17,8 @@ from snapshot.formats.wire import Array
 Intervals: TypeAlias = list[tuple[int, int]]  # Of positions in the epoch's sequence.
 
 _RUN_BYTES = 3 << 20
-_MIN_RUNS, _MAX_RUNS = 8, 64
+_MIN_RUNS, _MAX_RUNS = 3, 64
+_SMALL_BYTES, _MIN_SMALL_RUNS = 32 << 20, 8  # Short runs reread blocks, which costs a small snapshot little.
 _GOLDEN = 0x9E3779B97F4A7C15
 
 
@@ -97,7 +98,8 @@ class Shuffle:
 
     def _deal(self, windows: int, weight: int) -> tuple[Array, Array]:
         """The first element of each run in the order dealt, and the position at which each starts."""
-        strata = min(max(weight // windows // _RUN_BYTES, _MIN_RUNS), _MAX_RUNS)
+        least = _MIN_SMALL_RUNS if weight <= _SMALL_BYTES else _MIN_RUNS
+        strata = min(max(weight // windows // _RUN_BYTES, least), _MAX_RUNS)
         total = strata * windows
         numbers = np.arange(total + 1, dtype=np.int64)
         edges = numbers * (self._count // total) + numbers * (self._count % total) // total

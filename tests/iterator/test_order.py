@@ -167,3 +167,13 @@ def test_a_cold_pass_streams_and_abandoned_iterators_leave_no_threads(root, log)
     for options in ({"shuffle": True}, {}):
         next(dataset.iterate(**options))
     assert not our_threads()
+
+
+def test_a_small_budget_does_not_multiply_what_ranks_read(root, monkeypatch):
+    dataset = SnapshotDataset(lambda: (np.full(1000, i, "i4") for i in range(20_000)), root).materialize()
+    read, decompress = [], shard.decompress
+    monkeypatch.setattr(shard, "decompress", lambda stored, out: read.append(len(out)) or decompress(stored, out))
+    options = {"shuffle": True, "batch_size": 250, "buffer_bytes": 16 << 20, "world_size": 4}
+    seen = [batch[:, 0] for rank in range(4) for batch in dataset.iterate(rank=rank, **options)]
+    assert sorted(np.concatenate(seen).tolist()) == list(range(20_000))
+    assert sum(read) < 1.25 * 80e6
