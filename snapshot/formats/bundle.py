@@ -102,8 +102,8 @@ def check_entry(entry: BundleEntryProto, file_size: int) -> None:
             raise ValueError(f"its shape needs {expected} bytes, its entry says {entry.size}")
 
 
-def decode_tensor(entry: BundleEntryProto, data: Buffer, big_endian: bool = False, crc: int | None = None) -> Array:
-    """Verifies and decodes. A fixed-width result shares `data`, whose masked `crc` the caller may already know."""
+def decode_tensor(entry: BundleEntryProto, data: Buffer, big_endian: bool = False) -> Array:
+    """Verifies and decodes. A fixed-width result shares `data`."""
     shape = shape_of(entry.shape)
     if entry.dtype == dtypes.STRING:
         view = memoryview(data)
@@ -111,7 +111,7 @@ def decode_tensor(entry: BundleEntryProto, data: Buffer, big_endian: bool = Fals
         if masked_crc(_length_words(lengths, ">" if big_endian else "<"), view[position:]) != entry.crc32c:
             raise ValueError("checksum mismatch")
         return object_array(split(view, position + 4, lengths), shape)
-    if (masked_crc(data) if crc is None else crc) != entry.crc32c:
+    if masked_crc(data) != entry.crc32c:
         raise ValueError("checksum mismatch")
     array = np.frombuffer(data, dtypes.to_numpy(entry.dtype)).reshape(shape)
     return array.byteswap() if big_endian else array

@@ -3,11 +3,11 @@
 import re
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple, Protocol
 
-from snapshot.errors import CorruptError
+from snapshot.errors import CorruptError, SnapshotError, StorageError
 from snapshot.formats.wire import Array, Buffer
 
 TEMPORARY = r"\.[0-9a-f]{8}\.tmp"
@@ -20,6 +20,19 @@ def temporary_name(path: str) -> str:
 def redact(text: str) -> str:
     """Drops the user name, password and query of every URL in `text`."""
     return re.sub(r"(://[^\s?]*)\?\S*=\S*", r"\1", re.sub(r"://[^/\s]*@", "://", text))
+
+
+@contextmanager
+def failing_as(what: str) -> Iterator[None]:
+    """Reports a refusal by the storage as a `StorageError`."""
+    try:
+        yield
+    except SnapshotError:
+        raise
+    except OSError as error:
+        failure = StorageError(f"{what}: {redact(str(error))}. Check the space and the permissions there.")
+        failure.errno = error.errno
+        raise failure from error
 
 
 class Entry(NamedTuple):

@@ -44,11 +44,18 @@ def _make_dirs(path: str) -> None:
         _sync_dir(os.path.dirname(path))
 
 
+def _create(path: str) -> BinaryIO:
+    with suppress(FileNotFoundError):  # `gc` may take a folder away while it is still empty.
+        _make_dirs(os.path.dirname(path))
+        return open(path, "xb", buffering=0)
+    _make_dirs(os.path.dirname(path))
+    return open(path, "xb", buffering=0)
+
+
 class _Upload:
     def __init__(self, path: str, durable: bool) -> None:
         self._path, self._temporary, self._durable = path, temporary_name(path), durable
-        _make_dirs(os.path.dirname(path))
-        self._file = open(self._temporary, "xb", buffering=0)  # noqa: SIM115
+        self._file = _create(self._temporary)
         self._size = self._started = 0
 
     def write(self, data: Buffer) -> None:

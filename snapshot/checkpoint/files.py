@@ -1,0 +1,144 @@
+"""`read_checkpoint` and `write_checkpoint`: tensors by name."""
+
+import operator
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from snapshot.checkpoint import state_file
+from snapshot.errors import NotFoundError, UnsupportedValueError, UsageError
+from snapshot.formats import bundle, dtypes, slices
+from snapshot.formats.slices import Box
+from snapshot.formats.values import arrays
+from snapshot.formats.values.limits import Refusal
+from snapshot.formats.wire import Array
+from snapshot.readers.bundles import BundleReader
+from snapshot.readers.saved_slices import SavedSlicesReader
+from snapshot.readers.tensors import Checkpoint
+from snapshot.storage.base import Store, failing_as
+from snapshot.storage.locations import Location, open_parent
+from snapshot.writers import bundles
+from snapshot.writers.bundles import Pieces
+
+
+@dataclass(frozen=True, eq=False)
+class TensorSlice:
+    """The part of a tensor of `full_shape` that starts at `offset` and holds `values`."""
+
+    values: Any
+    offset: Sequence[int]
+    full_shape: Sequence[int]
+
+
+def open_named(store: Store, name: str) -> Checkpoint | None:
+    if store.exists(f"{name}.index"):
+        return BundleReader(store, name)
+    if not state_file.exists(store, name):
+        return None
+    return SavedSlicesReader(store, name, state_file.v1_shards(name) or [name])
+
+
+def read_checkpoint(prefix: Location, *, storage_options: dict[str, Any] | None = None) -> Checkpoint:
+    """Opens a V1 or V2 checkpoint lazily, from its prefix, one of its files, or its folder."""
+    store, name = open_parent(prefix, storage_options)
+    if (stem := re.sub(r"\.(index|data-\d+-of-\d+)$", "", name)) != name and store.exists(f"{stem}.index"):
+        name = stem
+    if name == state_file.NAME and store.exists(name) and not store.exists(f"{name}.index"):
+        store, name = open_parent(store.root, storage_options)
+    if (found := open_named(store, name)) is not None:
+        return found
+    folder = store.at(name)
+    if (state := state_file.read(folder)) is not None:
+        latest = state_file.location(folder, state_file.resolve(folder, state.model_checkpoint_path))
+        if (found := open_named(*open_parent(latest, storage_options))) is not None:
+            return found
+        raise NotFoundError(
+            f"{folder.where(state_file.NAME)} names {state.model_checkpoint_path!r}, whose files are gone."
+        )
+    shards = (re.fullmatch(re.escape(name) + r"-\d{5}-of-(\d{5})", file) for file in store.list())
+    candidates = [(store, pattern) for pattern in {f"{name}-?????-of-{match[1]}" for match in shards if match}]
+    candidates += [(folder, file.removesuffix(".index")) for file in folder.list() if file.endswith(".index")]
+    if len(candidates) > 1:
+        names = ", ".join(sorted(candidate for _, candidate in candidates))
+        raise UsageError(f"{store.where(name)} could mean several checkpoints: {names}. Pass one of these prefixes.")
+    if not candidates or (found := open_named(*candidates[0])) is None:
+        raise NotFoundError(
+            f"There is no checkpoint at {store.where(name)}. Pass a prefix such as folder/ckpt-7, or its folder."
+        )
+    return found
+
+
+def to_array(value: Any) -> Array:
+    if arrays.is_tensor(value):
+        try:
+            return arrays.tensor_bits(value, limited=False).view(dtypes.named(arrays.tensor_dtype(value)))
+        except (Refusal, ValueError):
+            raise UnsupportedValueError(
+                f"A {value.layout} tensor of {value.dtype} has no TensorFlow counterpart."
+            ) from None
+    array = np.asarray(value)
+    # NumPy's own string types drop trailing zero bytes.
+    return np.array(value, object) if array.dtype.kind in "SU" and not isinstance(value, np.ndarray) else array
+
+
+def _pieces(value: Any) -> Pieces:
+    given = [value] if isinstance(value, TensorSlice) else value
+    if not (isinstance(given, list | tuple) and given and all(isinstance(item, TensorSlice) for item in given)):
+        array = to_array(value)
+        return Pieces(dtypes.from_numpy(array.dtype), array.shape, [(slices.whole(array.shape), array)])
+    shape, parts = tuple(map(operator.index, given[0].full_shape)), []
+    for item in given:
+        array = to_array(item.values)
+        box = Box(tuple(map(operator.index, item.offset)), array.shape)
+        is_inside = all(0 <= start <= size - length for start, length, size in zip(*box, shape))
+        if tuple(item.full_shape) != shape or not len(box.offset) == array.ndim == len(shape) or not is_inside:
+            raise UsageError(
+                f"A slice of shape {array.shape} at {box.offset} does not lie in a tensor of shape {shape}."
+            )
+        parts.append((box, array))
+    if len(types := {dtypes.from_numpy(array.dtype) for _, array in parts}) > 1:
+        raise UsageError("Its slices have different types.")
+    if pair := slices.overlapping([box for box, _ in parts]):
+        raise UsageError(f"Its slices at {pair[0].offset} and {pair[1].offset} overlap.")
+    if not slices.whole(shape).size:
+        return Pieces(types.pop(), shape, [(slices.whole(shape), np.empty(shape, parts[0][1].dtype))])
+    return Pieces(types.pop(), shape, [part for part in parts if part[0].size])  # TensorFlow refuses an empty slice.
+
+
+def prepare(tensors: Mapping[str, Any], version: int) -> dict[str, Pieces]:
+    """Checks everything before anything is written."""
+    if version not in (1, 2):
+        raise UsageError(f"version must be 1 or 2, not {version!r}.")
+    if not isinstance(tensors, Mapping):
+        raise UsageError(f"tensors must map names to arrays, not be a {type(tensors).__name__}.")
+    found = {}
+    for name, value in tensors.items():
+        if not isinstance(name, str) or not name or name[0] == "\0" or re.search("[\ud800-\udc7f\udd00-\udfff]", name):
+            raise UsageError(f"{name!r} cannot name a tensor. Use non-empty text that does not start with a zero byte.")
+        try:
+            pieces = _pieces(value)
+            for _, array in pieces.parts if pieces.dtype == dtypes.STRING else ():
+                bundle.string_items(array)
+        except (UsageError, UnsupportedValueError) as error:
+            raise type(error)(f"Cannot write {name!r}. {error}") from None
+        except (ValueError, TypeError) as error:
+            raise UnsupportedValueError(f"Cannot write {name!r}, which is no array: {error}") from None
+        if pieces.parts:
+            found[name] = pieces
+    if version == 1:
+        bundles.check_v1(found)
+    return found
+
+
+def write_checkpoint(
+    prefix: Location, tensors: Mapping[str, Any], *, version: int = 2, storage_options: dict[str, Any] | None = None
+) -> str:
+    """Writes arrays, `TensorSlice`s or lists of slices atomically and durably, and returns the prefix."""
+    store, name = open_parent(prefix, storage_options)
+    found = prepare(tensors, version)
+    with failing_as(f"Cannot write {store.where(name)}"):
+        (bundles.write_v2 if version == 2 else bundles.write_v1)(store, name, found)
+    return store.url(name)

@@ -1,0 +1,239 @@
+"""`Saver`: numbered checkpoints in one folder, and the rule for which of them stay."""
+
+import math
+import re
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from snapshot import _threads
+from snapshot.checkpoint import files, state_file
+from snapshot.checkpoint.flatten import flatten
+from snapshot.checkpoint.merge import merge_checkpoints
+from snapshot.checkpoint.restore import Restorer
+from snapshot.errors import CorruptError, NotFoundError, SnapshotError, UsageError
+from snapshot.formats.protos.saver_pb2 import CheckpointState, SaverDef
+from snapshot.storage.base import failing_as, redact
+from snapshot.storage.locations import Location, open_parent, open_store
+from snapshot.writers import bundles
+from snapshot.writers.bundles import Pieces
+
+_STEM = "ckpt"
+_NEVER_HOURS = 10_000.0  # How TensorFlow spells "no such rule".
+
+
+class Saver:
+    """Saves and restores nested state atomically. One process saves to a folder; any number may restore from it."""
+
+    def __init__(
+        self,
+        directory: Location,
+        *,
+        max_to_keep: int | None = 5,
+        keep_checkpoint_every_n_hours: float | None = None,
+        sharded: bool = False,
+        version: int = 2,
+        saver_def: Any = None,
+        storage_options: dict[str, Any] | None = None,
+    ) -> None:
+        self._store, self._options = open_store(directory, storage_options), storage_options
+        self._started = time.time()
+        self._names = SaverDef(
+            filename_tensor_name="save/Const:0",
+            save_tensor_name="save/Identity:0" if sharded else "save/control_dependency:0",
+            restore_op_name="save/restore_all",
+        )
+        self._configure(max_to_keep, keep_checkpoint_every_n_hours, sharded, version)
+        if saver_def is not None:
+            self.saver_def = saver_def
+
+    def _configure(self, max_to_keep: Any, hours: Any, sharded: bool, version: int) -> None:
+        if max_to_keep is not None and (not hasattr(max_to_keep, "__index__") or max_to_keep < 0):
+            raise UsageError(f"max_to_keep must be a whole number, or 0 or None to keep all, not {max_to_keep!r}.")
+        if hours is not None and not (isinstance(hours, int | float) and hours >= 0):
+            raise UsageError(f"keep_checkpoint_every_n_hours must be a number of hours or None, not {hours!r}.")
+        files.prepare({}, version)
+        self._max_to_keep, self._hours, self._sharded, self._version = max_to_keep or 0, hours, bool(sharded), version
+
+    @property
+    def saver_def(self) -> SaverDef:
+        """The settings as a `SaverDef`. It may be set to TensorFlow's own message, or to its bytes."""
+        message = SaverDef()
+        message.CopyFrom(self._names)
+        message.max_to_keep, message.sharded = self._max_to_keep, self._sharded
+        message.keep_checkpoint_every_n_hours = self._hours or _NEVER_HOURS
+        message.version = SaverDef.V1 if self._version == 1 else SaverDef.V2
+        return message
+
+    @saver_def.setter
+    def saver_def(self, given: Any) -> None:
+        try:
+            message = SaverDef.FromString(given if isinstance(given, bytes) else given.SerializeToString())
+        except (AttributeError, DecodeError):
+            raise UsageError(f"saver_def must be a SaverDef message or its bytes, not {given!r:.80}.") from None
+        hours = message.keep_checkpoint_every_n_hours
+        self._configure(
+            message.max_to_keep, None if hours in (0, _NEVER_HOURS) else hours, message.sharded, message.version or 1
+        )
+        self._names = message
+
+    def _listed(self, state: CheckpointState | None) -> dict[str, float]:
+        """Names, oldest first, with the time of each where the file has it."""
+        if state is None:
+            return {}
+        paths, times = state.all_model_checkpoint_paths, state.all_model_checkpoint_timestamps
+        listed = dict(
+            zip(
+                (state_file.resolve(self._store, path) for path in paths),
+                times if len(times) == len(paths) else [-math.inf] * len(paths),
+            )
+        )
+        listed.setdefault(state_file.resolve(self._store, state.model_checkpoint_path), -math.inf)
+        return listed
+
+    @property
+    def checkpoints(self) -> list[str]:
+        """The prefixes that the folder's state file lists, oldest first."""
+        return [state_file.location(self._store, name) for name in self._listed(state_file.read(self._store))]
+
+    @property
+    def latest(self) -> str | None:
+        """The prefix of the last checkpoint saved, or None if there is none."""
+        if (state := state_file.read(self._store)) is None:
+            return None
+        return state_file.location(self._store, state_file.resolve(self._store, state.model_checkpoint_path))
+
+    def pin(self, prefix: Location) -> None:
+        """Keeps a checkpoint's files for good, across restarts too."""
+        store, name = open_parent(self._locate(prefix), self._options)
+        if not state_file.exists(store, name):
+            raise NotFoundError(f"There is no checkpoint at {store.where(name)} to pin. Pass what save() returned.")
+        with failing_as(f"Cannot pin {store.where(name)}"):
+            store.write(_pin_file(name), [])
+
+    def _locate(self, prefix: Location) -> Location:
+        """A bare name is one in this folder."""
+        is_bare = isinstance(prefix, str) and "/" not in prefix and state_file.exists(self._store, prefix)
+        return self._store.url(str(prefix)) if is_bare else prefix
+
+    def save(self, state: Any, step: int | None = None) -> str:
+        """Returns the new prefix. Without a `step`, checkpoints are numbered from 1."""
+        if step is not None and (not hasattr(step, "__index__") or step < 0):
+            raise UsageError(f"step must be a whole number of at least 0, not {step!r}.")
+        store = self._store
+        with failing_as(f"Cannot save to {store.where()}"):
+            before = state_file.read(store)
+            listed = self._listed(before)
+            if step is None:
+                numbers = (re.match(rf"{_STEM}-(\d+)($|\.index$|-\d+-of-\d+$)", file) for file in store.list())
+                step = max((int(match[1]) for match in numbers if match), default=0) + 1
+            stem = f"{_STEM}-{int(step)}"
+            name = self._write(stem, files.prepare(flatten(state, int(step)), self._version), listed)
+            replaced = [old for old in listed if old != name and _stem_of(old) == stem]
+            kept, dropped = self._retain(
+                {old: t for old, t in listed.items() if old not in (name, *replaced)}, name, before
+            )
+            # Invariant: the state file lists only whole checkpoints, so it changes before anything is deleted.
+            state_file.write(store, kept)
+        for old in replaced + dropped:
+            with suppress(OSError):
+                self._delete(old)
+        return store.url(name)
+
+    def _write(self, stem: str, tensors: dict[str, Pieces], listed: dict[str, float]) -> str:
+        store, write = self._store, bundles.write_v2 if self._version == 2 else bundles.write_v1
+        if not self._sharded:
+            write(store, stem, tensors)
+            return stem
+        count = _threads.CPU_THREADS
+        if self._version == 1:
+            count += f"{stem}-?????-of-{count:05d}" in listed  # Replacing shards one by one would mix two saves.
+            pattern = f"{stem}-?????-of-{count:05d}"
+            folder, names = store, state_file.v1_shards(pattern) or []
+        else:
+            folder, names = store.at(f"{stem}_temp"), [f"part-{n:05d}-of-{count:05d}" for n in range(count)]
+        parts = list(zip(names, _balanced(tensors, count)))
+        list(_threads.map_ahead(lambda part: write(folder, *part), parts, count, count))
+        if self._version == 1:
+            return pattern
+        merge_checkpoints([folder.url(name) for name in names], store.url(stem), storage_options=self._options)
+        return stem
+
+    def _retain(
+        self, listed: dict[str, float], name: str, before: CheckpointState | None
+    ) -> tuple[CheckpointState, list[str]]:
+        """CheckpointManager's rule. What is listed without a time, or lies elsewhere, is let go and never deleted."""
+        now = time.time()
+        preserved = min(before.last_preserved_timestamp if before else 0, now) or min(self._started, now) - 1
+        entries = [(old, min(t, now)) for old, t in listed.items() if t > -math.inf and "/" not in old] + [(name, now)]
+        dropped = []
+        while self._max_to_keep and len(entries) > self._max_to_keep:
+            old, saved_at = entries.pop(0)
+            if self._hours and saved_at - self._hours * 3600 >= preserved:
+                preserved = saved_at
+            elif not self._store.exists(_pin_file(old)):
+                dropped.append(old)
+        state = CheckpointState(model_checkpoint_path=name, last_preserved_timestamp=preserved)
+        state.all_model_checkpoint_paths.extend(old for old, _ in entries)
+        state.all_model_checkpoint_timestamps.extend(t for _, t in entries)
+        return state, dropped
+
+    def _delete(self, name: str) -> None:
+        store, shards = self._store, state_file.v1_shards(name)
+        if shards is None and store.exists(f"{name}.index"):
+            shards = [f"{name}.index", *bundles.data_files(store, name)]
+        elif shards is None:
+            with suppress(SnapshotError):  # Only if it really is a checkpoint: a list may have been edited.
+                shards = [name] if files.open_named(store, name) is not None else []
+        for file in shards or ():
+            store.remove(file)
+
+    def restore(self, target: Any = None, prefix: Location | None = None, optional: Iterable[Any] = ()) -> Any:
+        """Loads the stateful objects of `target` in place, and returns the tree. With no target, a plain tree."""
+        chosen = self.latest if prefix is None else self._locate(prefix)
+        if chosen is None:
+            raise NotFoundError(
+                f"There is no checkpoint in {self._store.where()}. Check `saver.latest` before restoring."
+            )
+        try:
+            return Restorer(files.read_checkpoint(chosen, storage_options=self._options), target, optional).run()
+        except (CorruptError, NotFoundError) as error:
+            if prefix is not None or not self._is_damaged(str(chosen)):
+                raise
+            good = next((other for other in reversed(self.checkpoints) if not self._is_damaged(other)), None)
+            remedy = (
+                f"The newest good one is {redact(good)}: pass it as prefix=."
+                if good
+                else "No other listed one is whole."
+            )
+            raise CorruptError(f"The latest checkpoint, {redact(str(chosen))}, is damaged: {error} {remedy}") from error
+
+    def _is_damaged(self, prefix: str) -> bool:
+        try:
+            checkpoint = files.read_checkpoint(prefix, storage_options=self._options)
+            for key in checkpoint:
+                checkpoint._verify(key)
+        except SnapshotError:
+            return True
+        return False
+
+
+def _stem_of(name: str) -> str:
+    return name.partition("-?????")[0]
+
+
+def _pin_file(name: str) -> str:
+    return f"{_stem_of(name)}.pinned"
+
+
+def _balanced(tensors: dict[str, Pieces], count: int) -> list[dict[str, Pieces]]:
+    parts: list[dict[str, Pieces]] = [{} for _ in range(count)]
+    loads = [0] * count
+    for size, name in sorted(((sum(a.nbytes for _, a in t.parts), name) for name, t in tensors.items()), reverse=True):
+        lightest = loads.index(min(loads))
+        parts[lightest][name] = tensors[name]
+        loads[lightest] += size
+    return parts

@@ -1,0 +1,106 @@
+"""Reads V2 checkpoints: tensor bundles."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from snapshot import _threads
+from snapshot.formats import bundle, dtypes, slices, wire
+from snapshot.formats.protos.bundle_pb2 import BundleEntryProto, BundleHeaderProto
+from snapshot.formats.slices import Box
+from snapshot.formats.wire import Array, parsing
+from snapshot.readers.tensors import Checkpoint, Stored
+from snapshot.storage.base import Store
+
+_CHUNK_BYTES = 8 << 20
+
+
+def read_index(store: Store, name: str) -> tuple[BundleHeaderProto, dict[bytes, BundleEntryProto]]:
+    return bundle.parse_index(store.where(f"{name}.index"), store.read(f"{name}.index", bundle.MAX_INDEX_BYTES))
+
+
+class BundleReader(Checkpoint):
+    version = 2
+
+    def __init__(self, store: Store, name: str) -> None:
+        self._store, self._name = store, name
+        self._header, entries = read_index(store, name)
+        self._sizes: dict[int, int] = {}
+        tensors, parts = {}, set()
+        with parsing(store.where(f"{name}.index")):
+            for key, entry in entries.items():
+                shape = bundle.shape_of(entry.shape)
+                pieces = [] if entry.slices else [(slices.whole(shape), entry)]
+                for proto in entry.slices:
+                    parts.add(part_key := slices.key(key, proto))
+                    box, part = slices.from_proto(proto, shape), entries[part_key]
+                    if (part.dtype, bundle.shape_of(part.shape)) != (entry.dtype, box.shape):
+                        raise ValueError(f"a slice of {key!r} does not match its description")
+                    pieces.append((box, part))
+                tensors[key] = Stored(entry.dtype, shape, pieces)
+        named = {key.decode("utf-8", "surrogateescape"): stored for key, stored in tensors.items() if key not in parts}
+        super().__init__(store.where(name), named)
+
+    def _file(self, entry: BundleEntryProto) -> str:
+        return bundle.data_name(self._name, entry.shard_id, self._header.num_shards)
+
+    @contextmanager
+    def _reading(self, key: str, entry: BundleEntryProto) -> Iterator[None]:
+        with parsing(f"{self._store.where(self._file(entry))}: {key!r} at byte offset {entry.offset}"):
+            try:
+                yield
+            except FileNotFoundError:
+                raise ValueError("the file is missing") from None
+
+    def _check(self, key: str, stored: Stored, box: Box, place: BundleEntryProto) -> None:
+        with self._reading(key, place):
+            if place.shard_id not in self._sizes:
+                self._sizes[place.shard_id] = self._store.size(self._file(place))
+            bundle.check_entry(place, self._sizes[place.shard_id])
+            if stored.dtype == dtypes.STRING and box.size > place.size:
+                raise ValueError("it has more strings than bytes")
+
+    def _chunks(self, entry: BundleEntryProto, step: int, out: Array | None) -> Iterator[tuple[int, Array]]:
+        """The entry's bytes in order, read ahead on threads. The last step verifies the checksum."""
+
+        def read(start: int) -> tuple[int, Array]:
+            size = min(step, entry.size - start)
+            chunk = np.empty(size, np.uint8) if out is None else out[start : start + size]
+            if self._store.read_into(self._file(entry), entry.offset + start, chunk) != size:
+                raise ValueError("the file is cut short")
+            return start, chunk
+
+        starts, crc = range(0, entry.size, step), 0
+        threads = 8 if self._store.remote else _threads.CPU_THREADS
+        for start, chunk in (
+            map(read, starts) if len(starts) < 3 else _threads.map_ahead(read, starts, threads, 2 * threads)
+        ):
+            crc = wire.crc(chunk, crc)
+            yield start, chunk
+        if wire.mask(crc) != entry.crc32c:
+            raise ValueError("checksum mismatch")
+
+    def _load(self, key: str, stored: Stored, box: Box, place: BundleEntryProto, wanted: Box) -> Array:
+        is_big_endian = self._header.endianness == BundleHeaderProto.BIG
+        with self._reading(key, place):
+            if stored.dtype in (dtypes.STRING, dtypes.VARIANT):
+                data = self._store.read_range(self._file(place), place.offset, place.size)
+                if stored.dtype == dtypes.VARIANT:  # Only to verify it.
+                    bundle.check_variant(place, data)
+                    return np.empty(0)
+                strings = bundle.decode_tensor(place, data, is_big_endian)
+                return strings if wanted == box else strings[wanted.within(box)]
+            result = np.empty(wanted.shape, dtypes.to_numpy(stored.dtype))
+            if wanted == box or not box.size:
+                for _ in self._chunks(place, _CHUNK_BYTES, wire.flat_bytes(result)):
+                    pass
+            else:  # One checksum covers the whole piece, so all of it streams by, a few rows at a time.
+                row = math.prod(box.shape[1:]) * result.itemsize
+                for start, chunk in self._chunks(place, max(_CHUNK_BYTES // row, 1) * row, None):
+                    rows = chunk.view(result.dtype).reshape(-1, *box.shape[1:])
+                    here = Box((box.offset[0] + start // row, *box.offset[1:]), rows.shape)
+                    if (common := here.intersection(wanted)).size:
+                        result[common.within(wanted)] = rows[common.within(here)]
+            return result.byteswap(inplace=True) if is_big_endian else result
