@@ -6,11 +6,13 @@ import datetime as dt
 import enum
 import pathlib
 import threading
+import time
 import typing
 import uuid
 import zoneinfo
 from decimal import Decimal
 
+import dateutil.tz
 import ml_dtypes
 import numpy as np
 import pandas as pd
@@ -139,6 +141,11 @@ EXAMPLES = [
     torch.arange(6).reshape(2, 3).T, torch.tensor(3), torch.ones(2, dtype=torch.bfloat16), torch.zeros(0, 2),
     torch.ones(2, requires_grad=True), torch.nn.Parameter(torch.ones(1)), torch.tensor([1j]).conj(), torch.Size([2]),
     torch.tensor(1.5, dtype=torch.bfloat16), torch.eye(2).to_sparse(), torch.tensor([True, False]),
+    torch.arange(3).topk(2), time.gmtime(0), collections.defaultdict(collections.Counter),
+    np.rec.array([(1, 2.0)], names="a,b")[0], pd.array(np.array(["2020"], "M8[s]")),
+    *(dt.datetime(2020, 6, 1, tzinfo=zone) for zone in (
+        dateutil.tz.UTC, dateutil.tz.tzlocal(), dateutil.tz.tzoffset(None, 7200), dateutil.tz.gettz("Europe/Paris")
+    )),
 ]  # fmt: skip
 
 
@@ -174,6 +181,31 @@ def test_frames(root):
         pd.testing.assert_frame_equal(a, b, check_exact=True, check_index_type=True, check_column_type=True)
         assert a.attrs == b.attrs
     pd.testing.assert_series_equal(series, frame["category"])
+
+
+@pytest.mark.parametrize(
+    "frequency",
+    ["2h", "W-TUE", "QE", pd.DateOffset(months=1), pd.offsets.CustomBusinessDay(weekmask="Mon Wed", holidays=["2020"])],
+)
+def test_an_index_keeps_its_frequency(root, frequency):
+    series = pd.Series([1, 2, 3], pd.date_range("2020", periods=3, freq=frequency))
+    pd.testing.assert_series_equal(replayed([series], root)[0], series, check_freq=True)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse CS")
+def test_compressed_sparse_tensors(root):
+    tensors = [torch.eye(2, 3).to_sparse_csr(), torch.eye(2, 3).to_sparse_csc()]
+    found = replayed(tensors, root)
+    assert_same(found, tensors)
+    assert [tensor.layout for tensor in found] == [torch.sparse_csr, torch.sparse_csc]
+
+
+@pytest.mark.parametrize("ending", ["jpg", "png", "bmp", "gif", "ppm", "webp"])
+def test_an_opened_image_keeps_its_class(root, ending):
+    Image.fromarray(np.arange(48, dtype=np.uint8).reshape(4, 4, 3)).save(f"photo.{ending}")
+    with Image.open(f"photo.{ending}") as image:
+        (found,) = replayed([image], root)
+        assert (found, found.filename, found.resize((2, 2))) == (image, image.filename, image.resize((2, 2)))
 
 
 def test_images_and_arrow(root):

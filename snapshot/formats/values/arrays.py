@@ -28,6 +28,7 @@ def describe(dtype: np.dtype[Any]) -> Any:
             "titles": [field[2] if len(field) > 2 else None for field in fields],
             "itemsize": dtype.itemsize,
             "aligned": dtype.isalignedstruct,
+            **({"record": True} if dtype.type is np.record else {}),
         }
     if dtype.subdtype is not None:
         return [describe(dtype.subdtype[0]), list(dtype.subdtype[1])]
@@ -45,7 +46,9 @@ def describe(dtype: np.dtype[Any]) -> Any:
 
 def restore(description: Any) -> np.dtype[Any]:
     if isinstance(description, dict):
-        return np.dtype({**description, "formats": [restore(item) for item in description["formats"]]})  # type: ignore[call-overload, no-any-return]
+        fields: Any = {**description, "formats": [restore(item) for item in description["formats"]]}
+        is_record, dtype = fields.pop("record", False), np.dtype(fields)
+        return np.dtype((np.record, dtype)) if is_record else dtype
     if isinstance(description, list):
         return np.dtype((restore(description[0]), tuple(description[1])))
     name = description.lstrip("<>|")

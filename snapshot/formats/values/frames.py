@@ -24,8 +24,10 @@ def reduce(value: Any) -> Reduced | None:
     if cls is pd.MultiIndex:
         return "pandas.multi", list(value.levels), [np.asarray(codes) for codes in value.codes], list(value.names)
     if isinstance(value, pd.Index):
-        frequency = value.freqstr if cls in (pd.DatetimeIndex, pd.TimedeltaIndex) else None
+        frequency = value.freq if cls in (pd.DatetimeIndex, pd.TimedeltaIndex) else None
         return "pandas.index", _values(value), value.name, frequency
+    if isinstance(value, pd.offsets.BaseOffset):
+        return _reduce_offset(pd, value)
     if isinstance(value, pd.api.extensions.ExtensionArray):
         return _reduce_array(pd, value)
     return _reduce_scalar(pd, value)
@@ -33,6 +35,20 @@ def reduce(value: Any) -> Reduced | None:
 
 def _values(holder: Any) -> Any:
     return holder.to_numpy() if isinstance(holder.dtype, np.dtype) else holder.array
+
+
+def _reduce_offset(pd: Any, offset: Any) -> Reduced | None:
+    """Its text, such as "C" for any choice of business days, does not say all that it is."""
+    options = {name: item for name, item in offset.kwds.items() if name != "calendar"}
+    parts = type(offset).__name__, offset.n, offset.normalize, options
+    return ("pandas.offset", *parts) if _offset(pd, *parts) == offset else None
+
+
+def _offset(pd: Any, name: str, count: int, normalize: bool, options: dict[str, Any]) -> Any:
+    cls = vars(pd.offsets)[name]
+    if not (isinstance(cls, type) and issubclass(cls, pd.offsets.BaseOffset)):
+        raise ValueError(f"{name!r} is not a pandas offset")
+    return cls(count, normalize, **options)
 
 
 def _reduce_array(pd: Any, value: Any) -> Reduced | None:
@@ -53,6 +69,8 @@ def _reduce_array(pd: Any, value: Any) -> Reduced | None:
         return "pandas.sparse", value.to_dense(), value.fill_value, value.kind
     if type(value) in (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray):
         return "pandas.nullable", value.to_numpy(dtype.numpy_dtype, na_value=dtype.type(0)), value.isna()
+    if type(value) in (pd.arrays.DatetimeArray, pd.arrays.TimedeltaArray, pd.arrays.NumpyExtensionArray):
+        return "pandas.array", value.to_numpy()
     return None
 
 
@@ -83,9 +101,9 @@ def _series(pd: Any, values: Any, index: Any, name: Any, attrs: dict[Any, Any]) 
     return series
 
 
-def _index(pd: Any, values: Any, name: Any, frequency: str | None) -> Any:
+def _index(pd: Any, values: Any, name: Any, frequency: Any) -> Any:
     index = pd.Index(values, dtype=values.dtype, name=name, tupleize_cols=False)
-    return type(index)(index, freq=frequency) if frequency else index
+    return type(index)(index, freq=frequency) if frequency is not None else index
 
 
 def _strings(pd: Any, values: Any, storage: str, uses_na: bool) -> Any:
@@ -111,6 +129,8 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "frame": _frame,
     "series": _series,
     "index": _index,
+    "offset": _offset,
+    "array": lambda pd, values: pd.array(values, values.dtype),
     "range": lambda pd, numbers, name: pd.RangeIndex(numbers, name=name),
     "multi": lambda pd, levels, codes, names: pd.MultiIndex(levels, codes, names=names),
     "categorical": lambda pd, codes, categories, ordered: pd.Categorical.from_codes(codes, categories, ordered),

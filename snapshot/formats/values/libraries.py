@@ -1,12 +1,19 @@
 """Values of torch, Pillow and Arrow, reduced to plainer ones. A library is imported only to rebuild its own values."""
 
+import io
+import re
 import sys
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from snapshot.formats.values import arrays
 from snapshot.formats.values.limits import check_size
 from snapshot.formats.values.standard import Reduced
+
+_ZONE_NAME = re.compile(r"[\w+-]+(?:/[\w+-]+)*")
+_FILE_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP")  # Their classes need nothing from the file once loaded.
+_FILE_ATTRIBUTES = ("filename", "layers", "layer", "quantization", "_text")
 
 
 def reduce(value: Any) -> Reduced | None:
@@ -22,11 +29,17 @@ def _reduce_torch(value: Any) -> Reduced | None:
         return "torch.dtype", str(value).removeprefix("torch.")
     if type(value) is torch.device:
         return "torch.device", str(value)
+    if type(value).__module__ == "torch.return_types":
+        return "torch.result", type(value).__name__, tuple(value)
     if type(value) not in (torch.Tensor, torch.nn.Parameter):
         return None
     if value.layout == torch.sparse_coo:
         parts = value._indices(), value._values(), tuple(value.shape)
         return "torch.sparse", *parts, value.is_coalesced(), value.requires_grad
+    if value.layout in (torch.sparse_csr, torch.sparse_csc):
+        by_row = value.layout == torch.sparse_csr
+        indices = (value.crow_indices(), value.col_indices()) if by_row else (value.ccol_indices(), value.row_indices())
+        return "torch.compressed", by_row, *indices, value.values().detach(), tuple(value.shape), value.requires_grad
     bits, is_parameter = arrays.tensor_bits(value), type(value) is not torch.Tensor
     return "torch.tensor", bits, arrays.tensor_dtype(value), str(value.device), value.requires_grad, is_parameter
 
@@ -45,6 +58,18 @@ def _tensor(bits: Any, dtype: str, device: str, requires_grad: bool, is_paramete
 def _sparse(indices: Any, values: Any, shape: tuple[int, ...], coalesced: bool, requires_grad: bool) -> Any:
     tensor = _torch().sparse_coo_tensor(indices, values, shape, check_invariants=True, is_coalesced=coalesced)
     return tensor.requires_grad_(requires_grad)
+
+
+def _compressed(by_row: bool, starts: Any, indices: Any, values: Any, shape: Any, requires_grad: bool) -> Any:
+    build = _torch().sparse_csr_tensor if by_row else _torch().sparse_csc_tensor
+    return build(starts, indices, values, shape, check_invariants=True).requires_grad_(requires_grad)
+
+
+def _torch_result(name: str, values: tuple[Any, ...]) -> Any:
+    cls = vars(_torch().return_types)[name]
+    if not (isinstance(cls, type) and issubclass(cls, tuple)):
+        raise ValueError(f"{name!r} is not a torch result")
+    return cls(values)
 
 
 def _torch_dtype(name: str) -> Any:
@@ -66,7 +91,10 @@ def _reduce_pillow(value: Any) -> Reduced | None:
     palette = None
     if value.mode in ("P", "PA") and value.palette is not None:
         palette = value.palette.mode, bytes(value.getpalette(value.palette.mode))
-    return "pillow.image", value.mode, value.size, pixels, palette, dict(value.info), value.format
+    parts = value.mode, value.size, pixels, palette, dict(value.info), value.format
+    if type(value).format in _FILE_FORMATS:
+        return "pillow.file", {name: vars(value)[name] for name in _FILE_ATTRIBUTES if name in vars(value)}, *parts
+    return "pillow.image", *parts
 
 
 def _image(mode: str, size: tuple[int, int], pixels: bytes, palette: Any, info: Any, file_format: str | None) -> Any:
@@ -78,6 +106,27 @@ def _image(mode: str, size: tuple[int, int], pixels: bytes, palette: Any, info: 
     if palette is not None:
         image.putpalette(palette[1], palette[0])
     image.info, image.format = info, file_format
+    return image
+
+
+@cache
+def _blank_file(file_format: str) -> bytes:
+    from PIL import Image
+
+    if file_format not in _FILE_FORMATS:
+        raise ValueError(f"{file_format!r} is not a known image format")
+    Image.new("RGB", (1, 1)).save(file := io.BytesIO(), file_format)
+    return file.getvalue()
+
+
+def _image_file(attributes: dict[str, Any], *parts: Any) -> Any:
+    """An image of the class that `Image.open` gives, which only opening a file sets up properly."""
+    from PIL import Image
+
+    plain = _image(*parts)
+    image = Image.open(io.BytesIO(_blank_file(plain.format)), formats=[plain.format])
+    image.load()
+    vars(image).update(vars(plain), **{name: attributes[name] for name in _FILE_ATTRIBUTES if name in attributes})
     return image
 
 
@@ -134,7 +183,35 @@ def _pytz(name: str, *offsets: Any) -> Any:
     return zone._tzinfos[offsets] if offsets else zone
 
 
-_REDUCERS = {"torch": _reduce_torch, "PIL": _reduce_pillow, "pyarrow": _reduce_arrow, "pytz": _reduce_zone}
+def _reduce_dateutil(value: Any) -> Reduced | None:
+    """The time zones that `dateutil.parser.parse` attaches."""
+    kind = type(value).__name__
+    if kind in ("tzutc", "tzlocal"):
+        return "dateutil", kind
+    if kind == "tzoffset":
+        return "dateutil", kind, value.tzname(None), value.utcoffset(None)
+    if kind == "tzfile" and _ZONE_NAME.fullmatch(name := value._filename.rpartition("zoneinfo/")[2]):
+        return ("dateutil", kind, name) if _dateutil(kind, name) == value else None
+    return None
+
+
+def _dateutil(kind: str, *arguments: Any) -> Any:
+    from dateutil import tz  # type: ignore[import-untyped, import-not-found, unused-ignore]
+
+    if kind != "tzfile":
+        return {"tzutc": tz.tzutc, "tzlocal": tz.tzlocal, "tzoffset": tz.tzoffset}[kind](*arguments)
+    if not _ZONE_NAME.fullmatch(arguments[0]) or (zone := tz.gettz(arguments[0])) is None:
+        raise ValueError(f"{arguments[0]!r} is not a known time zone")
+    return zone
+
+
+_REDUCERS = {
+    "torch": _reduce_torch,
+    "PIL": _reduce_pillow,
+    "pyarrow": _reduce_arrow,
+    "pytz": _reduce_zone,
+    "dateutil": _reduce_dateutil,
+}
 
 BUILDERS: dict[str, Callable[..., Any]] = {
     "torch.tensor": _tensor,
@@ -142,9 +219,13 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "torch.size": lambda sizes: _torch().Size(sizes),
     "torch.dtype": _torch_dtype,
     "torch.device": lambda name: _torch().device(name),
+    "torch.compressed": _compressed,
+    "torch.result": _torch_result,
     "pillow.image": _image,
+    "pillow.file": _image_file,
     "pillow.rational": _rational,
     "pillow.text": _png_text,
     "arrow": _arrow,
     "pytz": _pytz,
+    "dateutil": _dateutil,
 }

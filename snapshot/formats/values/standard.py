@@ -3,7 +3,8 @@
 import array
 import datetime as dt
 import pathlib
-from collections import defaultdict, deque
+import time
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
@@ -19,7 +20,9 @@ from snapshot.formats.values.limits import unsupported
 
 Reduced: TypeAlias = tuple[Any, ...]  # A builder's name, then its arguments.
 
-_FACTORIES = {factory.__name__: factory for factory in (int, float, str, bytes, bool, list, tuple, set, dict)}
+_FACTORIES: dict[str, Any] = {
+    cls.__name__: cls for cls in (int, float, str, bytes, bool, list, tuple, set, dict, Counter, OrderedDict, deque)
+}
 _PATHS = {cls.__name__: cls for cls in (pathlib.PurePosixPath, pathlib.PureWindowsPath, type(pathlib.Path()))}
 
 
@@ -74,6 +77,7 @@ _REDUCERS: dict[type, Callable[[Any], Reduced]] = {
     dt.timedelta: lambda v: ("timedelta", v.days, v.seconds, v.microseconds),
     dt.timezone: lambda v: ("timezone", *v.__getinitargs__()),
     ZoneInfo: _zone,
+    time.struct_time: lambda v: ("struct_time", *v, v.tm_zone, v.tm_gmtoff),
     np.memmap: lambda v: ("memmap", np.asarray(v)),
     np.matrix: lambda v: ("matrix", np.asarray(v)),
     np.recarray: lambda v: ("recarray", np.asarray(v)),
@@ -101,6 +105,7 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "timedelta": dt.timedelta,
     "timezone": dt.timezone,
     "zone": ZoneInfo,
+    "struct_time": lambda *fields: time.struct_time(fields),
     "path": lambda kind, text: _PATHS.get(kind, pathlib.Path)(text),
     "dtype": arrays.parse_dtype,
     "memmap": lambda values: values.view(np.memmap),
