@@ -39,8 +39,15 @@ class Analysis:
     imports: list[Import] = field(default_factory=list)
     literals: list[str] = field(default_factory=list)
     names: set[str] = field(default_factory=set)  # Every global and attribute that is mentioned.
+    attributes: set[str] = field(default_factory=set)  # Those that are read.
+    keys: set[int] = field(default_factory=set)  # Places in `literals` of subscripts and keywords, which name no file.
+    parses_arguments: bool = False  # Whether it has argparse read the command line.
     imported_by_name: list[str] = field(default_factory=list)  # Literals passed to `import_module`.
     docs: list[str] = field(default_factory=list)
+
+    @property
+    def possible_paths(self) -> list[str]:
+        return [text for place, text in enumerate(self.literals) if place not in self.keys or not text.isidentifier()]
 
 
 class _Step(NamedTuple):
@@ -87,6 +94,14 @@ def _chain(steps: list[_Step], index: int) -> Chain:
     while end < len(steps) and steps[end].name in ("LOAD_ATTR", "LOAD_METHOD"):
         end += 1
     return tuple(step.argument for step in steps[index + 1 : end])
+
+
+def _is_key(steps: list[_Step], index: int) -> bool:
+    """Whether a constant is a subscript, the keywords of a call, or the keys of a dict that is yielded or returned."""
+    after = [step.name for step in steps[index + 1 : index + 3]]
+    if after[:1] == ["BUILD_CONST_KEY_MAP"]:
+        return after[1] in ("YIELD_VALUE", "RETURN_VALUE")
+    return steps[index].name == "KW_NAMES" or after[:1] in (["BINARY_SUBSCR"], ["STORE_SUBSCR"], ["CALL_KW"])
 
 
 class _Analyzer:
@@ -141,7 +156,14 @@ class _Analyzer:
                 callee = [step.argument for step in steps[max(index - 2, 0) : index] if step.name != "PUSH_NULL"][-1:]
                 if isinstance(argument, str) and callee and callee[0] in IMPORTS_BY_NAME:
                     result.imported_by_name.append(argument)
+                first, is_code = len(result.literals), isinstance(argument, CodeType)
                 argument = self.constant(argument, variable)
+                if not is_code and _is_key(steps, index):
+                    result.keys.update(range(first, len(result.literals)))
+            elif name in ("LOAD_ATTR", "LOAD_METHOD"):
+                result.attributes.add(argument)
+                if argument in ("parse_args", "parse_known_args"):
+                    result.parses_arguments |= steps[index + 1].name != "BUILD_LIST"
             elif name in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"):
                 result.globals[argument].append(_chain(steps, index))
             elif name == "IMPORT_NAME":

@@ -1,19 +1,21 @@
 """Follows the user's code through everything that it can reach, and notes each piece under a label."""
 
+import functools
 import importlib
 import inspect
 import os
 import sys
 import types
 from abc import ABC, abstractmethod
-from collections import Counter, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from snapshot.errors import FingerprintError
-from snapshot.fingerprint import packages, randomness, stamps
+from snapshot.fingerprint import definitions, known, packages, randomness, stamps
 from snapshot.fingerprint.bytecode import IMPORTS_BY_NAME, Analysis, Chain, Import, analyze
+from snapshot.fingerprint.definitions import closure, file_of, is_published
 from snapshot.fingerprint.mentions import Role
 from snapshot.fingerprint.values import IGNORED, PRIMITIVES, Unhashable, ValueHasher, digest_of
 
@@ -24,9 +26,11 @@ _BOOKKEEPING = frozenset(
     | {"__signature__", "__orig_bases__", "__parameters__", "__type_params__", "__annotate_func__", "__class_vars__"}
     | {"_value2member_map_", "_hashable_values_", "_unhashable_values_", "_unhashable_values_map_"}
 )
-_NOTEBOOK = ("_i", "_o", "_d", "_exit_code", "In", "Out", "exit", "quit", "get_ipython")
+_WRAPPERS = (property, staticmethod, classmethod, functools.cached_property, type(functools.cache(int)))
+_READS_ANNOTATIONS = frozenset({"__annotations__", "get_type_hints", "get_annotations", "annotation"})
 _READS_GLOBALS = frozenset({"globals", "eval", "exec"})
 _READS_ENVIRONMENT = frozenset({"environ", "getenv", "environb", "getenvb"})
+_VOUCHED = ("__init__", "__post_init__", "__fingerprint__")
 UPSTREAM = "_snapshot_upstream"
 
 
@@ -50,7 +54,9 @@ class Walker(ValueHasher):
         self.bindings: dict[str, dict[str, Any]] = {}  # Attributes reached through the user's module objects.
         self._digests: list[Any] = []
         self._docs: list[Any] = []
-        self._reads_docs = False
+        self._functions: list[types.FunctionType] = []
+        self._used: set[str] = set()  # Every global and attribute that the code mentions.
+        self._methods: dict[type, bytes] = {}
         self._queue: deque[tuple[list[str], Callable[[], Any]]] = deque()
         self._route: list[str] = []
         self._names: Counter[str] = Counter()
@@ -59,6 +65,7 @@ class Walker(ValueHasher):
 
     def root(self, label: str, value: Any, role: Role = Role.VALUE, name: str = "") -> bytes:
         self.role, self.where, self._route = role, label, []
+        self.mentions.hold("", value)
         with self._explained([label]):
             digest = self.value(value)
         self.note(label, digest)
@@ -66,14 +73,25 @@ class Walker(ValueHasher):
         return digest
 
     def finish(self) -> bytes:
+        classes = functions = 0
         while self._queue:
             self._route, work = self._queue.popleft()
             self.role = Role.VALUE
             with self._explained(self._route):
                 self._digests.append(work())
-        if self._reads_docs:
+                # These count only where some code looks at them, and may lead to more code.
+                if not self._queue and "__subclasses__" in self._used:
+                    found, classes = self.classes[classes:], len(self.classes)
+                    self._digests += [self.value(type.__subclasses__(cls)) for cls in found]
+                if not self._queue and self._used & _READS_ANNOTATIONS:
+                    hints, functions = [f.__annotations__ for f in self._functions[functions:]], len(self._functions)
+                    self._digests.append(self._piece("an annotation", "annotations", hints, hints))
+        if not self._used.isdisjoint(("__doc__", "getdoc")):
             self.note("a docstring", digest_of(self._docs))
             self._digests.append(self._docs)
+        for label, setting in known.settings({package.name for package in self._packages}).items():
+            self.note(label, digest_of(setting))
+            self._digests.append((label, setting))
         return digest_of(self._digests, sorted(map(tuple, self._packages)))
 
     @contextmanager
@@ -120,6 +138,24 @@ class Walker(ValueHasher):
         self.classes += classes
         return digest_of("upstream", key)
 
+    def methods(self, cls: type) -> bytes:
+        if cls not in self._methods:
+            walker = _CodeWalker(self._ignore)
+            for base in (base for base in cls.__mro__ if packages.of_module(base.__module__) is None):
+                for name, member in sorted(vars(base).items()):
+                    if isinstance(member, (types.FunctionType, *_WRAPPERS)) and name not in _VOUCHED:
+                        walker.root(f"attribute `{base.__qualname__}.{name}`", member, name=name)
+            self._methods[cls] = walker.finish()
+            self.parts = walker.parts | self.parts
+        return self._methods[cls]
+
+    def origin(self, value: Any) -> bytes:
+        name = getattr(value, "__module__", None)
+        module = sys.modules.get(name) if isinstance(name, str) else None
+        if module is None or (packages.of_module(name) is None and not definitions.is_compiled(vars(module))):
+            return b""
+        return self.value(module)
+
     def code(self, value: Any) -> bytes:
         if isinstance(value, types.FunctionType):
             return self._function(value)
@@ -152,16 +188,19 @@ class Walker(ValueHasher):
         module = function.__globals__["__name__"]
         self._package(package, module)
         name = digest_of(module, function.__code__.co_qualname)
+        if module.startswith("torch._dynamo") and "_torchdynamo_orig_callable" in attributes:
+            return digest_of(name, self.value(attributes["_torchdynamo_orig_callable"]))
         if "registry" in attributes and "dispatch" in attributes:  # singledispatch, whose closure holds a cache
             return digest_of(name, self.value(dict(attributes["registry"])))
-        if function.__closure__ is None or _is_published(function):
+        if function.__closure__ is None or is_published(function):
             return digest_of(name, function.__qualname__)
-        return digest_of(name, [self.step(variable, value) for variable, value in _closure(function).items()])
+        return digest_of(name, [self.step(variable, value) for variable, value in closure(function).items()])
 
     def _user_function(self, function: types.FunctionType) -> bytes:
         owner = f"`{function.__qualname__}`"
         self._docs.append(str(function.__doc__))
-        body = self._body(function.__code__, function.__globals__, _closure(function), function)
+        self._functions.append(function)
+        body = self._body(function.__code__, function.__globals__, closure(function), function)
         extras = {
             f"a default of {owner}": (function.__defaults__, function.__kwdefaults__),
             f"an attribute of {owner}": vars(function),
@@ -174,6 +213,7 @@ class Walker(ValueHasher):
     def _piece(self, label: str, step: str, value: Any, owner: Any, chains: Iterable[Chain] = ((),)) -> bytes:
         self.where = label
         self._route.append(step)
+        self.mentions.hold(step[1:] if isinstance(owner, type) else "", value)
         try:
             digest = digest_of(sorted({self._follow(value, chain) for chain in dict.fromkeys(chains)}))
         except Unhashable as error:
@@ -196,6 +236,8 @@ class Walker(ValueHasher):
                 or {"Random", "default_rng", "RandomState", "Generator", "SeedSequence"}.intersection(chain)
             )
             setting = members.get(name)
+            if value is sys and name == "stdin" and "isatty" not in chain and name not in self.ignored_names:
+                return self.step(".stdin", setting)
             is_patch = isinstance(setting, types.FunctionType) and packages.of_globals(setting.__globals__) is None
             counts = type(setting) in PRIMITIVES or setting is sys.argv or is_patch
             return digest_of(
@@ -206,16 +248,19 @@ class Walker(ValueHasher):
         if name not in members or name == "__dict__":
             return self.value(value) if "__getattr__" in members or name.startswith("__") else _MISSING
         self.bindings.setdefault(value.__name__, {})[name] = members[name]
-        label = f"global `{name}` in {_file_of(members)}"
+        label = f"global `{name}` in {file_of(members)}"
         return digest_of(chain[0], self._piece(label, f".{name}", members[name], members, [chain[1:]]))
 
     def _body(self, code: types.CodeType, namespace: dict[str, Any], cells: Mapping[str, Any], owner: Any) -> bytes:
-        analysis, file = analyze(code), _file_of(namespace)
+        analysis, file = analyze(code), file_of(namespace)
         self.modules.add(namespace.get("__name__", ""))
         self.note(f"function `{code.co_qualname}` in {file}", analysis.digest, code)
         self._docs += analysis.docs
-        self._reads_docs |= not analysis.names.isdisjoint(("__doc__", "getdoc"))
-        self.mentions.add_all(analysis.literals, Role.LITERAL)
+        self._used |= analysis.names
+        self.mentions.add_all(analysis.possible_paths, Role.LITERAL)
+        if not definitions.is_generated(code):
+            self.mentions.read.update(analysis.attributes, analysis.literals)
+            self.mentions.read.update(code.co_varnames if code.co_name != "__init__" else ())
         digests: list[Any] = [analysis.digest]
         seen = [namespace[name] for name in analysis.globals if name in namespace and name not in self.ignored_names]
         for name, chains in analysis.globals.items():
@@ -248,11 +293,14 @@ class Walker(ValueHasher):
                 if name.isidentifier() and name not in self.ignored_names and (digest := stamps.variable(name)):
                     self.note(f"environment variable {name}", digest)
                     digests.append((name, digest))
-        # Importing runs a module, so only strings that are surely meant as modules are tried.
-        modules = list(analysis.imported_by_name)
-        if not modules and not analysis.names.isdisjoint(IMPORTS_BY_NAME):
-            chosen = [text for text, role in self.mentions.roles.items() if role == Role.ARGUMENT]
-            modules = [*chosen, *(value for value in seen if type(value) is str)]
+        if analysis.parses_arguments and "argv" not in self.ignored_names:
+            digests.append(self._piece("the command line", "sys.argv", sys.argv[1:], sys))
+        modules = []
+        if not analysis.names.isdisjoint(IMPORTS_BY_NAME):
+            roles, package = self.mentions.roles, namespace.get("__package__")
+            chosen = [text for text in roles if roles[text] == Role.ARGUMENT] + [v for v in seen if type(v) is str]
+            held = [text for text in roles if roles[text] > Role.DATA]
+            modules = definitions.modules_meant(analysis.imported_by_name, chosen, held, package)
         if "modules" in analysis.names and any(value is sys for value in seen):
             modules += [name for name in texts if name in sys.modules]
         for name in modules:
@@ -284,15 +332,10 @@ class Walker(ValueHasher):
         )
 
     def _members(self, namespace: dict[str, Any]) -> bytes:
-        names = [name for name in sorted(namespace) if not name.startswith("__") or name in ("__getattr__", "__all__")]
-        if "get_ipython" in namespace:
-            names = [
-                name for name in names if name.strip("_0123456789") and name.rstrip("0123456789ih") not in _NOTEBOOK
-            ]
-        names = [name for name in names if name not in self.ignored_names and name.isidentifier()]
+        names = [name for name in definitions.member_names(namespace) if name not in self.ignored_names]
         self.bindings.setdefault(namespace.get("__name__", ""), {}).update({name: namespace[name] for name in names})
-        file = _file_of(namespace)
-        if file.endswith((".so", ".pyd")):
+        file = file_of(namespace)
+        if definitions.is_compiled(namespace):
             return stamps.content(namespace["__file__"])
         return digest_of(
             [(n, self._piece(f"global `{n}` in {file}", f"global {n}", namespace[n], namespace)) for n in names]
@@ -301,7 +344,7 @@ class Walker(ValueHasher):
     def _class(self, cls: type) -> bytes:
         module = str(cls.__module__)
         package = packages.of_module(module)
-        is_dynamic = cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE and not _is_published(cls)
+        is_dynamic = cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE and not is_published(cls)
         if package is not None and not (is_dynamic and (package == packages.PYTHON or "<locals>" in cls.__qualname__)):
             self._package(package, module)
             return digest_of("class", module if package != packages.OURSELVES else "", cls.__qualname__)
@@ -341,23 +384,14 @@ class Walker(ValueHasher):
         )
 
 
-def _file_of(namespace: Mapping[str, Any]) -> str:
-    return os.path.basename(namespace.get("__file__") or "") or str(namespace.get("__name__", "?"))
+class _CodeWalker(Walker):
+    """For the methods of an object with `__fingerprint__`, which vouches for the objects that they use."""
 
+    def special(self, value: Any) -> bytes | None:
+        return None if issubclass(type(value), _WRAPPERS) else IGNORED
 
-def _closure(function: types.FunctionType) -> dict[str, Any]:
-    cells = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
-        with suppress(ValueError):  # Not assigned yet.
-            cells[name] = cell.cell_contents
-    return cells
+    def _compound(self, value: Any) -> bytes:
+        return IGNORED if type(value) in (list, dict, set, OrderedDict) else super()._compound(value)
 
-
-def _is_published(definition: Any) -> bool:
-    """Whether an installed module offers it under its name, so that the package's version describes it."""
-    if packages.of_module(definition.__module__) is None:
-        return False
-    found: Any = sys.modules.get(definition.__module__)
-    for part in definition.__qualname__.split("."):
-        found = getattr(found, "__dict__", {}).get(part)
-    return getattr(found, "__func__", found) is definition
+    def _generator(self, generator: Any) -> bytes:
+        return IGNORED

@@ -1,9 +1,12 @@
 """Library objects whose attributes would mislead: what really decides their behaviour, and what decides nothing."""
 
+import gc
 import io
 import json
 import os
 import sys
+import warnings
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from xxhash import xxh3_128
@@ -19,11 +22,29 @@ _INERT = frozenset(
     | {("rich", name) for name in ("Progress", "Console", "Status")}
     | {("asyncio", "Lock"), ("concurrent", "Executor"), ("filelock", "BaseFileLock"), ("ipykernel", "OutStream")}
     | {("loguru", "Logger"), ("structlog", "BoundLoggerLazyProxy"), ("_abc", "_abc_data")}
+    | {("joblib", "Parallel"), ("asyncio", "Semaphore")}
 )
 _COMPILERS = ("numba", "jax", "jaxlib", "tensorflow")
 _TOKENIZER_SCRATCH = frozenset(
     {"_tokenizer", "deprecation_warnings", "cache", "tokens_trie", "name_or_path", "init_kwargs"}
 )
+# Attributes that hold addresses, counters or caches, which differ between processes or after use.
+_SCRATCH = {
+    ("sklearn", "_VectorizerMixin"): ("_stop_words_id",),
+    ("scipy", "_spbase"): ("_has_canonical_format", "_has_sorted_indices"),
+    ("numpy", "vectorize"): ("_ufunc", "__doc__", "_doc"),
+    ("json", "JSONDecoder"): ("scan_once", "memo"),
+    ("typing", "ForwardRef"): ("__forward_evaluated__", "__forward_value__"),
+    ("pydantic", "ModelPrivateAttr"): ("_default_factory_takes_validated_data",),
+    ("torch", "Module"): ("_compiled_call_impl", "_flat_weight_refs", "_output_capturing_hooks_installed"),
+    ("torch", "autocast"): ("prev", "prev_cache_enabled", "prev_fastdtype"),
+    ("torch", "DataLoader"): ("_iterator",),
+    ("transformers", "Pipeline"): ("call_count",),
+    ("transformers", "GenerationConfig"): ("_original_object_hash",),
+    ("datasets", "IterableDataset"): ("_state_dict", "_IterableDataset__hffs_cache"),
+    ("datasets", "_BaseExamplesIterable"): ("_state_dict",),
+    **dict.fromkeys([("pandas", name) for name in ("BaseGroupBy", "BaseGrouper", "Grouping")], ("_cache",)),
+}
 
 
 def lineage(cls: type) -> set[tuple[str, str]]:
@@ -38,29 +59,30 @@ def is_inert(value: Any, bases: set[tuple[str, str]]) -> bool:
     return ("tqdm", "tqdm") in bases and getattr(value, "iterable", None) is None
 
 
+def significant(state: Mapping[str, Any], bases: set[tuple[str, str]]) -> Mapping[str, Any]:
+    """An object's attributes, less those that decide nothing."""
+    if not (scratch := {name for base in bases for name in _SCRATCH.get(base, ())}):
+        return state
+    kept = {name: item for name, item in state.items() if name not in scratch}
+    if ("torch", "Module") in bases:
+        # Hooks are keyed by a global counter, and transformers adds its own when hidden states are first asked for.
+        for name, hooks in kept.items():
+            if "_hooks" in name and isinstance(hooks, dict):
+                kept[name] = [h for h in hooks.values() if getattr(h, "__name__", "") != "output_capturing_hook"]
+    return kept
+
+
+def settings(packages: set[str]) -> dict[str, str]:
+    """Process-wide settings of these packages that change results and are not at their defaults."""
+    torch = sys.modules.get("torch") if "torch" in packages else None
+    dtype = "torch.float32" if torch is None else str(torch.get_default_dtype())
+    return {} if dtype == "torch.float32" else {"torch's default dtype": dtype}
+
+
 def essence(value: Any, bases: set[tuple[str, str]]) -> tuple[Any, ...] | None:
     """Values that stand for `value`, or None where it is not special."""
-    if ("tqdm", "tqdm") in bases:
-        return (value.iterable,)
-    if ("functools", "_lru_cache_wrapper") in bases:
-        return (value.__wrapped__,)
-    if ("functools", "cached_property") in bases:
-        return (value.func,)
-    if ("functools", "singledispatchmethod") in bases:
-        return (value.dispatcher,)
-    if ("_thread", "_local") in bases:
-        return (vars(value),)
-    if ("transformers", "PreTrainedTokenizerBase") in bases:
-        return _tokenizer(value)
-    if ("tokenizers", "Tokenizer") in bases:
-        return (_digest(value.to_str()),)
-    if ("datasets", "Dataset") in bases:
-        indices = None if value._indices is None else value._indices.table
-        return value.data.table.replace_schema_metadata(), indices, value.features.to_dict(), value.format
-    if ("pyarrow", "_Tabular") in bases or ("pyarrow", "Array") in bases or ("pyarrow", "ChunkedArray") in bases:
-        return (_arrow_digest(value),)
-    if ("polars", "DataFrame") in bases or ("polars", "Series") in bases:
-        return (value.rechunk().to_arrow(),)
+    if found := bases & _ESSENCES.keys():
+        return _ESSENCES[min(found)](value)
     if isinstance(value, io.IOBase) and isinstance(name := getattr(value, "name", None), str | os.PathLike):
         return _open_file(value, name)
     if any(package in _COMPILERS for package, _ in bases) and callable(getattr(value, "__wrapped__", None)):
@@ -71,6 +93,43 @@ def essence(value: Any, bases: set[tuple[str, str]]) -> tuple[Any, ...] | None:
 def _open_file(file: Any, name: Any) -> tuple[Any, ...]:
     position = None if file.closed else file.tell()
     return name, position, getattr(file, "encoding", None), getattr(file, "errors", None)
+
+
+def _on_disk(path: Any, mode: str, *parts: Any) -> tuple[Any, ...] | None:
+    """A reader counts by the name of its file, which is then watched."""
+    return (path, *parts) if mode == "r" and isinstance(path, str | os.PathLike) and os.path.isfile(path) else None
+
+
+def _dataset(dataset: Any) -> tuple[Any, ...]:
+    indices = None if dataset._indices is None else dataset._indices.table
+    return dataset.data.table.replace_schema_metadata(), indices, dataset.features.to_dict(), dataset.format
+
+
+def _arrow_files(dataset: Any) -> tuple[Any, ...]:
+    """Its own recipe for pickle leaves out its filter."""
+    arguments = dataset.__reduce__()[1]
+    fragments = [(part.partition_expression, getattr(part, "row_groups", None)) for part in arguments[0]]
+    groups = [(where, groups and [group.id for group in groups]) for where, groups in fragments]
+    return dataset.files, groups, arguments[1:], dataset._scan_options
+
+
+def _query(frame: Any) -> tuple[Any, ...]:
+    """The plan as plain values, among which are the paths that it scans."""
+    with warnings.catch_warnings(action="ignore"):
+        return (json.loads(frame.serialize(format="json")),)
+
+
+def _python_ufunc(ufunc: Any) -> tuple[Any, ...] | None:
+    """`numpy.frompyfunc` shows its function only to the garbage collector."""
+    held = [item for item in gc.get_referents(ufunc) if type(item) is not dict]
+    return (held, ufunc.nin, ufunc.nout) if ufunc.__name__.endswith("(vectorized)") else None
+
+
+def _context_value(variable: Any) -> tuple[Any, ...]:
+    try:
+        return variable.name, variable.get()
+    except LookupError:
+        return (variable.name,)
 
 
 def _digest(text: str) -> bytes:
@@ -107,3 +166,35 @@ def _arrow_digest(value: Any) -> bytes:
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write(table)
     return sink.hasher.digest()
+
+
+_ESSENCES: dict[tuple[str, str], Callable[[Any], tuple[Any, ...] | None]] = {
+    ("tqdm", "tqdm"): lambda v: (v.iterable,),
+    ("functools", "_lru_cache_wrapper"): lambda v: (v.__wrapped__,),
+    ("functools", "cached_property"): lambda v: (v.func,),
+    ("functools", "singledispatchmethod"): lambda v: (v.dispatcher,),
+    ("_thread", "_local"): lambda v: (vars(v),),
+    ("_struct", "Struct"): lambda v: (v.format,),
+    ("_hashlib", "HASH"): lambda v: (v.name, v.digest() if v.digest_size else v.digest(32)),
+    ("_contextvars", "ContextVar"): _context_value,
+    ("zipfile", "ZipFile"): lambda v: _on_disk(v.filename, v.mode),
+    ("tarfile", "TarFile"): lambda v: _on_disk(v.name, v.mode, v.encoding),
+    ("numpy", "NpzFile"): lambda v: (v.zip, v.allow_pickle),
+    ("numpy", "ufunc"): _python_ufunc,
+    ("h5py", "HLObject"): lambda v: _on_disk(v.file.filename, v.file.mode, v.name),
+    ("scipy", "cKDTree"): lambda v: (v.data, v.indices, v.leafsize, v.boxsize),
+    ("sklearn", "BinaryTree64"): lambda v: ((state := v.__getstate__())[:7], state[11:]),  # Between are counters.
+    ("pydantic", "TypeAdapter"): lambda v: (v._type, v._config),
+    ("pydantic", "ValidateCallWrapper"): lambda v: (
+        (v.function, v.schema_type.__annotations__, v.validate_return, v.config_wrapper.config_dict)
+    ),
+    ("torch", "OptimizedModule"): lambda v: (v._orig_mod,),
+    ("transformers", "PreTrainedTokenizerBase"): _tokenizer,
+    ("tokenizers", "Tokenizer"): lambda v: (_digest(v.to_str()),),
+    ("datasets", "Dataset"): _dataset,
+    ("pyarrow", "FileSystemDataset"): _arrow_files,
+    ("polars", "LazyFrame"): _query,
+    **{("pyarrow", name): lambda v: (_arrow_digest(v),) for name in ("_Tabular", "Array", "ChunkedArray")},
+    **{("polars", name): lambda v: (v.rechunk().to_arrow(),) for name in ("DataFrame", "Series")},
+    **{(name, "FunctionWrapper"): lambda v: (v.__wrapped__, v._self_wrapper) for name in ("wrapt", "_wrappers")},
+}

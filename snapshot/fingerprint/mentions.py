@@ -1,10 +1,17 @@
 """The strings that a pipeline holds, any of which may name a file that a reader written in C opens unseen."""
 
+import os
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from typing import Any
 
 MAX_LENGTH = 1024
+_OUTPUT = re.compile(
+    r"(?:^|[_-])(?:out|output|log|logging|ckpt|checkpoint|save|result|run|exp|work)s?(?:dir|path|file)?(?:$|[_-])",
+    re.IGNORECASE,
+)
 
 
 class Role(IntEnum):
@@ -22,6 +29,23 @@ class Mentions:
         self.roles: dict[str, Role] = {}
         self.paths: set[str] = set()  # Those that were path objects.
         self._bulk: list[Iterable[Any]] = []  # Looked at only when a pass computes.
+        self.read: set[str] = set()  # The attributes, parameters and literals that the code uses.
+        self._fields: dict[str, set[str]] = defaultdict(set)
+
+    def hold(self, field: str, value: Any) -> None:
+        """Notes that a field of a settings object has this value. `field` is empty for a variable."""
+        if issubclass(type(value), str | os.PathLike) and len(text := str(value)) <= MAX_LENGTH:
+            self._fields[text].add(field)
+
+    def is_output(self, text: str) -> bool:
+        """Whether it is just a setting such as `args.output_dir`, which the pipeline holds but never looks at."""
+        fields = self._fields.get(text)
+        if not fields or text in self.read:
+            return False
+        return all(
+            _OUTPUT.search(field) and field not in self.read and self.roles.get(field, Role.DATA) < Role.VALUE
+            for field in fields
+        )
 
     def add(self, text: str, role: Role, is_path: bool = False) -> None:
         if role and len(text) <= MAX_LENGTH:

@@ -7,6 +7,7 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from pathlib import Path
 
 from snapshot.errors import NotFoundError, SnapshotError
 from snapshot.fingerprint import stamps
@@ -20,7 +21,9 @@ from snapshot.storage.locations import local_path
 MAX_ENTRIES = 10_000  # In a folder that is merely named. `inputs=` has no limit.
 _LOOKS_LIKE_A_FILE = re.compile(r"[^\s]*\w\.[A-Za-z]\w{0,9}|[\w.~/-]*\w/[\w./-]*")
 _PATTERN = re.compile(r"([\w.~/-]*/[\w.-]*)(?:[{%].*)?|[\w.~/-]*\*[\w.*?/-]*\.\w+|[\w.~/-]*\w/\*[\w.*?/-]*")
+_ENDING = re.compile(r"(?:[_-]\w+)?(?:\.[A-Za-z]\w{0,9})+")
 _QUOTED = re.compile(r"""['"]([^'"\s]+\.\w+)['"]""")
+_NUMBER = re.compile(r"^\d+")
 _WEB = ("http://", "https://")
 
 
@@ -30,6 +33,7 @@ class Finder:
         self.folders: list[str] = []  # Named by the pipeline: a relative name may be meant inside them.
         self._listings: dict[str, set[str]] = {}
         self._too_large: set[str] = set()
+        self._endings: tuple[str, ...] = ()
         self._scripts = {getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())}
 
     def _observe(self, kind: int, path: str) -> list[Input]:
@@ -102,12 +106,33 @@ class Finder:
             is_path = text in mentions.paths
             if text in self._scripts or (role <= Role.DATA and not self._may_exist("", text)):
                 continue
+            if mentions.is_output(text):
+                continue
             for item in self._named(text, role, is_path, self.folders):
                 yield item, role > Role.DATA and item.kind == FILE and not os.path.isdir(text)
         for folder in self._too_large.intersection(self.folders):
             for text in deliberate:
                 if os.path.isfile(path := os.path.join(folder, text)):
                     yield from ((item, True) for item in self._observe(FILE, path))
+        for path in (*self._beside_scripts(deliberate), *self._with_endings(deliberate)):
+            yield from ((item, False) for item in self._named(path, Role.DATA, False, []))
+
+    def _beside_scripts(self, texts: list[str]) -> Iterator[str]:
+        """What `Path(__file__).parent / "data"` and `.parents[1] / "data"` may mean."""
+        for script in self._scripts.intersection(texts):
+            for folder in map(str, Path(str(script)).absolute().parents[:3]):
+                names = (text for text in texts if text.strip("./") and self._may_exist(folder, text.lstrip("/")))
+                yield from (os.path.join(folder, name.lstrip("/")) for name in names)
+
+    def _with_endings(self, texts: list[str]) -> Iterator[str]:
+        """What `f"{split}.h5"` and `f"part{i}.h5"` may mean: files that one string starts and another ends."""
+        self._endings += tuple(text for text in texts if _ENDING.fullmatch(text))
+        for text in texts if self._endings else ():
+            folder, start = os.path.split(text)
+            if start.strip(".") and "\0" not in text:
+                for name in self._listing(folder):
+                    if name.startswith(start) and _NUMBER.sub("", name[len(start) :]) in self._endings:
+                        yield os.path.join(folder, name)
 
     def _named(self, text: str, role: Role, is_path: bool, folders: list[str]) -> list[Input]:
         # "." and "/" in code or in data are separators, not folders.
@@ -157,16 +182,20 @@ class Finder:
         first, slash, _ = text.partition(os.sep)
         if not first or (slash and first.endswith((".", "~", ":"))):
             return bool(slash)
+        return first in self._listing(folder)
+
+    def _listing(self, folder: str) -> set[str]:
         if folder not in self._listings:
             try:
                 self._listings[folder] = set(os.listdir(folder or "."))
-            except OSError:
+            except (OSError, ValueError):
                 self._listings[folder] = set()
-        return first in self._listings[folder]
+        return self._listings[folder]
 
     def candidates(self, text: str) -> list[str]:
         """The paths that a source item's string may mean."""
         found = [text] if self._may_exist("", text) else []
+        found += [path for ending in self._endings if self._may_exist("", path := text + ending) and text]
         if not os.path.isabs(text):
             found += [os.path.join(folder, text) for folder in self.folders if self._may_exist(folder, text)]
         return found

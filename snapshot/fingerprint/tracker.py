@@ -10,12 +10,13 @@ from types import FrameType
 from typing import Any
 
 from snapshot import _threads
-from snapshot.fingerprint import packages, stamps
+from snapshot.fingerprint import native, packages, stamps
 from snapshot.formats.inputs import ABSENT, ENVIRONMENT, FILE, FOLDER, GLOB, Input
 
 Identity = tuple[int, str, str]
 
 _WRITE = -1
+_NATIVE = "snapshot.native"  # An event of our own, handled like the interpreter's.
 _trackers: tuple["Tracker", ...] = ()
 _local = threading.local()
 _lock = threading.RLock()
@@ -67,6 +68,7 @@ class Tracker:
                     sys.addaudithook(_hook)
                     _hooked = True
                 _trackers += (self,)
+                native.listen(lambda *arguments: _hook(_NATIVE, arguments))
                 if type(os.environ) is _Environ:
                     os.environ.__class__ = _WatchedEnviron
 
@@ -77,8 +79,10 @@ class Tracker:
             _local.owner = None
         with _lock:
             _trackers = tuple(tracker for tracker in _trackers if tracker is not self)
-            if not _trackers and type(os.environ) is _WatchedEnviron:
-                os.environ.__class__ = _Environ
+            if not _trackers:
+                native.stop()
+                if type(os.environ) is _WatchedEnviron:
+                    os.environ.__class__ = _Environ
 
     def _concerns(self, thread: threading.Thread) -> bool:
         if getattr(_local, "owner", None) is not None and thread is not self._driver:
@@ -192,6 +196,7 @@ _EVENTS: dict[str, Callable[[tuple[Any, ...]], list[tuple[int, Any]]]] = {
     "pathlib.Path.glob": lambda a: _globbed(a[0], a[1]),
     "pathlib.Path.rglob": lambda a: [(FOLDER, a[0])],
     "sqlite3.connect": _connected,
+    _NATIVE: lambda a: [(_WRITE, a[0])] if a[1] else list(native.inputs_at(os.fsdecode(a[0]))),
     "os.mkdir": lambda a: [] if stamps.status(a[0]) else [(_WRITE, a[0])],
     "os.remove": lambda a: [(_WRITE, a[0])],
     "os.rename": lambda a: [(_WRITE, a[0]), (_WRITE, a[1])],

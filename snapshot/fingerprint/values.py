@@ -1,11 +1,13 @@
 """Hashes values by content and type. Functions, classes and modules are left to the subclass in `code`."""
 
+import argparse
 import copyreg
 import enum
 import functools
 import marshal
 import os
 import random
+import sys
 import types
 import weakref
 from abc import ABC, abstractmethod
@@ -16,6 +18,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128, xxh3_128_digest
 
+from snapshot.errors import SnapshotError
 from snapshot.fingerprint import known, packages, randomness
 from snapshot.fingerprint.mentions import Mentions, Role
 from snapshot.formats.values import arrays, frames, libraries, records
@@ -26,8 +29,14 @@ PRIMITIVES = frozenset({type(None), bool, int, float, complex, str, bytes, type(
 IGNORED = b"ignored"
 _CHUNK_BYTES = 8 << 20
 _SMALL_CONTAINER = 16
+_LARGEST_SETTINGS = 256
 _CODE = (types.FunctionType, types.ModuleType, types.CodeType, types.GeneratorType, type)
-_NAMED_ONLY = (types.MemberDescriptorType, types.GetSetDescriptorType, types.WrapperDescriptorType)
+_NAMED_ONLY = (
+    types.MemberDescriptorType,
+    types.GetSetDescriptorType,
+    types.WrapperDescriptorType,
+    types.ClassMethodDescriptorType,
+)
 _VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 
 
@@ -85,6 +94,14 @@ class ValueHasher(ABC):
         """The digest of an object that only the subclass knows."""
 
     @abstractmethod
+    def methods(self, cls: type) -> bytes:
+        """The digest of a class's code, without the objects that it uses."""
+
+    @abstractmethod
+    def origin(self, value: Any) -> bytes:
+        """The digest of the package or compiled module that provides a function whose code cannot be seen."""
+
+    @abstractmethod
     def sort_key(self, value: Any) -> bytes:
         """A digest that does not depend on what was hashed before."""
 
@@ -106,6 +123,10 @@ class ValueHasher(ABC):
             result = self._compound(value)
         except Refusal as refusal:
             raise Unhashable(value, refusal.reason) from None
+        except (Unhashable, SnapshotError, RecursionError, MemoryError):
+            raise
+        except Exception as error:  # Proxies, closed files and the like may refuse to be looked at.
+            raise Unhashable(value, f"{type(error).__name__}: {error}") from error
         finally:
             del self._open[identity]
         self._done[identity] = value, result  # Holding the value keeps its id from being used again.
@@ -148,10 +169,17 @@ class ValueHasher(ABC):
     def _mapping(self, items: Iterable[tuple[Any, Any]]) -> bytes:
         pairs = list(items)
         keys = [key for key, _ in pairs]
+        for key, item in pairs if len(pairs) <= _LARGEST_SETTINGS else ():
+            if type(key) is str:
+                self.mentions.hold(key, item)
         return digest_of(self.within(Role.DATA, keys), self._items([item for _, item in pairs], keys))
 
     def attributes(self, cls: type, state: Mapping[str, Any]) -> bytes:
+        state = known.significant(state, _lineage(cls))
         names = sorted(n for n in state if not isinstance(getattr(cls, n, None), functools.cached_property))
+        if cls in (argparse.Namespace, types.SimpleNamespace) or _is_users(cls):
+            for name in names:
+                self.mentions.hold(name, state[name])
         return digest_of([(name, self.step(f".{name}", state[name])) for name in names])
 
     def _compound(self, value: Any) -> bytes:
@@ -167,7 +195,10 @@ class ValueHasher(ABC):
         if (digest := self.special(value)) is not None:
             return digest
         if hasattr(cls, "__fingerprint__"):
-            return digest_of("own", cls.__qualname__, self.step(".__fingerprint__()", value.__fingerprint__()))
+            own = self.step(".__fingerprint__()", value.__fingerprint__())
+            return digest_of("own", cls.__qualname__, own, self.methods(cls))
+        if value is sys.stdin:
+            raise Unhashable(value, "standard input cannot be checked without using it up")
         bases = _lineage(cls)
         if known.is_inert(value, bases):
             return b"inert"
@@ -201,13 +232,14 @@ class ValueHasher(ABC):
             self.generators.append((value, self.where))
             return self.within(Role.NOTHING, (state, getattr(value, "__dict__", None)))
         if (parts := _callable_parts(value)) is not None:
-            return digest_of([self.value(part) for part in parts])
+            origin = self.origin(value) if cls is types.BuiltinFunctionType else b""
+            return digest_of([self.value(part) for part in parts], origin)
         if (parts := known.essence(value, bases)) is not None:
             is_tokenizer = any(package == "transformers" for package, _ in bases)
             return self.within(Role.NOTHING if is_tokenizer else Role.VALUE, parts)
         if (parts := frames.reduce(value) or libraries.reduce(value)) is not None:
             return self.within(Role.DATA, parts)
-        if packages.of_module(cls.__module__) is None and records.is_plain(cls):
+        if (_is_users(cls) or ("torch", "Module") in bases) and records.is_plain(cls):
             # The user's own `__getstate__` may leave out something that matters.
             return self.attributes(cls, records.state_of(value))
         return self._reduced(value)
@@ -226,7 +258,10 @@ class ValueHasher(ABC):
     def _tensor(self, tensor: Any) -> bytes:
         if tensor.is_quantized:
             content = self.value((tensor.int_repr(), tensor.dequantize()))
-        elif tensor.is_sparse:
+        elif tensor.is_meta:
+            content = self.value(tuple(tensor.shape))
+        elif "sparse" in str(tensor.layout):
+            tensor = tensor.to_sparse_coo()
             content = self.value((tensor._indices(), tensor._values(), tuple(tensor.shape)))
         else:
             content = array_digest(arrays.tensor_bits(tensor, limited=False))
@@ -240,7 +275,7 @@ class ValueHasher(ABC):
         except Exception as error:
             raise Unhashable(value) from error
         if isinstance(reduced, str):
-            return digest_of("named", reduced)
+            return digest_of("named", reduced, self.origin(value))
         parts: Any = (*reduced, None, None, None)[:5]
         build, arguments, state, items, pairs = parts
         if type(state) is tuple and len(state) == 2 and type(state[1]) is dict and isinstance(state[0], dict | None):
@@ -248,6 +283,7 @@ class ValueHasher(ABC):
         by_name = type(state) is dict and {str}.issuperset(map(type, state))
         return digest_of(
             getattr(build, "__qualname__", ""),
+            self.origin(build),
             [self.value(argument) for argument in arguments],
             self.attributes(type(value), state) if by_name else self.value(state),
             self._items(list(items or ())),
@@ -256,6 +292,7 @@ class ValueHasher(ABC):
 
 
 _lineage: Callable[[Any], set[tuple[str, str]]] = functools.lru_cache(1024)(known.lineage)
+_is_users: Callable[[Any], bool] = functools.lru_cache(1024)(lambda cls: packages.of_module(cls.__module__) is None)
 
 
 def _callable_parts(value: Any) -> tuple[Any, ...] | None:
@@ -264,9 +301,9 @@ def _callable_parts(value: Any) -> tuple[Any, ...] | None:
         return value.__func__, value.__self__
     if isinstance(value, types.BuiltinFunctionType | types.MethodWrapperType):
         owner = value.__self__
-        return digest_of(value.__qualname__), digest_of(owner.__name__) if isinstance(
-            owner, types.ModuleType
-        ) else owner
+        if isinstance(owner, types.ModuleType):
+            owner = digest_of(owner.__name__)
+        return digest_of(value.__qualname__), owner
     if isinstance(value, staticmethod | classmethod):
         return (value.__func__,)
     if isinstance(value, property | types.DynamicClassAttribute):

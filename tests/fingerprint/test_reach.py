@@ -1,0 +1,80 @@
+"""Code and values that a pipeline reaches without naming them."""
+
+import argparse
+import importlib
+import sqlite3
+import sys
+import types
+import typing
+
+import pytest
+
+from snapshot import SnapshotDataset
+from snapshot.errors import FingerprintError
+
+
+def test_the_command_line_counts_where_the_pipeline_parses_it(root, monkeypatch):
+    def pipeline():
+        parser = argparse.ArgumentParser()
+        parser.add_argument("n")
+        yield parser.parse_args().n
+
+    for word in "12":
+        monkeypatch.setattr(sys, "argv", ["train", word])
+        assert list(SnapshotDataset(pipeline, root)) == [word]
+
+
+def test_standard_input_is_refused(root):
+    with pytest.raises(FingerprintError, match="standard input"):
+        list(SnapshotDataset(lambda: (line for line in sys.stdin), root))
+
+
+def test_subclasses_count_where_they_are_listed(root):
+    class Step:
+        pass
+
+    class Only(Step):
+        number = 1
+
+    dataset = SnapshotDataset(lambda: [step.number for step in Step.__subclasses__()], root).materialize()
+    Only.number = 2
+    assert list(dataset) == [2]
+
+
+def test_annotations_count_where_they_are_read(root):
+    def parse(x: int):
+        return x
+
+    reading = SnapshotDataset(lambda: [typing.get_type_hints(parse)["x"]("1")], root).materialize()
+    calling = SnapshotDataset(lambda: [parse(1)], root).materialize()
+    parse.__annotations__["x"] = str
+    assert (list(reading), calling.complete) == (["1"], True)
+
+
+def test_a_module_whose_name_is_built_from_a_setting(root, tmp_path, monkeypatch):
+    (tmp_path / "recipes").mkdir()
+    (tmp_path / "recipes/fast.py").write_text("NUMBER = 1")
+    monkeypatch.syspath_prepend(tmp_path)
+    module, settings = importlib.import_module("recipes.fast"), types.SimpleNamespace(recipe="fast")
+    dataset = SnapshotDataset(lambda: [importlib.import_module(f"recipes.{settings.recipe}").NUMBER], root)
+    dataset.materialize()
+    module.NUMBER = 2
+    assert list(dataset) == [2]
+
+
+def test_an_own_fingerprint_stands_for_state_but_not_for_methods(root):
+    database = sqlite3.connect(":memory:")
+
+    class Table:
+        def __fingerprint__(self):
+            return "v1"
+
+        def rows(self):
+            return database.execute("select 1").fetchone()
+
+    table = Table()
+    dataset = SnapshotDataset(lambda: table.rows(), root).materialize()
+    table.connection = database
+    assert dataset.complete
+    Table.rows = lambda self: database.execute("select 2").fetchone()
+    assert list(dataset) == [2]
