@@ -26,8 +26,10 @@ class BlockReader:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.threads = _REMOTE_THREADS if store.remote else _threads.CPU_THREADS
+        self.damaged: set[tuple[str, int]] = set()  # The blocks found so.
 
     def damage(self, span: Span, cause: object) -> CorruptError:
+        self.damaged.add(span.block)
         return CorruptError(
             f"{self.store.where(span.shard.path)}: the block at byte offset {span.offset} is damaged: {cause}. "
             'Restore the file from a copy, or run the pipeline with mode="auto" to rebuild it.'
@@ -76,8 +78,14 @@ class BlockReader:
 
     def parse(self, span: Span, memory: Array, start: int = 0) -> Columns:
         """The rows of `span`, as views of the block at `start` in `memory`."""
+        return self.select(span, self.whole(span, memory, start))
+
+    def whole(self, span: Span, memory: Array, start: int = 0) -> Columns:
         with self.decoding(span):
-            whole = block.parse(structure.from_text(span.shard.structure), memory, start, start + span.raw_size)
+            return block.parse(structure.from_text(span.shard.structure), memory, start, start + span.raw_size)
+
+    def select(self, span: Span, whole: Columns) -> Columns:
+        with self.decoding(span):
             if span.first + span.rows > whole.rows:
                 raise ValueError("it has fewer rows than the manifest says")
             return whole if span.rows == whole.rows else whole.select(slice(span.first, span.first + span.rows))

@@ -48,10 +48,11 @@ class ElementReader:
         with self._lock:
             entry = self._cache.pop(span.block, None)
             if entry is None:
-                entry = self.blocks.fill([span])[0], None, None
+                memory = self.blocks.fill([span])[0]
+                entry = memory, None, None, self.blocks.whole(span, memory)
                 self._cached_bytes += span.raw_size
             if entry[1] != span:
-                entry = entry[0], span, self.blocks.parse(span, entry[0])
+                entry = entry[0], span, self.blocks.select(span, entry[3]), entry[3]
             while self._cache and self._cached_bytes > _CACHE_BYTES:
                 self._cached_bytes -= len(self._cache.popitem(last=False)[1][0])
             self._cache[span.block] = entry
