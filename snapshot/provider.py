@@ -25,7 +25,7 @@ from snapshot.readers.elements import ElementReader
 from snapshot.storage import layout
 from snapshot.storage.base import Store
 from snapshot.storage.remote import RemoteStore
-from snapshot.writers import progress
+from snapshot.writers import progress, versions
 from snapshot.writers.passes import Pass, uncached
 from snapshot.writers.run import Order
 from snapshot.writers.shards import Format
@@ -176,31 +176,18 @@ class PipelineProvider(Provider):
         lookup = Lookup(
             fingerprint, inspector, ElementReader(self.store, Resolver(fingerprint.classes, self.allow_pickle))
         )
+        version, checker = None, None if self.mode == "read" else inspector
         with tracker.paused():
             try:
-                for home in catalog.homes(self.store, keys.equivalents(fingerprint.key)):
-                    lookup.newest = max(lookup.newest, home.partition("/")[2])
-                    if (version := self._valid(home, lookup)) is not None:
-                        lookup.stored = Stored(version, lookup.reader, keys.original(fingerprint.key))
-                        break
+                version, lookup.newest, lookup.damage = versions.search(self.store, fingerprint, checker)
             except OSError:
                 if self.mode == "read":
                     raise  # Otherwise the pass will find that it cannot write either, and say so.
-        if lookup.stored is not None:
-            self.report(lookup.stored)
+        if self.mode == "read" and lookup.damage is not None:
+            raise lookup.damage
+        if version is not None:
+            lookup.stored = self._stored(version, lookup.reader, keys.original(fingerprint.key))
         return lookup
-
-    def _valid(self, home: str, lookup: Lookup) -> Version | None:
-        try:
-            version = catalog.open_version(self.store, home)
-        except CorruptError as error:
-            if self.mode == "read":
-                raise
-            lookup.damage = lookup.damage or error
-            return None
-        return (
-            version if version is not None and (self.mode == "read" or not version.changes(lookup.inspector)) else None
-        )
 
     def current(self) -> Stored | None:
         return None if self.mode == "passthrough" else self._look().stored
@@ -302,14 +289,16 @@ class PipelineProvider(Provider):
                 f"{damage} It cannot be rebuilt now, because the pipeline has changed since the pass began."
             )
         _warn_of(damage)
-        if lookup.stored is not None and lookup.stored.version.home == stored.version.home:
+        other, damaged = lookup.stored and lookup.stored.version, stored.reader.blocks.damaged
+        if other and (other.home == stored.version.home or any(s.block in damaged for s in other.manifest.spans)):
             lookup.stored = None  # Otherwise another process has rebuilt it already.
         return lookup
 
     def _retire(self, stored: Stored) -> None:
         """Once a rebuild is published, the damaged version must not be found by anybody."""
         with tracker.paused(), suppress(OSError):
-            self.store.remove(f"{stored.version.home}/{layout.INDEX}")
+            for name in (layout.INDEX, layout.DATA):
+                self.store.remove(f"{stored.version.home}/{name}")
 
     def rebuilt(self, stored: Stored, damage: CorruptError) -> Stored:
         lookup = self._begin_repair(stored, damage)

@@ -1,0 +1,54 @@
+"""Searches the versions of a key for the one to replay, or to write after."""
+
+from typing import NamedTuple
+
+from snapshot.errors import CorruptError
+from snapshot.fingerprint import key as keys
+from snapshot.fingerprint.key import Fingerprint
+from snapshot.fingerprint.stamps import Inspector
+from snapshot.readers import catalog
+from snapshot.readers.catalog import Version
+from snapshot.storage import layout
+from snapshot.storage.base import Store
+
+
+class Found(NamedTuple):
+    version: Version | None = None
+    newest: str = ""  # The id of the newest version, finished or not.
+    damage: CorruptError | None = None  # Of a manifest that no newer one has replaced.
+
+
+def search(store: Store, fingerprint: Fingerprint, inspector: Inspector | None) -> Found:
+    """The newest version whose inputs still match. Without an `inspector` they are not checked."""
+    homes = catalog.homes(store, keys.equivalents(fingerprint.key))
+    newest, is_newest = homes[0].partition("/")[2] if homes else "", True
+    for home in homes:
+        try:
+            version = catalog.open_version(store, home)
+            if version is None and is_newest:
+                version = _without_index(store, home, fingerprint)
+        except CorruptError as error:
+            if is_newest:  # An older version may be the very one that it was written to replace.
+                return Found(None, newest, error)
+            continue
+        if version is not None and (inspector is None or not version.changes(inspector)):
+            return Found(version, newest)
+        is_newest = is_newest and version is None
+    return Found(None, newest)
+
+
+def _without_index(store: Store, home: str, fingerprint: Fingerprint) -> Version | None:
+    """Tells a lost index from one not yet written: a run removes its lease only once it has ended in order."""
+    run = home.partition("/")[2]
+    leases = (f"{layout.WORK}/{key}/{run}.lease" for key in keys.equivalents(fingerprint.work_key))
+    try:
+        store.read_range(f"{home}/{layout.DATA}", 0, 1)  # One request, where `exists` takes two.
+    except FileNotFoundError:
+        return None
+    if any(map(store.exists, leases)):
+        return None
+    version = catalog.open_version(store, home)
+    if version is None and store.exists(f"{home}/{layout.DATA}"):
+        where = store.where(f"{home}/{layout.INDEX}")
+        raise CorruptError(f"{where} is missing from byte offset 0. Restore it, or rebuild the snapshot.")
+    return version
