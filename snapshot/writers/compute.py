@@ -14,7 +14,7 @@ from snapshot.fingerprint import randomness
 from snapshot.fingerprint.tracker import Identity
 from snapshot.formats.inputs import Input
 from snapshot.formats.spans import Span
-from snapshot.writers.feed import UNKNOWN, Item
+from snapshot.writers.items import UNKNOWN, Item
 from snapshot.writers.shards import ShardWriter
 from snapshot.writers.watch import Watch
 
@@ -68,6 +68,7 @@ class Computer:
         self.finished_rows = 0
         self._read: dict[Identity, Input] = {}
         self._owned: dict[Identity, Input] = {}
+        self._in_flight: list[tuple[tuple[str, ...], dict[Identity, Input]]] = []  # Each item's names and inputs.
         self.seconds = 0.0
 
     def _run(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -97,6 +98,7 @@ class Computer:
         """One element, already stored, or a generator for `expand`."""
         self.seconds = 0.0
         self._owned = self._watch.before_item(item.names) if item.names else {}
+        self._in_flight = [(item.names, self._owned)]
         result = self._run(self._preprocess, item.value)
         if type(result) is not GeneratorType:
             self._writer.rows.add(result)
@@ -114,8 +116,9 @@ class Computer:
     def call_batch(self, items: list[Item]) -> list[Any]:
         self.seconds = 0.0
         owned = [self._watch.before_item(item.names) if item.names else {} for item in items]
+        self._in_flight = [(item.names, own) for item, own in zip(items, owned)]
         results = self._run(batch_results, self._preprocess, [item.value for item in items])
-        self._watch.sort(self._read, [(item.names, own) for item, own in zip(items, owned)])
+        self._watch.sort(self._read, self._in_flight)
         self.seconds /= len(items)
         for item, result, self._owned in zip(items, results, owned):
             self._writer.rows.add(result)
@@ -123,11 +126,17 @@ class Computer:
             self._finish(item, _ALONE_IN_BATCH_SECONDS)
         return results  # type: ignore[no-any-return]
 
+    def share_reads(self) -> None:
+        """From any thread: counts what unfinished items have read so far, since others may get it from memory."""
+        in_flight, read = self._in_flight, self._read.copy()
+        if read and in_flight is self._in_flight:
+            self._watch.sort(read, [(names, owned.copy()) for names, owned in in_flight])
+
     def _finish(self, item: Item, alone_seconds: float) -> None:
         if self._read:
             self._watch.sort(self._read, [(item.names, self._owned)])
         position, seconds = item.position, self.seconds
-        alone = seconds >= alone_seconds or position < _ALONE_AT_FIRST
+        alone = seconds >= alone_seconds or position < _ALONE_AT_FIRST or item.is_fleeting
         with self._writer.lock:
             group = self.group
             if group is None or alone or group.position + group.items != position or group.inputs != self._owned:

@@ -4,21 +4,21 @@ import marshal
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from xxhash import xxh3_128_digest
 
-from snapshot.errors import FingerprintError, UsageError
-from snapshot.fingerprint.code import Walker
+from snapshot.errors import UsageError
 from snapshot.fingerprint.key import warn_once
-from snapshot.fingerprint.mentions import Mentions, Role
 from snapshot.fingerprint.tracker import Tracker, paused
 from snapshot.fingerprint.values import PRIMITIVES
 from snapshot.formats.values.encoder import encode
 from snapshot.formats.values.limits import Refusal
+from snapshot.writers.items import UNKNOWN, Item, ItemHasher, detached
+from snapshot.writers.watch import Watch
 
-UNKNOWN = bytes(16)  # The digest of an item that cannot be hashed, which matches nothing.
 _STATE_SHARE, _STATE_ALLOWANCE_SECONDS = 0.03, 0.1
+_SETTLED: tuple[type, ...] = (type(iter([])), type(iter(())))  # Their items all exist before the first is taken.
 
 
 def iterable_of(source: Any) -> Iterable[Any]:
@@ -117,51 +117,14 @@ def _is_stateful(source: Any) -> bool:
     return True
 
 
-class Item(NamedTuple):
-    position: int
-    value: Any
-    digest: bytes
-    names: tuple[str, ...]  # Its strings, which may name its files.
-
-
-class _ItemHasher(Walker):
-    """Hashes items one by one, and the classes and functions in them only once."""
-
-    def __init__(self, ignore: Iterable[Any]) -> None:
-        super().__init__(ignore)
-        self._definitions: dict[int, tuple[Any, bytes]] = {}
-
-    def code(self, value: Any) -> bytes:
-        if id(value) in self._definitions:
-            return self._definitions[id(value)][1]
-        walker = Walker(self._ignore)
-        walker.root("a source item", value)
-        with paused():
-            digest = walker.finish()
-        self.classes += walker.classes
-        if isinstance(value, type):
-            self._definitions[id(value)] = value, digest
-        return digest
-
-    def item(self, value: Any) -> tuple[bytes, tuple[str, ...]]:
-        self.mentions, self.role = Mentions(), Role.VALUE
-        try:
-            with self._explained(["a source item"]):
-                return xxh3_128_digest(self.value(value)), tuple(text for text, _ in self.mentions)
-        except FingerprintError as error:
-            warn_once("item", f"{error} Until then the results of such items cannot be reused or resumed.")
-            return UNKNOWN, ()
-        finally:
-            self._done.clear()
-            self.generators.clear()
-
-
 class Feed:
     """Items in order, with room to put some back."""
 
-    def __init__(self, iterator: Iterator[Any], position: int, tracker: Tracker, ignore: Iterable[Any]) -> None:
-        self._iterator, self._tracker = iterator, tracker
-        self.hasher = _ItemHasher(ignore)
+    def __init__(self, iterator: Iterator[Any], position: int, watch: Watch, ignore: Iterable[Any]) -> None:
+        self._iterator, self._tracker, self._made = iterator, watch.tracker, watch.made
+        self.hasher = ItemHasher(ignore)
+        self._ignored = {id(value) for value in ignore}
+        self._is_settled = type(iterator) in _SETTLED
         self._failure: Exception | None = None
         self.position = position  # Of the next item that the source will give.
         self.returned: deque[Item] = deque()
@@ -180,10 +143,23 @@ class Feed:
         finally:
             self._tracker.active = False
         self.position += 1
+        names: tuple[str, ...]
         if type(value) in PRIMITIVES:
-            names = (value,) if type(value) is str else ()
-            return Item(self.position - 1, value, xxh3_128_digest(marshal.dumps(value, 2)), names)
-        return Item(self.position - 1, value, *self.hasher.item(value))
+            digest, names = xxh3_128_digest(marshal.dumps(value, 2)), (value,) if type(value) is str else ()
+        else:
+            digest, names = self.hasher.item(value)
+        if self._made.by_source and digest != UNKNOWN:
+            with paused():
+                contents, is_fresh = self._made.contents(names)
+            if contents:
+                return Item(self.position - 1, value, xxh3_128_digest(digest + contents), names, is_fresh)
+        return Item(self.position - 1, value, digest, names)
+
+    def kept(self, item: Item) -> Item:
+        """An item that is held while the source goes on must pass through this first."""
+        if self._is_settled or type(item.value) in PRIMITIVES or item.position + 1 < self.position:
+            return item
+        return Item(item.position, detached(item.value, self._ignored, {}), *item[2:])
 
     def put_back(self, items: list[Item]) -> None:
         self.returned.extendleft(reversed(items))

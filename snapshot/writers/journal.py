@@ -16,7 +16,7 @@ from snapshot.formats.spans import Span
 from snapshot.storage.base import Store
 from snapshot.writers.claims import Claims
 from snapshot.writers.compute import Computer, Draft
-from snapshot.writers.feed import UNKNOWN
+from snapshot.writers.items import UNKNOWN
 from snapshot.writers.ledger import WHOLE
 from snapshot.writers.shards import ShardWriter
 from snapshot.writers.watch import Watch
@@ -38,7 +38,7 @@ class Journal:
         self._placed: dict[int, tuple[int, list[Span], bytes]] = {}
         self._state: tuple[int, int, Span | None, bytes] | None = None
         self._arrived: list[Draft] = []
-        self._units: list[Unit] = []
+        self.units: list[Unit] = []
         self._sequence = 0
         self._listed: set[Identity | str] = set()
         self._marked_rows = 0
@@ -94,7 +94,7 @@ class Journal:
                 inputs = self._watch.settle(draft.inputs.values())
                 units.append(Unit(draft.first, draft.digest, draft.items, draft.seconds, spans, inputs))
         if units:
-            self._units += units
+            self.units += units
             self._write(f"{self._work_stem}.{self._sequence}.work", self._work(units))
             self._sequence += 1
         for draft in drafts:
@@ -151,7 +151,7 @@ class Journal:
         """Replaces this run's records by one."""
         if self._sequence:
             self._listed.clear()
-            self._write(f"{self._work_stem}.{WHOLE}.work", self._work(self._units, final=True))
+            self._write(f"{self._work_stem}.{WHOLE}.work", self._work(self.units, final=True))
             for number in range(self._sequence):
                 with suppress(OSError):
                     self._store.remove(f"{self._work_stem}.{number}.work")

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
 
 from snapshot import _threads
@@ -16,11 +16,13 @@ from snapshot.readers.elements import ElementReader
 from snapshot.storage import layout
 from snapshot.storage.base import Entry
 from snapshot.writers.compute import joint_digest
-from snapshot.writers.feed import UNKNOWN, Feed, Item
+from snapshot.writers.feed import Feed
+from snapshot.writers.items import UNKNOWN, Item
 from snapshot.writers.watch import Watch
 
 WHOLE = "all"  # In place of a sequence number: the record that replaces a run's partial ones.
 _UNREADABLE = Work()
+_GUESSES = 2  # Reading ahead in vain so often drops a group, or repeated items would make matching quadratic.
 
 
 @dataclass
@@ -31,13 +33,23 @@ class _Run:
     is_whole: bool = False
     is_valid: bool = True
     inputs: list[Input] = field(default_factory=list)  # Its shared inputs, until the first reuse adopts them.
+    last: "_Known | None" = None
+
+
+@dataclass(eq=False, slots=True)
+class _Known:
+    unit: Unit
+    run: _Run
+    following: "_Known | None" = None  # In its run.
+    misses: int = 0
 
 
 class Ledger:
     def __init__(self, reader: ElementReader, watch: Watch, own_run: str, reads_blocks: bool) -> None:
         self._reader, self._store, self._watch = reader, reader.blocks.store, watch
         self._own_run, self._reads_blocks = own_run, reads_blocks
-        self.units: dict[bytes, list[tuple[Unit, _Run]]] = {}
+        self.units: dict[bytes, list[_Known]] = {}  # By the digest of the first item.
+        self._expected: _Known | None = None
         self._runs: dict[str, _Run] = defaultdict(_Run)
         self._owned: set[str] = set()  # Files of single items, and the folders above them.
         self._outputs = watch.tracker.outputs
@@ -99,7 +111,11 @@ class Ledger:
             run.inputs += shared
             for unit in record.units:
                 if unit.digest != UNKNOWN:
-                    self.units.setdefault(unit.first, []).append((unit, run))
+                    known = _Known(unit, run)
+                    self.units.setdefault(unit.first, []).append(known)
+                    if run.last is not None:
+                        run.last.following = known
+                    run.last = known
 
     def _current(self, inputs: Iterable[Input]) -> list[Input] | None:
         """The same inputs with their present times, or None if one has changed."""
@@ -116,30 +132,59 @@ class Ledger:
             self._watch.tracker.seen.setdefault(item.identity, item)
 
     def match(self, item: Item, feed: Feed) -> Unit | None:
-        """The newest stored result of `item` and the items after it, which are then taken from `feed`."""
-        candidates = self.units[item.digest]
-        for unit, run in reversed(candidates):
-            ahead: list[Item] = []
-            while len(ahead) + 1 < unit.items and (following := feed.next()) is not None:
-                ahead.append(following)
-            is_same = joint_digest([item.digest, *(other.digest for other in ahead)]) == unit.digest
-            if is_same and all(other.position == item.position + n for n, other in enumerate(ahead, 1)):
-                inputs = self._current(unit.inputs)
-                if inputs is not None and self._has_same_files(item, unit) and self.are_sound(unit.spans):
-                    self._adopt(inputs + run.inputs)
-                    for shared in run.inputs:  # Our own results may depend on it through a cache in memory.
-                        self._watch.shared.setdefault(shared.identity, shared)
-                    run.inputs = []
-                    return unit
-            feed.put_back(ahead)
+        """A stored result of `item` and the items after it, which are then taken from `feed`."""
+        candidates, expected = self.units[item.digest], self._expected
+        if not item.position and candidates:
+            expected = next(known for known in candidates if known.run is candidates[-1].run)
+        # Where items repeat, only what came before tells which of their units is the right one to try.
+        is_expected = expected is not None and expected.unit.first == item.digest and expected.misses <= _GUESSES
+        if expected is not None and is_expected and self._takes(expected, item, feed):
+            return expected.unit
+        for index in reversed(range(len(candidates))):
+            known = candidates[index]
+            if known.misses >= _GUESSES:
+                del candidates[index]
+            elif not (is_expected and known is expected) and self._takes(known, item, feed):
+                return known.unit
         return None
 
-    def _has_same_files(self, item: Item, unit: Unit) -> bool:
+    def _takes(self, known: _Known, item: Item, feed: Feed) -> bool:
+        unit, run, items = known.unit, known.run, [item]
+        while len(items) < unit.items and items[-1].digest != UNKNOWN and not items[-1].is_fleeting:
+            if (following := feed.next()) is None:
+                break
+            items.append(feed.kept(following))
+        is_same = joint_digest([other.digest for other in items]) == unit.digest
+        if is_same and all(other.position == position for position, other in enumerate(items, item.position)):
+            inputs = self._current(unit.inputs)
+            if inputs is not None and self._has_same_files(items, unit) and self.are_sound(unit.spans):
+                self._adopt(inputs + run.inputs)
+                self._watch.owned.update(own.identity for own in inputs)
+                for shared in run.inputs:  # Our own results may depend on it through a cache in memory.
+                    self._watch.shared.setdefault(shared.identity, shared)
+                run.inputs, self._expected = [], known.following
+                return True
+        known.misses += 1
+        feed.put_back(items[1:])
+        return False
+
+    def supersede(self, folder: str, firsts: Container[bytes]) -> None:
+        """Removes the records of earlier runs over any of the same items, whose results a rewrite has replaced."""
+        paths = defaultdict(list)
+        for match in map(layout.work_file, self._store.list(folder)):
+            if match and match["kind"] == "work" and not match["temporary"] and match["run"] < self._own_run:
+                paths[match["run"]].append(f"{folder}/{match[0]}")
+        for records in paths.values():
+            if any(unit.first in firsts for work in filter(None, map(self._load, records)) for unit in work.units):
+                for path in records:
+                    self._store.remove(path)
+
+    def _has_same_files(self, items: list[Item], unit: Unit) -> bool:
         """An item may name a file that did not exist when its result was made."""
-        if not item.names or not self._watch.discovers:
+        if not self._watch.discovers:
             return True
         known = {stored.path for stored in unit.inputs}
-        named = [path for _, path, _ in self._watch.before_item(item.names)]
+        named = [path for item in items if item.names for _, path, _ in self._watch.before_item(item.names)]
         return all(path in known or path in self._outputs for path in named)
 
     def are_sound(self, spans: list[Span]) -> bool:

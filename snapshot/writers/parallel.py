@@ -4,9 +4,10 @@ import pickle
 import threading
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import BrokenExecutor, CancelledError, Future
 from dataclasses import dataclass
 from functools import partial
+from time import monotonic
 from typing import TypeAlias
 
 from snapshot.errors import SnapshotError, StorageError
@@ -16,7 +17,8 @@ from snapshot.formats.manifest import Unit
 from snapshot.formats.spans import Span
 from snapshot.storage import layout
 from snapshot.writers.compute import describe
-from snapshot.writers.feed import UNKNOWN, Feed, Item, Source
+from snapshot.writers.feed import Feed, Source
+from snapshot.writers.items import UNKNOWN, Item
 from snapshot.writers.pools import WorkerPool
 from snapshot.writers.run import Run
 from snapshot.writers.schedule import Schedule
@@ -28,6 +30,7 @@ _GROWTH = 8
 _MAX_TASK_ITEMS, _MAX_TASK_BYTES = 1 << 15, 16 << 20
 _RUNNING_PER_WORKER, _WAITING_PER_WORKER, _MAX_WAITING = 2, 8, 4096
 _ATTEMPTS = 4
+_SUSPECT_PARTS = 16
 
 Step: TypeAlias = Item | Unit | str | None  # A string names a global generator that was drawn from.
 
@@ -45,6 +48,7 @@ class _Task:
     is_answered: bool = False
     needs_payload: bool = False
     losses: int = 0
+    limit: int = _MAX_TASK_ITEMS  # Items to send at once, while searching for one that kills its worker.
 
 
 class Dispatcher:
@@ -64,7 +68,7 @@ class Dispatcher:
 
     def results(self, steps: Iterator[Item | Unit | None]) -> Iterator[Step]:
         items: list[Item] = []
-        claim = self._schedule.claim
+        claim, due = self._schedule.claim, 0.0
         for step in steps:
             continues = type(step) is Item and claim is self._schedule.claim
             if items and not (continues and step.position == items[-1].position + 1):  # type: ignore[union-attr]
@@ -73,8 +77,10 @@ class Dispatcher:
                 yield from self._advance(drain=False)
             if type(step) is Item:
                 claim = self._schedule.claim
-                items.append(step)
-                if len(items) < self._size:
+                if not items:
+                    due = monotonic() + self._seconds  # A slow source must not hold up the pass for a full task.
+                items.append(self._feed.kept(step))
+                if len(items) < self._size and (monotonic() < due or len(items) % self._least):
                     continue
                 self._enqueue(items)
                 items = []
@@ -134,7 +140,7 @@ class Dispatcher:
             if isinstance(task, _Task) and task.future is None:
                 if task.losses > 1 and self._running:
                     return  # A suspect runs alone, so that no other task is blamed for a crash.
-                self._split(task, self._least if task.losses > 1 else self._size)
+                self._split(task, max(min(task.limit, self._size), self._least))
                 task.future, sent = self._pool.submit(task.items, _OVERRUN * self._seconds, task.needs_payload)
                 task.future.add_done_callback(partial(self._answered, task))
                 self._most = max(min(_MAX_TASK_BYTES * len(task.items) // sent, _MAX_TASK_ITEMS), 1)
@@ -150,7 +156,9 @@ class Dispatcher:
 
     def _split(self, task: _Task, count: int) -> None:
         if count < len(task.items):
-            rest = _Task(task.items[count:], task.state, losses=task.losses if task.outcome is None else 0)
+            rest = _Task(task.items[count:], task.state)
+            if task.outcome is None:
+                rest.losses, rest.limit = task.losses, task.limit
             task.items, task.state = task.items[:count], b""
             self._queue.insert(self._queue.index(task) + 1, rest)
             self._tasks += 1
@@ -169,9 +177,10 @@ class Dispatcher:
                         )
                     run.tracker.seen.setdefault(item.identity, item)
                 for draft in outcome.drafts:
+                    run.watch.owned.update(draft.inputs)
                     for identity, item in draft.inputs.items():
                         run.tracker.seen.setdefault(identity, item)
-                run.tracker.outputs |= outcome.outputs
+                run.tracker.outputs.update(outcome.outputs)
                 if sum(draft.items for draft in outcome.drafts) == len(task.items):
                     outcome.drafts[-1].state = task.state
                 run.journal.receive(outcome.drafts)
@@ -208,11 +217,15 @@ class Dispatcher:
     def _recover(self, task: _Task, error: BaseException) -> None:
         assert self._pool is not None
         if not self._pool.is_loss(error):
+            if isinstance(error, BrokenExecutor):
+                error.add_note("Finished work is kept. This executor cannot replace a worker; workers=N and Dask can.")
             raise error
         self._pool.restart()
         for lost in [other for other in self._running if other.is_answered and other.future is not None]:
             if lost.future is not None and (lost.future.cancelled() or lost.future.exception() is not None):
                 lost.losses += 1
+                if lost.losses > 1 and len(lost.items) > self._least:
+                    lost.losses, lost.limit = 2, max(len(lost.items) // _SUSPECT_PARTS // self._least, 1) * self._least
                 self._retry(lost)
         if task.losses >= _ATTEMPTS:
             raise SnapshotError(

@@ -1,5 +1,6 @@
 """Drives a pipeline through one run, on the caller's thread."""
 
+import multiprocessing
 import time
 import weakref
 from collections.abc import Generator, Iterator
@@ -19,7 +20,8 @@ from snapshot.readers.catalog import Version
 from snapshot.storage import layout
 from snapshot.writers.claims import EVERYTHING
 from snapshot.writers.compute import Computer, batch_results, describe
-from snapshot.writers.feed import Feed, Item, Source, iterable_of
+from snapshot.writers.feed import Feed, Source, iterable_of
+from snapshot.writers.items import Item, detached
 from snapshot.writers.run import Order, Run
 from snapshot.writers.schedule import Schedule
 
@@ -34,7 +36,8 @@ def uncached(recipe: Recipe) -> Generator[Any, None, None]:
     if preprocess is None:
         yield from items
     elif recipe.batch:
-        while batch := list(islice(items, recipe.batch)):
+        ignored = {id(value) for value in recipe.ignore}
+        while batch := [detached(item, ignored, {}) for item in islice(items, recipe.batch)]:
             yield from batch_results(preprocess, batch)
     else:
         for item in items:
@@ -85,7 +88,7 @@ class Pass:
                 yield from self._plain(source, iterator)
                 run.publish(run.writer.rows.count, run.progress())
             else:
-                feed = Feed(iterator, run.journal.position, run.tracker, recipe.ignore)
+                feed = Feed(iterator, run.journal.position, run.watch, recipe.ignore)
                 yield from self._preprocessed(source, feed)
                 feed.check()
                 run.publish(0, feed.position)
@@ -178,12 +181,13 @@ class Pass:
         run.progress = lambda: schedule.done
         run.show(source.length, " items")
         steps: Iterator[Item | Unit | None] = iter(schedule)
-        if order.workers:
+        # A daemon, such as a data loader's worker, may not start processes.
+        if order.workers and not (isinstance(order.workers, int) and multiprocessing.current_process().daemon):
             from snapshot.writers.parallel import Dispatcher
 
             steps = self._from_workers(Dispatcher(run, schedule, source, feed).results(steps))
         if order.recipe.batch:
-            yield from self._in_batches(steps, computer, order.recipe.batch)
+            yield from self._in_batches(steps, computer, source, feed, order.recipe.batch)
         else:
             yield from self._one_by_one(steps, computer, source, feed)
 
@@ -246,7 +250,9 @@ class Pass:
                 next_watched = count if count < _WATCHED_STEPS else count + count // 4
                 marks = randomness.global_marks()
 
-    def _in_batches(self, steps: Iterator[Any], computer: Computer, size: int) -> Iterator[Any]:
+    def _in_batches(
+        self, steps: Iterator[Any], computer: Computer, source: Source, feed: Feed, size: int
+    ) -> Iterator[Any]:
         """Stored results that lie between the items of a batch wait for it."""
         waiting: list[Item | Unit] = []
         items: list[Item] = []
@@ -254,12 +260,14 @@ class Pass:
             if step is not None:
                 waiting.append(step)
                 if type(step) is Item:
-                    items.append(step)
+                    items.append(feed.kept(step))
             if step is None or len(items) in (0, size) or len(waiting) - len(items) > _MAX_STEPS_BEHIND_A_BATCH:
                 results: Iterator[Any] = iter(())
                 if items:
+                    state = source.state() if feed.position == items[-1].position + 1 else b""
                     marks = randomness.global_marks()
                     results = iter(computer.call_batch(items))
+                    computer.attach_state(items[-1].position, state)
                     self._after_watched_step(marks)
                 for entry in waiting:
                     if isinstance(entry, Unit):

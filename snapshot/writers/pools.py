@@ -11,7 +11,7 @@ from typing import Any
 from snapshot import _threads
 from snapshot.errors import UsageError
 from snapshot.writers import shipping, worker
-from snapshot.writers.feed import Item
+from snapshot.writers.items import Item
 from snapshot.writers.run import Run
 from snapshot.writers.worker import Job, Outcome, Setup
 
@@ -29,6 +29,7 @@ class WorkerPool:
         self._executor: Executor | None = None if self._own else order.workers
         self._client = getattr(order.workers, "_client", None)  # Dask's
         self._scattered: Any = None
+        self._has_workers = False
         self._count, self._counted = self._own, -_RECOUNT_SECONDS
         torch = sys.modules.get("torch")
         self._setup = Setup(
@@ -42,6 +43,7 @@ class WorkerPool:
             recipe.ignored_paths,
             run.watch.finder.folders,
             torch is None or torch.is_grad_enabled(),
+            str(torch.get_default_dtype()).removeprefix("torch.") if torch else None,
         )
         if not self._own:
             worker.setups[self._token] = self._setup  # For workers that are threads, or forks, of this process.
@@ -50,6 +52,7 @@ class WorkerPool:
     def size(self) -> int:
         if not self._own and time.monotonic() - self._counted > _RECOUNT_SECONDS:
             threads = sum(self._client.nthreads().values()) if self._client is not None else 0
+            self._has_workers = threads > 0
             self._count = threads or getattr(self._executor, "_max_workers", _threads.CORES)
             self._counted = time.monotonic()
         return self._count
@@ -65,7 +68,7 @@ class WorkerPool:
             ) from error
 
     def submit(self, items: list[Item], seconds: float, with_payload: bool) -> tuple[Future[Outcome | None], int]:
-        """The future, and the bytes that were sent for the items."""
+        """The future, and about how many bytes the items take."""
         fields: Any = list(map(tuple, items))
         if not isinstance(self._executor, ThreadPoolExecutor):
             try:
@@ -73,7 +76,7 @@ class WorkerPool:
             except Exception as error:
                 raise UsageError(f"Source items cannot be sent to workers: {error}. Yield plain values.") from error
         payload: Any = self._payload if with_payload else None
-        if self._client is not None:
+        if self._client is not None and self._has_workers:  # Else it waits in the queue, and a cluster may grow for it.
             if self._scattered is None or self._scattered.status != "finished":
                 self._scattered = self._client.scatter(self._payload, broadcast=True, hash=False)
             payload = self._scattered
@@ -94,7 +97,7 @@ class WorkerPool:
             future = self._executor.submit(worker.run, Job(self._token, self._attempts, fields, seconds), payload)
         except BrokenExecutor as error:
             (future := Future()).set_exception(error)
-        return future, len(fields)
+        return future, len(fields) if isinstance(fields, bytes) else len(items) * _weight(items[0].value)
 
     def is_loss(self, error: BaseException) -> bool:
         """Whether a job was lost with its worker, and can be tried again."""
@@ -111,3 +114,9 @@ class WorkerPool:
         self.restart()
         self._scattered = None
         worker.setups.pop(self._token, None)
+
+
+def _weight(value: Any) -> int:
+    parts = value.values() if type(value) is dict else value if type(value) in (list, tuple) else (value,)
+    sizes = ((getattr(part, "nbytes", None), part) for part in parts)
+    return 1 + sum(size if isinstance(size, int) else sys.getsizeof(part) for size, part in sizes)

@@ -8,7 +8,7 @@ import time
 import warnings
 import weakref
 from collections import deque
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -42,7 +42,7 @@ _EAGER_FLUSHES = 500
 
 log = logging.getLogger("snapshot")
 _live: weakref.WeakSet["Run"] = weakref.WeakSet()
-_read_earlier: dict[tuple[str, str, str], list[Input]] = {}
+_read_earlier: dict[tuple[str, ...], list[Input]] = {}
 
 
 @dataclass
@@ -78,8 +78,10 @@ class Run:
         self.claims = Claims(self.store, self._folder, self.id, self._on_listing)
         stems = f"{self._folder}/{self.id}", f"{layout.WORK}/{fingerprint.key}/{self.id}"
         self.journal = Journal(self.store, stems, self.writer, self.watch, self.claims)
-        self.journal.inherited = self._inherited
-        self._memory = self.store.root, order.inspector.cwd, keys.original(fingerprint.work_key)
+        place = self.store.root, order.inspector.cwd
+        self._work_memory = *place, f"work {keys.original(fingerprint.work_key)}"
+        self._source_memory = *place, f"source {keys.original(fingerprint.key)}"
+        self.journal.inherited = lambda: self._inherited(self._work_memory)
         self.version: Version | None = None
         self.has_control: Callable[[], bool] = lambda: True  # False while the consumer has it.
         self.progress: Callable[[], int] = lambda: 0
@@ -173,23 +175,33 @@ class Run:
             interval = _FLUSH_SECONDS if claims.has_company and not claims.is_aloof else self.flush_interval
             is_due = now - flushed >= interval or self.writer.sealed - max(self.writer.taken, looked) > _FLUSH_ROWS
             if (is_idle or is_due or (is_awaited and journal.has_news)) and (pending is None or pending.done()):
-                eager_flushes += not is_due
+                eager_flushes += not is_due and claims.has_company and journal.has_news
                 flushed, looked = now if journal.has_news else flushed, self.writer.sealed
                 pending = journal.flush()
-                if is_idle or eager_flushes > _EAGER_FLUSHES:
+                if is_idle:
                     samples.clear()
                     idle_spells += 1
-                    claims.is_aloof |= idle_spells > 1 or journal.computer is None or eager_flushes > _EAGER_FLUSHES
                     self.writer.later(claims.release_all)
+            # Sharing takes frequent records, so a pass that mostly waits for its consumer shares only in company.
+            is_alone = idle_spells > 1 and not claims.has_company
+            stands_apart = idle_spells > 0 if self.order.recipe.preprocess is None else is_alone
+            was_aloof = claims.is_aloof
+            claims.is_aloof = stands_apart or eager_flushes > _EAGER_FLUSHES or not self.order.reuses
+            if claims.is_aloof and not was_aloof:
+                self.writer.later(claims.release_all)
 
     @property
     def flush_interval(self) -> float:
         return max(_FLUSH_SECONDS, _FLUSH_SHARE * (time.monotonic() - self.started))
 
-    def _inherited(self, known: Container[Identity] = ()) -> list[Input]:
+    def _inherited(self, memory: tuple[str, ...], known: Container[Identity] = ()) -> list[Input]:
         """Files that an earlier pass in this process read: a cache in memory may still be serving them."""
         place = self.order.inspector.absolute
-        return [i for i in _read_earlier.get(self._memory, ()) if i.identity not in known and status(place(i.path))]
+        return [i for i in _read_earlier.get(memory, ()) if i.identity not in known and status(place(i.path))]
+
+    def _bequeath(self, memory: tuple[str, ...], read: Mapping[Identity, Input]) -> None:
+        settled = self.watch.settle(item for item in read.values() if item.kind == FILE and item.size >= 0)
+        _read_earlier[memory] = self._inherited(memory, read) + [item for item in settled if item.size >= 0]
 
     def publish(self, rows: int, items: int) -> None:
         self.tracker.stop()
@@ -203,7 +215,9 @@ class Run:
         order, journal = self.order, self.journal
         assert journal.position == items, "every item has been placed"
         self.journal.consolidate()
-        inputs = self.watch.everything(final=True) + self._inherited(self.tracker.seen)
+        inputs = self.watch.everything(final=True)
+        for memory in (self._work_memory, self._source_memory):
+            inputs += self._inherited(memory, self.tracker.seen)
         manifest = Manifest(
             order.fingerprint.identity, SpanTable.of(journal.spans), InputTable.of(inputs), sorted(self.tracker.outputs)
         )
@@ -212,6 +226,10 @@ class Run:
             self.version = twin
             return
         index, data = manifest.to_bundle(self.home)
+        if not order.reuses:
+            firsts = {unit.first for unit in journal.units}
+            for work_key in keys.equivalents(order.fingerprint.work_key) if firsts else ():
+                self.ledger.supersede(f"{layout.WORK}/{work_key}", firsts)
         self.store.write(f"{self.home}/{layout.DATA}", [data])
         # Invariant: a visible index names only durable files. Readers trust it without a lock.
         self.store.write(f"{self.home}/{layout.INDEX}", [index])
@@ -247,17 +265,25 @@ class Run:
         self.journal.flush()
         self.writer.close()
         self.claims.close()
-        read = self.watch.shared if self.journal.computer else self.tracker.seen
         with paused(), suppress(OSError):
             if self.watch.discovers:
-                settled = self.watch.settle(item for item in read.values() if item.kind == FILE and item.size >= 0)
-                _read_earlier[self._memory] = self._inherited(read) + [item for item in settled if item.size >= 0]
+                self._remember()
             self._tidy()
         if self._lease is not None:
             self._lease.close()
         if self._bar is not None:
             self._bar.update(self.progress() - self._bar.n)
             self._bar.close()
+
+    def _remember(self) -> None:
+        watch, read = self.watch, self.tracker.seen.copy()
+        if (computer := self.journal.computer) is not None:
+            computer.share_reads()
+            shared = watch.shared.copy()
+            self._bequeath(self._work_memory, shared)
+            theirs = shared.keys() | watch.owned
+            read = {identity: item for identity, item in read.items() if identity not in theirs}
+        self._bequeath(self._source_memory, read)
 
     def _tidy(self) -> None:
         is_named = self.version is not None and self.version.home == self.home
@@ -266,8 +292,10 @@ class Run:
             for name in files:
                 self.store.remove(f"{self.home}/{name}")
             self.store.remove_dir(self.home)
-        elif layout.PROBE in files:
-            self.store.remove(f"{self.home}/{layout.PROBE}")
+            return
+        # Half a manifest with no lease beside it would look like damage.
+        for name in files.keys() & {layout.PROBE, *([] if layout.INDEX in files else [layout.DATA])}:
+            self.store.remove(f"{self.home}/{name}")
 
 
 def _after_fork() -> None:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from snapshot.formats.manifest import Unit
 from snapshot.writers.claims import EVERYTHING, Claim
-from snapshot.writers.feed import Feed, Item
+from snapshot.writers.feed import Feed
+from snapshot.writers.items import Item
 from snapshot.writers.run import Run
 
 _CLAIM_SECONDS = {False: 0.25, True: 2.0}  # By whether the store is remote.
@@ -42,7 +43,7 @@ class Schedule:
                 self._waits = True
                 while self._deferred:
                     feed.put_back(self._deferred.pop())
-            elif item.digest in units and (unit := self._match(item)) is not None:
+            elif item.digest in units and (unit := self._match(item := feed.kept(item))) is not None:
                 run.journal.place(item.position, unit.items, unit.spans)
                 self.done += unit.items
                 yield unit
@@ -101,6 +102,6 @@ class Schedule:
             if item.position >= stop or (items and item.position != items[-1].position + 1):
                 self._feed.put_back([item])
                 break
-            items.append(item)
+            items.append(self._feed.kept(item))
         self._deferred.append(items)
         return True

@@ -1,10 +1,12 @@
 """The inputs of one run: which of them belong to a single item, and which to all."""
 
 import os
+import stat
 from collections.abc import Iterable
+from contextlib import suppress
 
 from snapshot.fingerprint.named import Finder
-from snapshot.fingerprint.stamps import status
+from snapshot.fingerprint.stamps import content, status
 from snapshot.fingerprint.tracker import Identity, Tracker
 from snapshot.formats.inputs import ABSENT, ENVIRONMENT, FILE, GLOB, TREE, Input
 
@@ -12,15 +14,57 @@ _SMALL_FOLDER = 64
 _UNREAD_CONTENT_BYTES = 2 << 30  # Of files that only lie in a named folder. Past this, a new time counts as an edit.
 
 
+class Outputs(set[str]):
+    """The paths that a pipeline writes, with those that its source wrote told apart."""
+
+    def __init__(self, tracker: Tracker) -> None:
+        super().__init__()
+        self._tracker = tracker
+        self.by_source: set[str] = set()
+        self._latest: set[str] = set()  # Since the item before.
+        self._digests: dict[str, tuple[tuple[int, int], bytes]] = {}  # With the size and time that they hold for.
+
+    def add(self, path: str) -> None:
+        super().add(path)
+        if self._tracker.recent is None:
+            self.by_source.add(path)
+            self._latest.add(path)
+
+    def copy(self) -> set[str]:
+        return set(self)
+
+    def contents(self, names: tuple[str, ...]) -> tuple[bytes, bool]:
+        """Digests of the files that the source wrote for an item, such as a download, and whether any is new."""
+        latest, self._latest = self._latest, set()
+        for path in latest:
+            self._digests.pop(path, None)
+        names = tuple(name for name in names if name.strip("./") and "\0" not in name)
+        named = {located[0] for located in map(self._tracker.locate, names) if located}
+        folders = tuple(os.path.join(path, "") for path in named)
+        digests, is_fresh = [], False
+        for path in sorted((named & self.by_source).union(path for path in latest if path.startswith(folders))):
+            found = status(place := self._tracker.inspector.absolute(path))
+            if found is not None and stat.S_ISREG(found.st_mode):
+                known, stamp = self._digests.get(path), (found.st_size, found.st_mtime_ns)
+                with suppress(OSError):
+                    if known is None or known[0] != stamp:
+                        known = self._digests[path] = stamp, content(place)
+                        is_fresh = True
+                    digests.append(os.fsencode(path) + known[1])
+        return b"".join(digests), is_fresh
+
+
 class Watch:
     def __init__(self, tracker: Tracker, discovers: bool) -> None:
         self.tracker = tracker
+        tracker.outputs = self.made = Outputs(tracker)
         self.finder = Finder(tracker)
         self.discovers = discovers
         self.shared: dict[Identity, Input] = {}  # What every result of `preprocess` depends on.
         self.loose: dict[Identity, Input] = {}  # The same, unless it proves to be an item's own.
         self.unread: dict[Identity, Input] = {}  # All that is watched because it is named.
         self.nearby: set[Identity] = set()  # Those of them that only lie in a named folder.
+        self.owned: set[Identity] = set()  # What single items name, or have read as their own.
         self._owned: dict[str, dict[Identity, Input]] = {}
         self._first_names: dict[str, tuple[str, ...]] = {}
         self._settled: dict[Identity, Input] = {}
@@ -34,9 +78,10 @@ class Watch:
             if len(paths) > 1 and any(other.startswith(os.path.join(path, "")) for other in paths if other != path):
                 continue  # {"split": "train", "file": "train/1.png"} is about the file.
             if (found := self._owned.get(path)) is None:
-                found = self._owned[path] = self.finder.owned([path])
+                found = self._owned[path] = self.finder.owned([path]) or self._absent(path)
                 for identity, item in found.items():
                     self.unread.setdefault(identity, item)
+                self.owned.update(found)
                 self._first_names[path] = names
             elif len(found) > _SMALL_FOLDER and self._first_names[path] is not names:
                 # Recording it for each of the many items that name it would be quadratic.
@@ -44,6 +89,15 @@ class Watch:
                 found = self._owned[path] = {}
             owned.update(found)
         return owned
+
+    def _absent(self, path: str) -> dict[Identity, Input]:
+        """A file that is missing from a folder that exists. Testing for one leaves no other trace."""
+        folder, name = os.path.split(path)
+        if not (folder.strip("./") and os.path.splitext(name)[1][1:].isalnum() and os.path.isdir(folder)):
+            return {}
+        located = None if "\0" in name else self.tracker.locate(path)
+        item = located and self.tracker.inspector.observe(FILE, *located)
+        return {item.identity: item} if item and item.size == ABSENT else {}
 
     def sort(self, read: dict[Identity, Input], items: list[tuple[tuple[str, ...], dict[Identity, Input]]]) -> None:
         """Empties `read` into the inputs of those `items` (names, inputs) that name them, or into the shared ones."""
@@ -62,6 +116,8 @@ class Watch:
             path = "" if item.kind == ENVIRONMENT else item.path
             while path not in owners and path != (parent := os.path.dirname(path)):
                 path = parent
+            if path in owners:
+                self.owned.add(item.identity)
             for inputs in owners.get(path, [self.shared]):
                 inputs.setdefault(item.identity, item)
 

@@ -1,5 +1,6 @@
 """What runs in a worker: `preprocess` over some items, written straight to shards. Only metadata goes back."""
 
+import importlib
 import os
 import pickle
 import random
@@ -12,7 +13,6 @@ from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from itertools import islice
 from types import GeneratorType
 from typing import Any, NamedTuple
 
@@ -20,14 +20,14 @@ from snapshot import _threads
 from snapshot.errors import SnapshotError, UsageError
 from snapshot.fingerprint import randomness
 from snapshot.fingerprint.stamps import Inspector
-from snapshot.fingerprint.tracker import Tracker
+from snapshot.fingerprint.tracker import Identity, Tracker
 from snapshot.formats.inputs import Input
 from snapshot.formats.values.limits import Refusal
 from snapshot.storage import layout
 from snapshot.storage.base import Store
 from snapshot.writers import shipping
 from snapshot.writers.compute import Computer, Draft
-from snapshot.writers.feed import Item
+from snapshot.writers.items import Item
 from snapshot.writers.shards import Format, ShardWriter
 from snapshot.writers.watch import Watch
 
@@ -49,8 +49,15 @@ class Setup:
     ignored: list[str]
     folders: list[str]
     with_gradients: bool
+    default_dtype: str | None  # torch's
     pid: int = field(default_factory=os.getpid)
     watches: dict[int, tuple[Watch, list[int]]] = field(default_factory=dict)  # By thread.
+    # Threads share memory, so what one of them loads is an input of all.
+    shared: dict[Identity, Input] = field(default_factory=dict)
+    computers: dict[int, Computer] = field(default_factory=dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"watches": {}, "shared": {}, "computers": {}}
 
 
 class Job(NamedTuple):
@@ -113,6 +120,9 @@ def _setup(token: str, payload: bytes | None) -> Setup | None:
         if abs(setup.pid) != os.getpid():
             setup.pid = -os.getpid()
             _reseed()
+            if setup.default_dtype and (setup.default_dtype != "float32" or "torch" in sys.modules):
+                torch = importlib.import_module("torch")
+                torch.set_default_dtype(getattr(torch, setup.default_dtype))
         return setup
 
 
@@ -133,7 +143,7 @@ def _watch(setup: Setup) -> tuple[Watch, list[int]]:
                 "file system that every machine mounts at the same place, or a bucket."
             )
         watch = Watch(Tracker(Inspector(setup.store.at("..").root), setup.ignored, setup.discovers), setup.discovers)
-        watch.finder.folders = setup.folders
+        watch.finder.folders, watch.shared = setup.folders, setup.shared
         setup.watches[threading.get_ident()] = watch, [0]
     return setup.watches[threading.get_ident()]
 
@@ -148,7 +158,7 @@ def run(job: Job, payload: bytes | None) -> Outcome | None:
         Item(*fields) for fields in (pickle.loads(job.items) if isinstance(job.items, bytes) else job.items)
     ]
     writer = ShardWriter(setup.store, setup.home, setup.format)
-    computer = Computer(setup.preprocess, writer, watch, setup.generators)
+    computer = setup.computers[threading.get_ident()] = Computer(setup.preprocess, writer, watch, setup.generators)
     outcome, marks, torch = Outcome(), randomness.global_marks(), sys.modules.get("torch")
     watch.tracker.start(owns_thread=True)
     try:
@@ -168,10 +178,10 @@ def run(job: Job, payload: bytes | None) -> Outcome | None:
         return Outcome(storage_error=str(writer.error))
     for draft in outcome.drafts:
         draft.inputs = {item.identity: item for item in watch.settle(draft.inputs.values())}
-    shared = watch.shared.values()
-    outcome.shared = watch.settle(
-        [*islice(shared, _ALWAYS_REPORTED), *islice(shared, max(reported[0], _ALWAYS_REPORTED), None)]
-    )
+    for other in list(setup.computers.values()):
+        other.share_reads()
+    shared = list(watch.shared.values())
+    outcome.shared = watch.settle(shared[:_ALWAYS_REPORTED] + shared[max(reported[0], _ALWAYS_REPORTED) :])
     reported[0] = len(shared)
     outcome.outputs = set(watch.tracker.outputs)
     return outcome

@@ -26,6 +26,8 @@ SQUARES = """
         held = iter(dataset)
         next(held)
         time.sleep(100)
+    if how == "train":
+        dataset = (time.sleep(8 * pause) or element for element in dataset)
     print(json.dumps(list(dataset.materialize() if how == "materialize" else dataset)))
 """
 

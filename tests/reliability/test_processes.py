@@ -40,6 +40,12 @@ def test_racing_processes_compute_once(tmp_path, log, options):
     assert len(log.entries()) < 50
 
 
+def test_ranks_with_slow_steps_compute_about_once(tmp_path, log):
+    processes = [start(tmp_path, SQUARES, arguments(70, 0.01, how="train")) for _ in range(3)]
+    assert [result(process) for process in processes] == [squares(70)] * 3
+    assert len(log.entries()) < 100
+
+
 def test_ranks_that_materialize_share_the_items(tmp_path, log):
     processes = [start(tmp_path, SQUARES, arguments(180, 0.05, how="materialize")) for _ in range(3)]
     assert [result(process) for process in processes] == [squares(180)] * 3

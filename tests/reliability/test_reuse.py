@@ -129,9 +129,9 @@ class Stream:
         self.position = state["position"]
 
 
-@pytest.mark.parametrize("preprocess", [None, abs])
-def test_a_stateful_source_is_continued(root, log, preprocess):
-    dataset = SnapshotDataset(lambda: Stream(log), root, preprocess=preprocess)
+@pytest.mark.parametrize(("preprocess", "batch"), [(None, None), (abs, None), (list, 10)])
+def test_a_stateful_source_is_continued(root, log, preprocess, batch):
+    dataset = SnapshotDataset(lambda: Stream(log), root, preprocess=preprocess, preprocess_batch=batch)
     for count in (30, 70):
         assert list(islice(dataset, count)) == list(range(1, count + 1))
     assert list(dataset) == list(dataset) == list(range(1, 101))

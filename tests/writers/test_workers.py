@@ -4,7 +4,8 @@ import signal
 import time
 import traceback
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from multiprocessing import get_context
+from itertools import islice
+from multiprocessing import current_process, get_context
 from pathlib import Path
 
 import distributed
@@ -14,7 +15,7 @@ import pytest
 from snapshot import SnapshotDataset
 from snapshot.errors import SnapshotError, UnsupportedValueError, UsageError
 from tests.reliability.pipelines import SQUARES, arguments, callers, squares
-from tests.support import assert_same, kill, our_threads, run, start, wait_for
+from tests.support import assert_same, kill, our_threads, run, shards, start, wait_for
 
 
 @pytest.fixture(params=["own", "threads", "processes"])
@@ -52,6 +53,30 @@ def test_a_cold_pass_streams_with_bounded_work_in_flight(root, log):
     elements = iter(SnapshotDataset(lambda: (log.add(i) or i for i in range(10**9)), root, preprocess=str, workers=2))
     assert [next(elements) for _ in range(3)] == ["0", "1", "2"]
     assert len(log.entries()) < 1000
+
+
+def test_a_source_that_slows_down_does_not_hold_up_the_pass(root, log):
+    def source():
+        yield from range(3000)
+        for i in range(3000, 3400):
+            log.add(i)
+            time.sleep(0.02)
+            yield i
+
+    with ThreadPoolExecutor(2) as pool:
+        elements = iter(SnapshotDataset(source, root, preprocess=abs, workers=pool))
+        assert list(islice(elements, 3001)) == list(range(3001))
+        elements.close()
+    assert len(log.entries()) < 400
+
+
+def test_an_item_that_kills_workers_is_found_among_many_tiny_ones(root):
+    def dying(i):
+        return os.kill(os.getpid(), signal.SIGKILL) if i == 1500 else i
+
+    with pytest.raises(SnapshotError, match=r"died .* source item 1500 "):
+        SnapshotDataset(range(9000), root, preprocess=dying, workers=1).materialize()
+    assert len(shards(root)) < 100
 
 
 def test_an_error_shows_the_item_and_the_traceback_and_keeps_finished_work(root, log, workers):
@@ -107,6 +132,21 @@ def test_workers_run_the_code_and_values_of_this_process(tmp_path):
     rows = run(tmp_path, code)
     assert [row[:4] for row in rows] == [[2 * i, 10 * i, 10 * i, 10] for i in range(8)]
     assert len({draw for row in rows for draw in row[4:]}) == 16
+
+
+def test_workers_follow_the_default_dtype_of_torch(root):
+    torch = pytest.importorskip("torch")
+    torch.set_default_dtype(torch.float64)
+    try:
+        (element,) = SnapshotDataset([1.0], root, preprocess=lambda x: torch.tensor(x), workers=1)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert element.dtype == torch.float64
+
+
+def test_a_daemon_process_computes_by_itself(root, monkeypatch):
+    monkeypatch.setitem(current_process()._config, "daemon", True)
+    assert list(SnapshotDataset(range(3), root, preprocess=lambda _: os.getpid(), workers=2)) == [os.getpid()] * 3
 
 
 class Heavy:
