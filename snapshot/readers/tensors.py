@@ -107,15 +107,13 @@ class Checkpoint(Mapping[str, Array]):
         except ValueError as error:
             raise CheckpointError(f"{key!r} in {self.prefix} has the impossible shape {box.shape}.") from error
 
-    def _verify(self, key: str) -> None:
-        """Checks every stored byte of a tensor."""
+    def _verify(self, key: str) -> int:
+        """Checks every stored byte of a tensor, and returns about how many there are."""
         stored = self._stored(key)
         for box, place in stored.pieces:
             self._check(key, stored, box, place)
             self._load(key, stored, box, place, Box(box.offset, tuple(min(size, 1) for size in box.shape)))
-
-    def _slices(self, key: str) -> list[Box]:
-        return [box for box, _ in self._stored(key).pieces]
+        return sum(box.size for box, _ in stored.pieces) * getattr(self.spec(key).dtype, "itemsize", 1)
 
 
 def _parse_region(region: Any, shape: tuple[int, ...]) -> tuple[Box, tuple[slice, ...]]:

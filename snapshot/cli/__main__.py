@@ -1,0 +1,5 @@
+import sys
+
+from snapshot.cli.main import main
+
+sys.exit(main())

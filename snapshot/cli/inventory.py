@@ -1,0 +1,129 @@
+"""Everything of ours in the folder of one dataset name: runs, their files and their records of work."""
+
+import os
+from dataclasses import dataclass, field
+
+from snapshot.errors import CorruptError, FormatVersionError, NotFoundError, SnapshotError
+from snapshot.formats import manifest
+from snapshot.formats.manifest import Work
+from snapshot.readers import catalog
+from snapshot.readers.catalog import Version
+from snapshot.storage import layout, lease
+from snapshot.storage.base import Entry, Store
+
+
+@dataclass(eq=False)
+class Run:
+    """A version's folder, finished or not."""
+
+    home: str
+    files: dict[str, Entry]  # By path in the name's folder.
+    version: Version | None = None
+    problem: SnapshotError | None = None
+    is_live: bool = False
+    work: dict[str, Entry] = field(default_factory=dict)  # Its lease, claims and records.
+
+    @property
+    def id(self) -> str:
+        return self.home.partition("/")[2]
+
+    @property
+    def created(self) -> float:
+        return layout.created(self.id)
+
+    @property
+    def last_use(self) -> float:
+        """When it was last replayed or written to."""
+        marks = [self.files.get(f"{self.home}/{name}") for name in (layout.USED, layout.INDEX)]
+        entries = filter(None, marks) if any(marks) else (self.files | self.work).values()
+        return max((entry.mtime for entry in entries), default=0.0) or self.created
+
+    @property
+    def shards(self) -> set[str]:
+        """Those that its manifest names, wherever they lie."""
+        return set() if self.version is None else {shard.path for shard in self.version.manifest.spans.shards}
+
+
+def shards_of(record: Work) -> set[str]:
+    return {span.shard.path for unit in record.units for span in unit.spans}
+
+
+class Inventory:
+    """Folders are listed before leases and leases before manifests, so a run that is not live is seen whole."""
+
+    def __init__(self, name: str, store: Store) -> None:
+        self.name, self.store = name, store
+        runs = {home.partition("/")[2]: Run(home, {}) for home in catalog.homes(store)}
+        self.strays: dict[str, Entry] = {}  # Work files of dead runs that have no folder.
+        self._work_folders = [
+            f"{layout.WORK}/{key}" for key in catalog.folders(store, layout.WORK) if layout.is_key(key)
+        ]
+        live, known = set(), set()
+        for path, entry, run_id in self._work_files():
+            known.add(run_id)
+            if ".lease" in path and not lease.abandoned(store, path, entry):
+                live.add(run_id)
+        self.has_writer = bool(live)
+        for path, entry, run_id in self._work_files():
+            if run_id in runs:
+                runs[run_id].work[path] = entry
+            elif run_id in known and run_id not in live:
+                self.strays[path] = entry
+        self.runs = list(runs.values())
+        for run in self.runs:
+            run.is_live = run.id in live
+            found = store.list(run.home).items()
+            run.files = {f"{run.home}/{name}": e for name, e in found if layout.is_version_file(name) and not e.is_dir}
+            try:
+                run.version = catalog.open_version(store, run.home)
+            except (CorruptError, FormatVersionError) as error:
+                run.problem = error
+        self.sizes = {path: e.size for run in self.runs for path, e in (run.files | run.work).items()}
+        self.sizes |= {path: entry.size for path, entry in self.strays.items()}
+
+    def _work_files(self) -> list[tuple[str, Entry, str]]:
+        return [
+            (f"{folder}/{name}", entry, match["run"])
+            for folder in self._work_folders
+            for name, entry in self.store.list(folder).items()
+            if (match := layout.work_file(name)) and not entry.is_dir
+        ]
+
+    def records(self) -> dict[str, Work]:
+        found = {}
+        for path in self.sizes:
+            if path.endswith((".work", ".state")):
+                try:
+                    found[path] = Work.from_bytes(path, self.store.read(path, manifest.MAX_BYTES))
+                except FileNotFoundError:
+                    continue
+                except (CorruptError, FormatVersionError):
+                    found[path] = Work()
+        return found
+
+    def state(self, run: Run, in_use: set[str]) -> str:
+        if run.version is not None:
+            return "complete" if run.shards <= self.sizes.keys() else "damaged"
+        if run.problem is not None:
+            return "damaged" if isinstance(run.problem, CorruptError) else "newer format"
+        if run.is_live:
+            return "writing"
+        if not in_use.isdisjoint(run.files):
+            return "shared"
+        return "unfinished" if any(path.endswith((".work", ".state")) for path in run.work) else "orphaned"
+
+
+def survey(store: Store) -> list[tuple[Inventory, list[Run]]]:
+    """The runs at or below a location: a root, or the folder of a name, a key or a version."""
+    *_, parent, last = ["", *store.root.split("/")]
+    if layout.is_version(last) and layout.is_key(parent):
+        stores, scope = catalog.names(store.at("../..")), f"{parent}/{last}"
+    elif layout.is_key(last) and catalog.homes(store.at(".."), [last]):
+        stores, scope = catalog.names(store.at("..")), last
+    else:
+        stores, scope = catalog.names(store), ""
+    inventories = [Inventory(name, folder) for name, folder in stores.items()]
+    found = [(each, [run for run in each.runs if run.home.startswith(scope)]) for each in inventories]
+    if not any(runs for _, runs in found) and (scope or not (store.list() or os.path.isdir(store.root))):
+        raise NotFoundError(f"There is nothing at {store.where()}. Check the path.")
+    return [(inventory, runs) for inventory, runs in found if runs or (inventory.strays and not scope)]

@@ -1,0 +1,135 @@
+"""The command line. Exit status: 0, 1 for a finding (damage, a difference, a failure), 2 for misuse."""
+
+import argparse
+import importlib
+import json
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from snapshot.cli import units
+from snapshot.cli.output import printable
+from snapshot.errors import NotFoundError, SnapshotError, UsageError
+from snapshot.storage.base import redact
+from snapshot.storage.locations import default_root
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see `{self.prog} --help`)")
+
+
+def _option(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError("write it as NAME=VALUE")
+    return name, json.loads(value) if value in ("true", "false") or value.startswith("{") else value
+
+
+def _parser() -> _Parser:
+    common = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
+    common.add_argument("--json", action="store_true", help="print JSON, for scripts")
+    common.add_argument(
+        "--storage-option", action="append", type=_option, metavar="NAME=VALUE", help="passed to fsspec"
+    )
+    parser = _Parser(prog="snapshot", description="See and manage snapshots and checkpoints.", parents=[common])
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, action: str, text: str, group: Any = commands, named: bool = True) -> Any:
+        sub = group.add_parser(name, help=text, description=text[0].upper() + text[1:] + ".", parents=[common])
+        sub.set_defaults(action=action)
+        if named:
+            sub.add_argument("--name", help="the name of one dataset in a root")
+        return sub
+
+    def root(sub: Any) -> None:
+        sub.add_argument(
+            "path", nargs="?", help="a root, as a path or URL (default: $SNAPSHOT_DIR, or the user's cache)"
+        )
+
+    root(command("ls", "inspection.ls", "list snapshots"))
+    command("show", "inspection.show", "describe a snapshot or a checkpoint").add_argument("path")
+    sub = command("head", "inspection.head", "print the first elements")
+    sub.add_argument("path")
+    sub.add_argument("-n", "--count", type=units.count, default=5, help="how many (default: 5)")
+    sub.add_argument("--allow-pickle", action="store_true", help="unpickle values, which runs code")
+    sub = command("diff", "inspection.diff", "say why two versions differ")
+    sub.add_argument("a")
+    sub.add_argument("b")
+    root(command("verify", "inspection.verify", "check every checksum of snapshots or checkpoints"))
+    sub = command("gc", "cleanup.gc", "remove orphans, and the versions that pass any given limit")
+    root(sub)
+    sub.add_argument("--keep-last", type=units.count, metavar="N", help="versions for each name and set of arguments")
+    sub.add_argument("--older-than", type=units.duration, metavar="AGE", help="time since the last use, such as 30d")
+    sub.add_argument(
+        "--max-size", type=units.size, metavar="SIZE", help="such as 50GB; the least recently used go first"
+    )
+    sub.add_argument("--dry-run", action="store_true", help="only say what would go")
+    sub = command("rm", "cleanup.rm", "remove versions, or all versions of a key or a name")
+    sub.add_argument("paths", nargs="+", metavar="path")
+    sub.add_argument("--all", action="store_true", help="allow the path to be a whole root")
+    sub.add_argument("--dry-run", action="store_true", help="only say what would go")
+    sub = command("export", "conversion.export", "write a snapshot as Parquet or for tf.data")
+    sub.add_argument("path")
+    sub.add_argument("destination")
+    sub.add_argument(
+        "--format", "--to", choices=["parquet", "tfdata"], help="default: parquet for *.parquet, else tfdata"
+    )
+    sub.add_argument("--allow-pickle", action="store_true", help="unpickle values, which runs code")
+    sub.add_argument("--force", action="store_true", help="replace the destination")
+    sub = command("import", "conversion.import_", "make a snapshot from a tf.data folder")
+    sub.add_argument("source")
+    root(sub)
+    group = commands.add_parser("checkpoint", help="merge or convert checkpoints").add_subparsers(
+        required=True, metavar="COMMAND"
+    )
+    sub = command("merge", "conversion.merge", "merge V2 checkpoints, using them up", group, named=False)
+    sub.add_argument("prefixes", nargs="+", metavar="prefix", help="the inputs, and last the destination")
+    sub.add_argument("-o", "--output", help="the destination, if all the prefixes are inputs")
+    sub.add_argument("--allow-missing-files", action="store_true", help="skip inputs that do not exist")
+    sub.add_argument("--keep-dirs", action="store_true", help="leave the inputs' folders when they are empty")
+    sub = command("convert", "conversion.convert", "convert among V1, V2 and .npz", group, named=False)
+    sub.add_argument("source")
+    sub.add_argument("destination")
+    sub.add_argument(
+        "--format", "--to", type=str.lower, choices=["v1", "v2", "npz"], help="default: npz for *.npz, else v2"
+    )
+    sub.add_argument("--force", action="store_true", help="replace the destination")
+    return parser
+
+
+def _complain(kind: str, message: object) -> None:
+    print(f"snapshot: {kind}: {printable(' '.join(redact(str(message)).split()))}", file=sys.stderr)
+
+
+def _run(argv: Sequence[str] | None) -> int:
+    arguments = _parser().parse_args(argv)
+    arguments.json = getattr(arguments, "json", False)
+    arguments.storage_options = dict(getattr(arguments, "storage_option", ()))
+    arguments.was_given = getattr(arguments, "path", "") is not None
+    if not arguments.was_given:
+        arguments.path = default_root()
+    module, _, function = arguments.action.partition(".")
+    report = getattr(importlib.import_module(f"snapshot.cli.{module}"), function)(arguments)
+    for line in [json.dumps(report.data)] if arguments.json else report.lines:
+        print(printable(line))
+    sys.stdout.flush()
+    return int(report.has_finding)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: _complain("warning", message)  # type: ignore[assignment, unused-ignore]
+        try:
+            return _run(argv)
+        except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 0
+        except (SnapshotError, OSError, ImportError) as error:
+            _complain("error", error)
+            return 2 if isinstance(error, UsageError | NotFoundError) else 1
+        except KeyboardInterrupt:
+            return 130

@@ -1,0 +1,68 @@
+import datetime
+
+import datasets
+import duckdb
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pytest
+import torch
+
+from snapshot import SnapshotDataset
+from snapshot.errors import UsageError
+
+
+def rows():
+    for i in range(6):
+        row = {
+            "id": i,
+            "text": f"<b>{i}" if i else None,
+            "ids": [2**40 if i == 4 else i] * (i % 3),
+            "vector": np.full(2, i, "f4"),
+            "image": np.full((1, 2), i, "u1"),
+            "ragged": np.ones((i % 2, 2), ">i2"),
+            "meta": {"day": datetime.date(2020, 1, 1 + i), "brain": torch.tensor([i], dtype=torch.bfloat16)},
+        }
+        yield dict(reversed(row.items())) if i == 5 else row
+
+
+def test_natural_types_in_arrow_duckdb_polars_and_datasets(root):
+    data = SnapshotDataset(rows, root, shard_size_bytes=100)
+    table = data.to_arrow().read_all()
+    table.validate(full=True)
+    assert dict(zip(table.column_names, table.schema.types)) == {
+        "id": pa.int64(),
+        "text": pa.string(),
+        "ids": pa.list_(pa.int64()),
+        "vector": pa.list_(pa.float32(), 2),
+        "image": pa.fixed_shape_tensor(pa.uint8(), [1, 2]),
+        "ragged": pa.list_(pa.list_(pa.int16())),
+        "meta": pa.struct([("day", pa.date32()), ("brain", pa.list_(pa.float32(), 1))]),
+    }
+    assert table["ragged"].to_pylist() == [[], [[1, 1]]] * 3
+    assert duckdb.sql(
+        "select sum(id), count(text), max(ids[1]), max(meta.day), sum(vector[2]) from data"
+    ).fetchall() == [(15, 5, 2**40, datetime.date(2020, 1, 6), 15)]
+    assert pl.DataFrame(data).filter(pl.col("id") == 5)["ids"].to_list() == [[5, 5]]
+    assert datasets.Dataset(table.drop_columns("image"))[2]["vector"] == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("elements", "expected"), [([1, 2.5], {"value": [1, 2.5]}), ([(1, "a")], {"0": [1], "1": ["a"]}), ([], {})]
+)
+def test_elements_that_are_not_dicts(elements, expected):
+    assert pa.table(SnapshotDataset(elements)).to_pydict() == expected
+
+
+@pytest.mark.parametrize("elements", [[{"a": 1}, {"b": 1}], [1, "a"], [1j], [[1, "a"]]])
+def test_no_common_table_shape(elements):
+    with pytest.raises(UsageError, match="element"):
+        SnapshotDataset(elements).to_arrow()
+
+
+def test_repr_and_notebook_table(root):
+    dataset = SnapshotDataset(rows, root)
+    assert "not finished" in repr(dataset)
+    assert "6 elements, {'id': int, 'text': str" in repr(dataset.materialize())
+    page = dataset._repr_html_()
+    assert ("<th>vector</th>" in page, "&lt;b&gt;1" in page, "<b>" in page) == (True, True, False)
