@@ -139,11 +139,12 @@ class _Analyzer:
             return scope[name]
 
         ordinals = self._ordinals(code, steps)
-        # Parameters count by name, since a call may pass them by name.
-        text: list[Any] = [code.co_flags & ~CO_NESTED & 0x3FF, code.co_argcount, code.co_posonlyargcount, list(scope)]
+        # Where there are several parameters, their names decide which of them a keyword goes to.
+        names = list(scope) if count > 1 else count
+        text: list[Any] = [code.co_flags & ~CO_NESTED & 0x3FF, code.co_argcount, code.co_posonlyargcount, names]
         if _SEE_LOCALS.intersection(code.co_names):
             text.append(code.co_varnames + code.co_cellvars + code.co_freevars)
-        result.names.update(code.co_names)
+        result.names.update(name for name in code.co_names if name not in ("__doc__", "__annotations__"))
         result.docs += [doc for doc in code.co_consts[:2] if isinstance(doc, str)]
         for index, (_, name, opcode, argument) in enumerate(steps):
             if opcode in _VARIABLES:
@@ -162,6 +163,7 @@ class _Analyzer:
                     result.keys.update(range(first, len(result.literals)))
             elif name in ("LOAD_ATTR", "LOAD_METHOD"):
                 result.attributes.add(argument)
+                result.names.add(argument)
                 if argument in ("parse_args", "parse_known_args"):
                     result.parses_arguments |= steps[index + 1].name != "BUILD_LIST"
             elif name in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"):

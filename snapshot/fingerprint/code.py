@@ -6,7 +6,6 @@ import inspect
 import os
 import sys
 import types
-from abc import ABC, abstractmethod
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -17,7 +16,10 @@ from snapshot.fingerprint import definitions, known, packages, randomness, stamp
 from snapshot.fingerprint.bytecode import IMPORTS_BY_NAME, Analysis, Chain, Import, analyze
 from snapshot.fingerprint.definitions import closure, file_of, is_published
 from snapshot.fingerprint.mentions import Role
+from snapshot.fingerprint.upstream import UPSTREAM, Upstream
 from snapshot.fingerprint.values import IGNORED, PRIMITIVES, Unhashable, ValueHasher, digest_of
+
+__all__ = ["UPSTREAM", "Upstream", "Walker"]
 
 _MISSING = b"missing"
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
@@ -27,19 +29,10 @@ _BOOKKEEPING = frozenset(
     | {"_value2member_map_", "_hashable_values_", "_unhashable_values_", "_unhashable_values_map_"}
 )
 _WRAPPERS = (property, staticmethod, classmethod, functools.cached_property, type(functools.cache(int)))
-_READS_ANNOTATIONS = frozenset({"__annotations__", "get_type_hints", "get_annotations", "annotation"})
+_READS_ANNOTATIONS = frozenset({"__annotations__", "get_type_hints", "get_annotations", "signature"})
 _READS_GLOBALS = frozenset({"globals", "eval", "exec"})
 _READS_ENVIRONMENT = frozenset({"environ", "getenv", "environb", "getenvb"})
 _VOUCHED = ("__init__", "__post_init__", "__fingerprint__")
-UPSTREAM = "_snapshot_upstream"
-
-
-class Upstream(ABC):
-    """A dataset that another pipeline holds. It counts by its own key, and reports its inputs when it is read."""
-
-    @abstractmethod
-    def _upstream(self) -> tuple[str, list[type]]:
-        """Its key, and the classes that its elements may have."""
 
 
 class Walker(ValueHasher):
@@ -84,14 +77,17 @@ class Walker(ValueHasher):
                     found, classes = self.classes[classes:], len(self.classes)
                     self._digests += [self.value(type.__subclasses__(cls)) for cls in found]
                 if not self._queue and self._used & _READS_ANNOTATIONS:
-                    hints, functions = [f.__annotations__ for f in self._functions[functions:]], len(self._functions)
-                    self._digests.append(self._piece("an annotation", "annotations", hints, hints))
-        if not self._used.isdisjoint(("__doc__", "getdoc")):
-            self.note("a docstring", digest_of(self._docs))
-            self._digests.append(self._docs)
-        for label, setting in known.settings({package.name for package in self._packages}).items():
-            self.note(label, digest_of(setting))
-            self._digests.append((label, setting))
+                    hints = [definitions.signature(function) for function in self._functions[functions:]]
+                    functions = len(self._functions)
+                    self._digests.append(self._piece("a signature", "annotations", hints, hints))
+        extras: dict[str, Any] = known.settings({package.name for package in self._packages})
+        if self._used & {"__doc__", "getdoc"}:
+            extras["a docstring"] = self._docs
+        if self._used & {"vars", "__dict__"}:
+            extras["the order of attributes"] = list(self.orders)
+        for label, extra in extras.items():
+            self.note(label, digest_of(extra))
+            self._digests.append((label, extra))
         return digest_of(self._digests, sorted(map(tuple, self._packages)))
 
     @contextmanager
@@ -354,6 +350,7 @@ class Walker(ValueHasher):
 
     def _user_class(self, cls: type) -> bytes:
         self._docs.append(str(cls.__doc__))
+        self.orders[tuple(name for name in vars(cls) if not name.startswith("_"))] = None
         digests = [self.value(cls.__bases__), self.value(type(cls))]
         self.note(f"class `{cls.__qualname__}`", digest_of(digests), cls)
         for name, member in sorted(vars(cls).items()):

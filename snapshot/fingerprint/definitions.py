@@ -36,6 +36,11 @@ def closure(function: types.FunctionType) -> dict[str, Any]:
     return cells
 
 
+def signature(function: types.FunctionType) -> tuple[Any, ...]:
+    """What `inspect.signature` shows and the digest of its code leaves out."""
+    return function.__code__.co_varnames[: function.__code__.co_argcount], function.__annotations__
+
+
 def is_published(definition: Any) -> bool:
     """Whether an installed module offers it under its name, so that the package's version describes it."""
     if packages.of_module(definition.__module__) is None:

@@ -95,6 +95,11 @@ def _open_file(file: Any, name: Any) -> tuple[Any, ...]:
     return name, position, getattr(file, "encoding", None), getattr(file, "errors", None)
 
 
+def _memoized(function: Any) -> tuple[Any, ...]:
+    own = {name: item for name, item in vars(function).items() if not name.startswith(("__", "cache_"))}
+    return function.__wrapped__, own
+
+
 def _on_disk(path: Any, mode: str, *parts: Any) -> tuple[Any, ...] | None:
     """A reader counts by the name of its file, which is then watched."""
     return (path, *parts) if mode == "r" and isinstance(path, str | os.PathLike) and os.path.isfile(path) else None
@@ -170,10 +175,12 @@ def _arrow_digest(value: Any) -> bytes:
 
 _ESSENCES: dict[tuple[str, str], Callable[[Any], tuple[Any, ...] | None]] = {
     ("tqdm", "tqdm"): lambda v: (v.iterable,),
-    ("functools", "_lru_cache_wrapper"): lambda v: (v.__wrapped__,),
+    ("functools", "_lru_cache_wrapper"): _memoized,
     ("functools", "cached_property"): lambda v: (v.func,),
     ("functools", "singledispatchmethod"): lambda v: (v.dispatcher,),
     ("_thread", "_local"): lambda v: (vars(v),),
+    (os.DirEntry.__module__, "DirEntry"): lambda v: (v.path,),
+    ("typing", "TypeAliasType"): lambda v: (v.__name__, v.__value__),
     ("_struct", "Struct"): lambda v: (v.format,),
     ("_hashlib", "HASH"): lambda v: (v.name, v.digest() if v.digest_size else v.digest(32)),
     ("_contextvars", "ContextVar"): _context_value,

@@ -1,6 +1,7 @@
 """Finds the files, folders and URLs that strings name, since readers written in C open them unseen."""
 
 import glob
+import logging
 import os
 import re
 import stat
@@ -8,6 +9,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from snapshot.errors import NotFoundError, SnapshotError
 from snapshot.fingerprint import stamps
@@ -27,16 +29,27 @@ _NUMBER = re.compile(r"^\d+")
 _WEB = ("http://", "https://")
 
 
+def _open_logs() -> set[tuple[int, int]]:
+    """The files that logging and redirected output write to. They were opened earlier, so no event tells."""
+    loggers = [logging.root, *list(logging.root.manager.loggerDict.values())]
+    handlers = [handler for logger in loggers for handler in getattr(logger, "handlers", ())]
+    places: list[Any] = [1, 2, *(h.baseFilename for h in handlers if isinstance(h, logging.FileHandler))]
+    return {(s.st_dev, s.st_ino) for s in map(stamps.status, places) if s and stat.S_ISREG(s.st_mode)}
+
+
 class Finder:
     def __init__(self, tracker: Tracker) -> None:
         self._tracker, self._inspector = tracker, tracker.inspector
         self.folders: list[str] = []  # Named by the pipeline: a relative name may be meant inside them.
         self._listings: dict[str, set[str]] = {}
         self._too_large: set[str] = set()
+        self._logs = _open_logs()
         self._endings: tuple[str, ...] = ()
         self._scripts = {getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())}
 
     def _observe(self, kind: int, path: str) -> list[Input]:
+        if self._logs and (found := stamps.status(path)) and (found.st_dev, found.st_ino) in self._logs:
+            return []
         located = self._tracker.locate(path)
         item = None if located is None else self._inspector.observe(kind, *located)
         return [] if item is None else [item]

@@ -23,7 +23,7 @@ _lock = threading.RLock()
 _hooked = False
 _Environ: Any = type(os.environ)
 _SYSTEM = ("/proc/", "/sys/", "/dev/pts/", "/dev/fd/", "/etc/ssl/")
-_MACHINERY = frozenset({"linecache", "importlib.metadata", "importlib_metadata", "zipimport", "pkg_resources"})
+_MACHINERY = frozenset({"importlib.metadata", "importlib_metadata", "zipimport", "pkg_resources"})
 _RELAYS = frozenset({"os", "posixpath", "ntpath", "collections.abc", "_collections_abc"})
 _POOLS = frozenset({"concurrent.futures.thread", "multiprocessing.pool"})
 
@@ -149,8 +149,10 @@ def _is_input(kind: int, path: str) -> str | None:
     """Leaves out what imports and tracebacks read, except the source of the user's own modules."""
     for depth, frame in enumerate(_frames()):
         module = frame.f_globals.get("__name__")
-        if module in _MACHINERY:
+        if module in _MACHINERY or (module == "linecache" and path.endswith((".py", ".pyx", ">"))):
             return None
+        if not depth and frame.f_back is not None and frame.f_back.f_globals.get("__name__") == "pkgutil":
+            continue  # `get_data` reads through the importer.
         if frame.f_code.co_filename.startswith("<frozen importlib"):
             if kind == FILE and path.endswith((".py", ".pyc")) and not depth:
                 folder, name = os.path.split(path)

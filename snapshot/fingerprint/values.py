@@ -78,6 +78,7 @@ class ValueHasher(ABC):
     def __init__(self, ignored: Iterable[Any] = ()) -> None:
         self.mentions = Mentions()
         self.generators: list[tuple[Any, str]] = []
+        self.orders: dict[tuple[str, ...], None] = {}  # Of the attributes of the user's objects, which `vars` reveals.
         self.draws = False  # Whether the code mentions a global random generator.
         self.role = Role.VALUE
         self.where = ""
@@ -176,8 +177,9 @@ class ValueHasher(ABC):
 
     def attributes(self, cls: type, state: Mapping[str, Any]) -> bytes:
         state = known.significant(state, _lineage(cls))
-        names = sorted(n for n in state if not isinstance(getattr(cls, n, None), functools.cached_property))
+        names = sorted(n for n in state if not _is_cached(cls, n))
         if cls in (argparse.Namespace, types.SimpleNamespace) or _is_users(cls):
+            self.orders[tuple(name for name in state if not name.startswith("_") and not _is_cached(cls, name))] = None
             for name in names:
                 self.mentions.hold(name, state[name])
         return digest_of([(name, self.step(f".{name}", state[name])) for name in names])
@@ -223,7 +225,8 @@ class ValueHasher(ABC):
         if arrays.is_tensor(value):
             return self._tensor(value)
         if isinstance(value, enum.Enum):
-            return digest_of(value.name, self.value(value.value))
+            own = {name: item for name, item in vars(value).items() if not name.endswith("_")}
+            return digest_of(value.name, self.value(value.value), self.attributes(cls, own))
         if isinstance(value, set | frozenset):
             return digest_of(self._set(value), self.attributes(cls, records.state_of(value)))
         if isinstance(value, random.SystemRandom):
@@ -242,6 +245,9 @@ class ValueHasher(ABC):
         if (_is_users(cls) or ("torch", "Module") in bases) and records.is_plain(cls):
             # The user's own `__getstate__` may leave out something that matters.
             return self.attributes(cls, records.state_of(value))
+        if _is_users(cls) and isinstance(value, list | dict):  # Its own `__iter__` or `items` may hide some.
+            items = self._items(list.copy(value)) if isinstance(value, list) else self._mapping(dict.items(value))
+            return digest_of(items, self._reduced(value))
         return self._reduced(value)
 
     def _array(self, value: Any) -> bytes:
@@ -293,6 +299,10 @@ class ValueHasher(ABC):
 
 _lineage: Callable[[Any], set[tuple[str, str]]] = functools.lru_cache(1024)(known.lineage)
 _is_users: Callable[[Any], bool] = functools.lru_cache(1024)(lambda cls: packages.of_module(cls.__module__) is None)
+
+
+def _is_cached(cls: type, name: str) -> bool:
+    return isinstance(getattr(cls, name, None), functools.cached_property)
 
 
 def _callable_parts(value: Any) -> tuple[Any, ...] | None:

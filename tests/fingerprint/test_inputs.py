@@ -1,7 +1,11 @@
+import linecache
+import logging
 import os
+import pkgutil
 import shutil
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
 
@@ -133,3 +137,34 @@ def test_a_file_that_an_earlier_pass_left_in_a_cache_stays_an_input(root):
     dataset.materialize()
     Path("v.txt").write_text("edited")
     assert not dataset.complete
+
+
+@pytest.mark.parametrize(
+    "read",
+    [lambda name: linecache.getline(name + "/data", 1).strip(), lambda name: pkgutil.get_data(name, "data").decode()],
+)
+def test_data_that_is_read_through_import_machinery(root, tmp_path, monkeypatch, read):
+    name = f"with_{read.__code__.co_names[0]}"
+    os.mkdir(name)
+    Path(name, "__init__.py").touch()
+    Path("name").write_text(name)
+    monkeypatch.syspath_prepend(tmp_path)
+    for word in ("one", "two"):
+        Path(name, "data").write_text(word)
+        linecache.clearcache()
+        assert list(SnapshotDataset(lambda: [read(Path("name").read_text())], root)) == [word]
+
+
+def test_a_log_in_a_named_folder_is_no_input(root, tmp_path, monkeypatch):
+    logger = logging.getLogger("pipeline")
+    with closing(logging.FileHandler("run.log")) as handler:
+        monkeypatch.setattr(logger, "handlers", [handler])
+        assert snapshot.cached(root)(lambda folder: [logger.error("step")])(tmp_path).materialize().complete
+
+
+def test_directory_entries_as_source_items(root):
+    os.mkdir("data")
+    for word in ("one", "two"):
+        Path("data/a").write_text(word)
+        entries = list(os.scandir("data"))
+        assert list(SnapshotDataset(entries, root, preprocess=lambda entry: Path(entry).read_text())) == [word]

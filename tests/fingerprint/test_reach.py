@@ -78,3 +78,26 @@ def test_an_own_fingerprint_stands_for_state_but_not_for_methods(root):
     assert dataset.complete
     Table.rows = lambda self: database.execute("select 2").fetchone()
     assert list(dataset) == [2]
+
+
+def key_of(source):
+    namespace = {"__name__": "__main__"}
+    exec("import enum, functools, types\n" + source, namespace)
+    return SnapshotDataset(namespace["g"]).fingerprint
+
+
+@pytest.mark.parametrize(
+    ("source", "old", "new", "is_same"),
+    [
+        ("g = lambda: sorted([], key=lambda x: x)", "x", "z", True),
+        ("def g():\n class C:\n  'one'\n yield C", "one", "two", True),
+        ("C = types.SimpleNamespace(a=1, b=2)\ng = lambda: [C.a]", "a=1, b=2", "b=2, a=1", True),
+        ("C = types.SimpleNamespace(a=1, b=2)\ng = lambda: vars(C)", "a=1, b=2", "b=2, a=1", False),
+        ("h = lambda a, b: a\ng = lambda: [h(a=1, b=2)]", "a, b: a", "b, a: b", False),
+        ("h = functools.cache(int)\nh.k = 1\ng = lambda: [h.k]", "1", "2", False),
+        ("E = enum.Enum('E', 'A')\nE.A.weight = 1\ng = lambda: [E.A.weight]", "1", "2", False),
+        ("class L(list):\n def __iter__(self): return iter(())\nl = L([1])\ng = lambda: [l[0]]", "1", "2", False),
+    ],
+)
+def test_edits(source, old, new, is_same):
+    assert (key_of(source) == key_of(source.replace(old, new))) == is_same

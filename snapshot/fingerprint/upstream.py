@@ -1,0 +1,13 @@
+"""How one pipeline holds another."""
+
+from abc import ABC, abstractmethod
+
+UPSTREAM = "_snapshot_upstream"  # The attribute in which a `@cached` function keeps its recipe.
+
+
+class Upstream(ABC):
+    """A dataset that another pipeline holds. It counts by its own key, and reports its inputs when it is read."""
+
+    @abstractmethod
+    def _upstream(self) -> tuple[str, list[type]]:
+        """Its key, and the classes that its elements may have."""
