@@ -111,9 +111,8 @@ def gc(arguments: argparse.Namespace) -> Report:
         for lineage in catalog.lineages(list(finished)) if arguments.keep_last is not None else ():
             for version in lineage[arguments.keep_last :]:
                 sweep.condemn(finished[version], f"not among the last {arguments.keep_last}")
-        in_use = {shard for run in finished.values() for shard in run.shards}
         for run in sweep.scope if arguments.older_than is not None else ():
-            if now - run.last_use >= arguments.older_than and sweep.inventory.state(run, in_use) != "shared":
+            if now - run.last_use >= arguments.older_than:
                 sweep.condemn(run, f"unused for {units.show_age(now - run.last_use)}")
     if arguments.max_size is not None:
         sizes = {sweep: sweep.size_left() for sweep in sweeps}
@@ -152,7 +151,7 @@ def _finish(sweeps: list[_Sweep], dry_run: bool, left: list[str]) -> Report:
         freed, files = freed + sum(inventory.sizes[path] for path in doomed), files + len(doomed)
         for run in inventory.runs:
             own = doomed.intersection(run.files)
-            if run in sweep.victims or own:
+            if own or (run in sweep.victims and not doomed.isdisjoint(run.work)):
                 reason, size = sweep.victims.get(run, "orphaned files"), sum(inventory.sizes[path] for path in own)
                 removed.append(
                     {"name": inventory.name, "path": inventory.store.where(run.home), "size": size, "reason": reason}
