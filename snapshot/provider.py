@@ -322,6 +322,10 @@ class PipelineProvider(Provider):
         with closing(elements):
             if tally(elements, position, self.allow_pickle).result() != (position, expected):
                 self._retire(stored)
+                retired = stored.version.id  # Nor may a version that it had replaced come back.
+                while (older := self._look().stored) is not None and older.version.id < retired:
+                    self._retire(older)
+                    retired = older.version.id
                 raise _disagreement(damage)
             yield from elements
         if (now := self._look().stored) is not None and now.version.home != stored.version.home:

@@ -167,6 +167,18 @@ def test_a_damaged_manifest_does_not_bring_back_the_version_before_it(root, dama
     assert list(make()) == ["newer"]  # The damage is behind us, and is not reported again.
 
 
+def test_a_failed_repair_does_not_bring_back_the_version_before(root):
+    def make(mode="auto"):
+        return SnapshotDataset(lambda: (os.urandom(500) for _ in range(100)), root, shard_size_bytes=8000, mode=mode)
+
+    replaced = list(make())
+    make("write").materialize()
+    flip(shards(make().path)[2])
+    with pytest.warns(SnapshotWarning), pytest.raises(CorruptError):
+        list(make())
+    assert list(make()) == list(make()) != replaced
+
+
 def test_a_repair_does_not_turn_to_a_version_with_the_same_damage(root):
     Path("count").write_text("3")
     dataset = SnapshotDataset(lambda: range(int(Path("count").read_text())), root, preprocess=str).materialize()
