@@ -2,6 +2,7 @@
 
 import dis
 import marshal
+from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -19,6 +20,12 @@ _SILENT = frozenset({"NOP", "EXTENDED_ARG", "RESUME", "MAKE_CELL", "COPY_FREE_VA
 _COSMETIC = ("__doc__", "__firstlineno__", "__static_attributes__")
 _VARIABLES = frozenset(dis.haslocal + dis.hasfree)
 _JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
+_GOTOS = ("JUMP_FORWARD", "JUMP_BACKWARD")
+_OPPOSITES = {
+    f"POP_JUMP_IF_{a}": f"POP_JUMP_IF_{b}"
+    for pair in (("TRUE", "FALSE"), ("NONE", "NOT_NONE"))
+    for a, b in (pair, pair[::-1])
+}
 _SEE_LOCALS = frozenset({"locals", "vars", "eval", "exec", "f_locals"})
 
 
@@ -86,7 +93,31 @@ def _steps(code: CodeType) -> list[_Step]:
                 steps.append(_Step(first, name, opcode, argument))
             else:
                 steps.append(_Step(instruction.offset, name, opcode, argument))
-    return steps
+    return _straightened(steps)
+
+
+def _straightened(steps: list[_Step]) -> list[_Step]:
+    """The compiler merges a jump into a jump only where both are on one line. This merges them all."""
+    offsets = [step.offset for step in steps]
+
+    def destination(offset: int) -> int:
+        for _ in steps:  # An empty loop jumps to itself.
+            step = steps[bisect_left(offsets, offset)]
+            if step.name not in _GOTOS:
+                return step.offset
+            offset = step.argument
+        return offset
+
+    result: list[_Step] = []
+    for index, step in enumerate(steps):
+        if step.opcode in _JUMPS:
+            name = step.name.replace("_FORWARD", "").replace("_BACKWARD", "")
+            step = step._replace(name=name, argument=destination(step.argument))
+            last, following = result[-1] if result else step, offsets[index + 1 : index + 2]
+            if name == "JUMP" and last.name in _OPPOSITES and [last.argument] == following:
+                step = result.pop()._replace(name=_OPPOSITES[last.name], argument=step.argument)
+        result.append(step)
+    return result
 
 
 def _chain(steps: list[_Step], index: int) -> Chain:
@@ -172,8 +203,8 @@ class _Analyzer:
                 self._imports(steps, index, variable)
             text.append(("LOAD_ATTR" if name == "LOAD_METHOD" else name, argument))
         for entry in dis.Bytecode(code).exception_entries:  # type: ignore[attr-defined]
-            if ordinals[entry.start] != ordinals[entry.end]:
-                text.append((ordinals[entry.start], ordinals[entry.end], ordinals[entry.target], entry.depth))
+            guarded = range(ordinals[entry.start], ordinals[entry.end])
+            text += [(index, ordinals[entry.target], entry.depth) for index in guarded if steps[index].name != "JUMP"]
         for name in code.co_freevars:
             variable(name)  # `super()` uses its cell without an instruction.
         return text

@@ -81,7 +81,7 @@ def settings(packages: set[str]) -> dict[str, str]:
 
 def essence(value: Any, bases: set[tuple[str, str]]) -> tuple[Any, ...] | None:
     """Values that stand for `value`, or None where it is not special."""
-    if found := bases & _ESSENCES.keys():
+    if found := _ESSENCES.keys() & bases:
         return _ESSENCES[min(found)](value)
     if isinstance(value, io.IOBase) and isinstance(name := getattr(value, "name", None), str | os.PathLike):
         return _open_file(value, name)

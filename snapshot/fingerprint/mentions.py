@@ -1,10 +1,10 @@
 """The strings that a pipeline holds, any of which may name a file that a reader written in C opens unseen."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
+from pathlib import PurePath
 from typing import Any
 
 MAX_LENGTH = 1024
@@ -34,7 +34,7 @@ class Mentions:
 
     def hold(self, field: str, value: Any) -> None:
         """Notes that a field of a settings object has this value. `field` is empty for a variable."""
-        if issubclass(type(value), str | os.PathLike) and len(text := str(value)) <= MAX_LENGTH:
+        if issubclass(type(value), (str, PurePath)) and len(text := str(value)) <= MAX_LENGTH:
             self._fields[text].add(field)
 
     def is_output(self, text: str) -> bool:

@@ -170,19 +170,19 @@ class ValueHasher(ABC):
     def _mapping(self, items: Iterable[tuple[Any, Any]]) -> bytes:
         pairs = list(items)
         keys = [key for key, _ in pairs]
-        for key, item in pairs if len(pairs) <= _LARGEST_SETTINGS else ():
+        for key, item in pairs if self.role > Role.DATA and len(pairs) <= _LARGEST_SETTINGS else ():
             if type(key) is str:
                 self.mentions.hold(key, item)
         return digest_of(self.within(Role.DATA, keys), self._items([item for _, item in pairs], keys))
 
     def attributes(self, cls: type, state: Mapping[str, Any]) -> bytes:
         state = known.significant(state, _lineage(cls))
-        names = sorted(n for n in state if not _is_cached(cls, n))
+        names = [name for name in state if not isinstance(getattr(cls, name, None), functools.cached_property)]
         if cls in (argparse.Namespace, types.SimpleNamespace) or _is_users(cls):
-            self.orders[tuple(name for name in state if not name.startswith("_") and not _is_cached(cls, name))] = None
-            for name in names:
+            self.orders[tuple(name for name in names if not name.startswith("_"))] = None
+            for name in names if self.role > Role.DATA else ():
                 self.mentions.hold(name, state[name])
-        return digest_of([(name, self.step(f".{name}", state[name])) for name in names])
+        return digest_of([(name, self.step(f".{name}", state[name])) for name in sorted(names)])
 
     def _compound(self, value: Any) -> bytes:
         cls = type(value)
@@ -299,10 +299,6 @@ class ValueHasher(ABC):
 
 _lineage: Callable[[Any], set[tuple[str, str]]] = functools.lru_cache(1024)(known.lineage)
 _is_users: Callable[[Any], bool] = functools.lru_cache(1024)(lambda cls: packages.of_module(cls.__module__) is None)
-
-
-def _is_cached(cls: type, name: str) -> bool:
-    return isinstance(getattr(cls, name, None), functools.cached_property)
 
 
 def _callable_parts(value: Any) -> tuple[Any, ...] | None:

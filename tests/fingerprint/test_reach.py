@@ -90,6 +90,10 @@ def key_of(source):
     ("source", "old", "new", "is_same"),
     [
         ("g = lambda: sorted([], key=lambda x: x)", "x", "z", True),
+        ("g = lambda: [x for x in y if x and z]", " and", "\n and", True),
+        ("g = lambda: [x for x in y if x and z]", "if x", "if not x", False),
+        ("def g():\n for x in y:\n  if x: continue\n  yield x", "continue", "break", False),
+        ("def g():\n try: a()\n except E: pass\n b()", "\n except E: pass\n b()", "; b()\n except E: pass", False),
         ("def g():\n class C:\n  'one'\n yield C", "one", "two", True),
         ("C = types.SimpleNamespace(a=1, b=2)\ng = lambda: [C.a]", "a=1, b=2", "b=2, a=1", True),
         ("C = types.SimpleNamespace(a=1, b=2)\ng = lambda: vars(C)", "a=1, b=2", "b=2, a=1", False),
