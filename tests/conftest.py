@@ -1,9 +1,5 @@
 import os
 import secrets
-import shutil
-import socket
-import subprocess
-import urllib.request
 from types import SimpleNamespace
 
 import pytest
@@ -11,7 +7,8 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support import REPOSITORY, Log, wait_for  # noqa: E402
+from tests.minio import find_minio, running_minio  # noqa: E402
+from tests.support import Log  # noqa: E402
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -43,29 +40,10 @@ def log(tmp_path):
 
 @pytest.fixture(scope="session")
 def minio(tmp_path_factory):
-    program = shutil.which("minio", path=f"{REPOSITORY / '.tools/minio/bin'}{os.pathsep}{os.environ['PATH']}")
-    if program is None:
+    if find_minio() is None:
         (pytest.fail if os.environ.get("SNAPSHOT_REQUIRE_S3") else pytest.skip)("no `minio` server is installed")
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    key, secret = "tester", secrets.token_hex(12)
-    env = {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_ROOT_USER": key, "MINIO_ROOT_PASSWORD": secret}
-    command = [program, "server", "--quiet", "--address", address, tmp_path_factory.mktemp("minio")]
-    server = subprocess.Popen(command, env={**os.environ, **env}, stdout=subprocess.DEVNULL)
-
-    def is_ready():
-        try:
-            return urllib.request.urlopen(f"http://{address}/minio/health/cluster").status == 200
-        except OSError:
-            return False
-
-    try:
-        wait_for(is_ready)
-        yield {"key": key, "secret": secret, "endpoint_url": f"http://{address}"}
-    finally:
-        server.kill()
-        server.wait()
+    with running_minio(tmp_path_factory.mktemp("minio")) as options:
+        yield options
 
 
 @pytest.fixture

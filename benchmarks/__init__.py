@@ -1,0 +1,1 @@
+"""Our speed as ratios to peers in one run. `make bench` runs it; docs/performance.md gives the method."""
