@@ -14,11 +14,12 @@ from snapshot.formats.values.classes import Resolver
 from snapshot.formats.values.decoder import decode
 from snapshot.formats.wire import Array
 
-_SHORT = 160  # Below this many bytes a row, whole-column passes beat a Python call for each row.
+# For so many rows of fewer bytes than this, whole-column passes beat a Python call for each row.
+_MANY, _SHORT = 768, 200
 
 
-def _pick(array: Array | None, rows: slice | Array) -> Array | None:
-    return None if array is None else array[rows]
+def _pick(array: Any, rows: slice | Array) -> Any:
+    return None if array is None else array[rows] if type(rows) is slice else array.take(rows, 0)
 
 
 def _with_none(values: Iterable[Any], valid: Array | None) -> Iterable[Any]:
@@ -33,7 +34,7 @@ class Numbers(NamedTuple):
     values: Array
 
     def select(self, rows: slice | Array) -> "Numbers":
-        return Numbers(self.leaf, _pick(self.valid, rows), self.values[rows])
+        return Numbers(self.leaf, _pick(self.valid, rows), _pick(self.values, rows))
 
     def packed(self) -> "Numbers":
         return self
@@ -53,6 +54,31 @@ class Numbers(NamedTuple):
         return _with_none(items, self.valid)
 
 
+class Texts(NamedTuple):
+    """A leaf of strings that have been decoded for several batches at once."""
+
+    leaf: Leaf
+    valid: Array | None
+    values: list[str]
+
+    def select(self, rows: Any) -> "Texts":
+        return Texts(self.leaf, _pick(self.valid, rows), self.values[rows])
+
+    def packed(self) -> "Texts":
+        return self
+
+    def copied(self) -> "Texts":
+        return self
+
+    def decoded(self, resolver: Resolver) -> Iterable[Any]:
+        return _with_none(self.values, self.valid)
+
+
+def _every(memory: Array, width: int) -> Array:
+    """A view whose item `i` is the `width` bytes from `i` on."""
+    return np.ndarray(len(memory) - width + 1, f"V{width}", memory.data, strides=(1,))
+
+
 class Ranges(NamedTuple):
     """A leaf whose rows are ranges of bytes in `memory`. `decoded` needs them back to back; see `packed`."""
 
@@ -65,20 +91,32 @@ class Ranges(NamedTuple):
 
     def select(self, rows: slice | Array) -> "Ranges":
         valid, shapes = _pick(self.valid, rows), _pick(self.shapes, rows)
-        return Ranges(self.leaf, valid, self.memory, self.starts[rows], self.ends[rows], shapes)
+        return Ranges(self.leaf, valid, self.memory, _pick(self.starts, rows), _pick(self.ends, rows), shapes)
 
     def windows(self, width: int) -> Array:
         """A new matrix with the `width` bytes at each row's start, gathered in one call."""
         last = len(self.memory) - width
-        if not width or last < 0:
-            matrix = np.zeros((len(self.starts), width), np.uint8)
-        else:
-            every = np.ndarray(last + 1, f"V{width}", self.memory.data, strides=(1,))
-            matrix = every[np.minimum(self.starts, last)].view(np.uint8).reshape(-1, width)
-        for row in np.flatnonzero(self.starts > last).tolist():  # Windows that would pass the end of memory.
-            tail = self.memory[self.starts[row] :]
-            matrix[row, : len(tail)] = tail
+        if width and self.starts.max() <= last:
+            return _every(self.memory, width)[self.starts].view(np.uint8).reshape(-1, width)
+        matrix = np.zeros((len(self.starts), width), np.uint8)
+        for row, start in zip(matrix, self.starts.tolist()) if width else ():  # Some pass the end of memory.
+            row[: len(self.memory) - start] = self.memory[start : start + width]
         return matrix
+
+    def _spaced(self, lengths: Array, gap: int) -> tuple[Array, Array]:
+        """New memory with the rows in order, each followed by `gap` zero bytes; and where they start in it.
+
+        A row of 2^k bytes or up to twice that is covered by its first 2^k and its last, so two calls copy them all.
+        """
+        ends = (lengths + gap).cumsum()
+        memory, starts, classes = np.zeros(ends[-1], np.uint8), ends - lengths - gap, np.frexp(lengths)[1]
+        for number in np.flatnonzero(np.bincount(classes)[1:]).tolist():
+            rows, width = np.flatnonzero(classes == number + 1), 1 << number
+            source, target = _every(self.memory, width), _every(memory, width)
+            origin, place, shift = self.starts.take(rows), starts.take(rows), lengths.take(rows) - width
+            target[place] = source[origin]
+            target[place + shift] = source[origin + shift]
+        return memory, starts
 
     def packed(self) -> "Ranges":
         """A copy with its rows back to back in memory of its own."""
@@ -86,13 +124,23 @@ class Ranges(NamedTuple):
         ends, longest = lengths.cumsum(), int(lengths.max())
         if longest * len(lengths) == ends[-1]:
             memory = self.windows(longest).reshape(-1)
-        elif longest < 2 * _SHORT:
-            memory = self.windows(longest)[np.arange(longest, dtype=np.int16) < lengths.astype(np.int16)[:, None]]
+        elif len(lengths) >= _MANY and ends[-1] < _SHORT * len(lengths):
+            memory = self._spaced(lengths, 0)[0]
         else:
             view = self.memory.data
             pieces = [view[a:b] for a, b in zip(self.starts.tolist(), self.ends.tolist())]
             memory = np.frombuffer(bytearray().join(pieces), np.uint8)
         return self._replace(memory=memory, starts=ends - lengths, ends=ends)
+
+    def texts(self) -> Texts:
+        """A column of strings, decoded. Short ones are decoded as one string, which is then split."""
+        lengths, values = self.ends - self.starts, []
+        if len(lengths) >= _MANY and lengths.sum() < _SHORT * len(lengths):
+            values = str(self._spaced(lengths, 1)[0][:-1].data, "utf-8").split("\0")
+        if len(values) != len(lengths):  # Or they hold zero bytes themselves.
+            view = self.memory.data
+            values = [str(view[a:b], "utf-8") for a, b in zip(self.starts.tolist(), self.ends.tolist())]
+        return Texts(self.leaf, self.valid, values)
 
     def copied(self) -> "Ranges":
         """Like `packed`, for rows that are already back to back. Only arrays are decoded as views, and need it."""
@@ -112,11 +160,9 @@ class Ranges(NamedTuple):
     def decoded(self, resolver: Resolver) -> Iterable[Any]:
         """Arrays are views of `memory`."""
         leaf, origin = self.leaf, self.starts[0]
+        if leaf.kind == "str":
+            return self.texts().decoded(resolver)
         data = self.memory[origin : self.ends[-1]]
-        if leaf.kind == "str" and len(data) < _SHORT * len(self.starts):
-            texts = str(np.insert(data, self.ends[:-1] - origin, 0).data, "utf-8").split("\0")
-            if len(texts) == len(self.starts):
-                return _with_none(texts, self.valid)
         if leaf.kind == "array" and self.valid is None and (shape := self.common_shape()) is not None:
             return data.view(leaf.carrier).reshape(len(self.starts), *shape)
         width = leaf.carrier.itemsize
@@ -135,14 +181,12 @@ class Ranges(NamedTuple):
         view = items.data
         if kind == "list":
             return [str(view[a:b], "utf-8").split("\0")[:-1] for a, b in bounds]
-        if kind == "str":
-            return [str(view[a:b], "utf-8") for a, b in bounds]
         if kind == "bytes":
             return [bytes(view[a:b]) for a, b in bounds]
         return [decode(view[a:b], resolver) if b > a else None for a, b in bounds]
 
 
-Column: TypeAlias = Numbers | Ranges
+Column: TypeAlias = Numbers | Ranges | Texts
 
 
 class Columns(NamedTuple):
@@ -161,6 +205,8 @@ class Columns(NamedTuple):
 
     def select(self, rows: slice | Array) -> "Columns":
         count = len(range(self.rows)[rows]) if isinstance(rows, slice) else len(rows)
+        if self.overflow is None:
+            return Columns(self.structure, count, [column.select(rows) for column in self.leaves], None)
         return self._map(count, lambda column: column.select(rows))
 
     def packed(self) -> "Columns":
@@ -168,6 +214,9 @@ class Columns(NamedTuple):
 
     def copied(self) -> "Columns":
         return self._map(self.rows, lambda column: column.copied())
+
+    def with_texts(self) -> "Columns":
+        return self._map(self.rows, lambda c: c.texts() if isinstance(c, Ranges) and c.leaf == st.STR else c)
 
     def elements(self, resolver: Resolver) -> Iterator[Any]:
         values = [column.decoded(resolver) for column in self.leaves] or [repeat(None, self.rows)]
@@ -221,7 +270,7 @@ def concatenate(parts: Sequence[Columns]) -> Columns:
 
     def join(columns: Sequence[Any]) -> Column:
         first, valid = next(column for column in columns if column is not None), flags(columns)
-        if isinstance(first, Numbers):
+        if not isinstance(first, Ranges):
             return Numbers(first.leaf, valid, np.concatenate([column.values for column in columns]))
         blanks = [np.zeros(0 if column else part.rows, np.int64) for part, column in zip(parts, columns)]
         starts = np.concatenate([column.starts if column else blank for column, blank in zip(columns, blanks)])

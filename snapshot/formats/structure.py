@@ -5,6 +5,7 @@ are made from them, and must not change with the way in which elements fell into
 """
 
 import json
+import marshal
 import struct
 import sys
 from collections.abc import Iterator
@@ -124,13 +125,14 @@ def _list_cell(items: list[Any]) -> tuple[Leaf, bytes] | None:
 
 
 def _int32s(items: list[Any]) -> bytes | None:
-    """Token lists are the commonest leaf; counting their exact types and packing them are one C call each."""
-    if list(map(type, items)).count(int) != len(items):
-        return None
+    """Token lists are the commonest leaf. In one fast call marshal tags each exact int32 with "i" and writes it."""
     try:
-        return struct.pack(f"<{len(items)}i", *items)
-    except struct.error:
+        data = marshal.dumps(items, 2) if type(items[-1]) is int else b""
+    except ValueError:
         return None
+    if len(data) != 5 + 5 * len(items) or data[5::5].count(b"i") != len(items):
+        return None
+    return np.ndarray(len(items), "<i4", data, 6, (5,)).tobytes()
 
 
 def split(value: Any) -> tuple[Record, Any] | None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from snapshot.errors import UsageError
 from snapshot.formats import structure
-from snapshot.formats.columns import Column, Columns, Numbers, Ranges, assembler
+from snapshot.formats.columns import Column, Columns, Numbers, Ranges, Texts, assembler
 from snapshot.formats.values import arrays, records
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.wire import Array
@@ -37,6 +37,20 @@ def _filler(pad: Any, dtype: np.dtype[Any], place: str) -> Array | None:
     raise UsageError(f"pad={pad!r} does not fit the {dtype} values of {place}. Give that key a pad of its own.")
 
 
+def _fill_tails(matrix: Array, lengths: Array, filler: Array) -> None:
+    """Sets each row to `filler` past its length. Masking the bits is several times faster than `where=`."""
+    width, size = matrix.shape[1], matrix.itemsize
+    ramp = np.repeat(np.array([255, 0], np.uint8), width * size)
+    starts = (width - lengths) * size
+    mask = Ranges(structure.BYTES, None, ramp, starts, starts, None).windows(width * size)
+    bits, pattern = matrix.view(np.uint8), np.frombuffer(filler.tobytes(), np.uint8)
+    bits &= mask
+    if pattern.any():
+        np.invert(mask, out=mask)
+        mask &= np.tile(pattern, width)
+        bits |= mask
+
+
 class Batcher:
     def __init__(self, resolver: Resolver, pad: Any) -> None:
         self._resolver, self._pad = resolver, pad
@@ -59,8 +73,8 @@ class Batcher:
 
     def _column(self, column: Column, pad: Any, place: str, numbers: Sequence[int]) -> Any:
         leaf = column.leaf
-        if leaf.kind == "str":
-            return list(column.packed().decoded(self._resolver))
+        if leaf.kind == "str" or isinstance(column, Texts):
+            return column.decoded(self._resolver)
         stacked = None
         if column.valid is None or column.valid.all():
             stacked = column.values if isinstance(column, Numbers) else self._stacked(column, pad, place)
@@ -83,8 +97,7 @@ class Batcher:
         if (filler := _filler(pad, wide, place or "the element")) is None:
             return None
         matrix = column.windows(int(lengths.max())).view(dtype).astype(wide, copy=False)
-        items = (lengths // dtype.itemsize).astype(np.int32)
-        np.copyto(matrix, filler, where=np.arange(matrix.shape[1], dtype=np.int32) >= items[:, None])
+        _fill_tails(matrix, lengths // dtype.itemsize, filler)
         return matrix if column.shapes is None else matrix.reshape(count, -1, *column.shapes[0, 1:].tolist())
 
     def of_elements(self, elements: list[Any], numbers: Sequence[int]) -> Any:

@@ -15,7 +15,7 @@ from snapshot.readers.order import Intervals, Shuffle
 from snapshot.readers.windows import Part, Window, scattered
 
 _SEQUENTIAL_BYTES = 8 << 20
-_CHUNK_BYTES, _CHUNK_ROWS = 512 << 10, 4096
+_CHUNK_BYTES, _CHUNK_ROWS = 512 << 10, 8192
 
 
 class Rows(NamedTuple):
@@ -23,6 +23,16 @@ class Rows(NamedTuple):
 
     numbers: Array
     parts: list[Part]
+
+
+def _cut(numbers: Array, part: Part, step: int) -> Iterator[Rows]:
+    if len(numbers) <= step:
+        yield Rows(numbers, [part])
+        return
+    part = part.with_texts() if isinstance(part, Columns) else part
+    for start in range(0, len(numbers), step):
+        rows = slice(start, start + step)
+        yield Rows(numbers[rows], [part.select(rows) if isinstance(part, Columns) else part[rows]])
 
 
 class EpochReader:
@@ -36,18 +46,21 @@ class EpochReader:
 
     def steps(self, intervals: Intervals, shuffle: Shuffle | None, size: int | None) -> Generator[Rows, None, None]:
         """Without a `size`, steps are as long as is efficient."""
-        step = size or min(max(_CHUNK_BYTES // self._average, 1), _CHUNK_ROWS)
+        chunk = min(max(_CHUNK_BYTES // self._average, 1), _CHUNK_ROWS)
+        step = size or chunk
         stretches = self._in_order(intervals, size or 1) if shuffle is None else shuffle.windows(intervals)
         held = Rows(np.empty(0, np.int64), [])
         try:
             for numbers, source in self._loaded(stretches, 1 if shuffle else len(self._windows)):
                 at = 0
                 while at < len(numbers):
-                    chosen = numbers[at : at + step - len(held.numbers)]
+                    # Small batches are gathered several at a time.
+                    whole = min(chunk, len(numbers) - at) // step * step if not held.parts else 0
+                    chosen = numbers[at : at + (whole or step - len(held.numbers))]
                     part = source.gather(chosen) if isinstance(source, Window) else source[at : at + len(chosen)]
                     at += len(chosen)
-                    if size is None or len(chosen) == size:
-                        yield Rows(chosen, [part])
+                    if size is None or whole:
+                        yield from _cut(chosen, part, step)
                         continue
                     part = part.packed() if isinstance(part, Columns) else part
                     held = Rows(np.concatenate([held.numbers, chosen]), [*held.parts, part])
