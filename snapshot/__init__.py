@@ -1,12 +1,17 @@
 """Preprocess once, replay fast, never get stale data, and resume at the very next batch."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from snapshot import errors
-from snapshot.checkpoint.files import TensorSlice, read_checkpoint, write_checkpoint
-from snapshot.checkpoint.merge import merge_checkpoints
-from snapshot.checkpoint.saver import Saver
 from snapshot.dataset import SnapshotDataset, load
 from snapshot.decorator import cached
 from snapshot.iterator.iterator import SnapshotIterator
+
+if TYPE_CHECKING:
+    from snapshot.checkpoint.files import TensorSlice, read_checkpoint, write_checkpoint
+    from snapshot.checkpoint.merge import merge_checkpoints
+    from snapshot.checkpoint.saver import Saver
 
 __all__ = [
     "Saver",
@@ -20,3 +25,24 @@ __all__ = [
     "read_checkpoint",
     "write_checkpoint",
 ]
+
+# Imported on first use, since a replay needs none of them.
+_LATER = {
+    "Saver": "checkpoint.saver",
+    "TensorSlice": "checkpoint.files",
+    "merge_checkpoints": "checkpoint.merge",
+    "read_checkpoint": "checkpoint.files",
+    "write_checkpoint": "checkpoint.files",
+    "integrations": "integrations",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LATER:
+        raise AttributeError(f"module 'snapshot' has no attribute {name!r}")
+    module = importlib.import_module(f"snapshot.{_LATER[name]}")
+    return module if name == "integrations" else getattr(module, name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from snapshot.errors import CorruptError, NotFoundError, SnapshotError, SnapshotWarning, UsageError
 from snapshot.fingerprint import key as keys
@@ -26,9 +26,10 @@ from snapshot.storage import layout
 from snapshot.storage.base import Store
 from snapshot.storage.remote import RemoteStore
 from snapshot.writers import progress, versions
-from snapshot.writers.passes import Pass, uncached
-from snapshot.writers.run import Order
 from snapshot.writers.shards import Format
+
+if TYPE_CHECKING:  # Imported when a pass computes, which keeps `import snapshot` and replay quick.
+    from snapshot.writers.passes import Pass
 
 _COMPARED_VERSIONS = 32
 
@@ -192,7 +193,10 @@ class PipelineProvider(Provider):
     def current(self) -> Stored | None:
         return None if self.mode == "passthrough" else self._look().stored
 
-    def _pass(self, lookup: Lookup, streams: bool, repairs: bool = False) -> Pass:
+    def _pass(self, lookup: Lookup, streams: bool, repairs: bool = False) -> "Pass":
+        from snapshot.writers.passes import Pass
+        from snapshot.writers.run import Order
+
         self._check_can_run()
         shows = progress.is_watched() if self._shows_progress is None else self._shows_progress
         why = "a file is damaged" if repairs else 'mode="write"' if self.mode == "write" else ""
@@ -231,6 +235,8 @@ class PipelineProvider(Provider):
         if self.mode == "passthrough":
             self._check_can_run()
             self._has_run = True
+            from snapshot.writers.passes import uncached
+
             return Fresh(uncached(self.recipe), "", Resolver((), allow_pickle=True))
         lookup = self._begin()
         return lookup.stored or Fresh(

@@ -47,11 +47,11 @@ class Finder:
         self._endings: tuple[str, ...] = ()
         self._scripts = {getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())}
 
-    def _observe(self, kind: int, path: str) -> list[Input]:
-        if self._logs and (found := stamps.status(path)) and (found.st_dev, found.st_ino) in self._logs:
+    def _observe(self, kind: int, path: str, found: os.stat_result | None = None) -> list[Input]:
+        if (found := found or stamps.status(path)) and (found.st_dev, found.st_ino) in self._logs:
             return []
         located = self._tracker.locate(path)
-        item = None if located is None else self._inspector.observe(kind, *located)
+        item = None if located is None else self._inspector.observe(kind, *located, found=found)
         return [] if item is None else [item]
 
     def _crawl(self, folder: str, limit: int | None) -> list[Input]:
@@ -82,7 +82,7 @@ class Finder:
         if found is None:
             return None
         if not stat.S_ISDIR(found.st_mode):
-            return self._observe(FILE, path)
+            return self._observe(FILE, path, found)
         if limit is not None and (path in self._too_large or os.path.abspath(path) == os.sep):
             raise OverflowError(path)
         try:

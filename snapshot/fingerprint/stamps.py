@@ -101,7 +101,9 @@ class Inspector:
             if not self._hides(*os.path.split(self.absolute(path))):
                 yield path
 
-    def observe(self, kind: int, path: str, home: str = "", place: str | None = None) -> Input | None:
+    def observe(
+        self, kind: int, path: str, home: str = "", place: str | None = None, found: os.stat_result | None = None
+    ) -> Input | None:
         """The input as it is now, with a file's content still unread if its times can vouch for it."""
         if kind == ENVIRONMENT:
             return Input(kind, path, "", 0, 0, 0, variable(path))
@@ -111,7 +113,7 @@ class Inspector:
             self._urls[redact(path)] = self._urls.get(path, path)
             return Input(kind, redact(path), "", 0, 0, 0, _joined(self.remote_listing(self._urls[redact(path)])))
         place = place or self.absolute(path)
-        found = status(place)
+        found = found or status(place)
         if found is None:
             return Input(kind, path, home, ABSENT, 0, 0, b"")
         if not (stat.S_ISREG if kind == FILE else stat.S_ISDIR)(found.st_mode):

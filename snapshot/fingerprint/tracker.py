@@ -54,6 +54,7 @@ class Tracker:
         self._driver: threading.Thread | None = None
         self._born: weakref.WeakKeyDictionary[threading.Thread, bool] = weakref.WeakKeyDictionary()
         self._adopted: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._last: tuple[str | None, tuple[str, str] | None] = None, None
         self._assigned: set[str] = set()
 
     def start(self, owns_thread: bool = False) -> None:
@@ -96,7 +97,15 @@ class Tracker:
 
     def locate(self, path: str) -> tuple[str, str] | None:
         """A path as it is stored, and its home; None if it is of no interest."""
+        if path == self._last[0]:  # An item's file is looked at, and then opened.
+            return self._last[1]
         is_relative = not os.path.isabs(path)
+        found = self._locate(path, is_relative)
+        if not is_relative:
+            self._last = path, found
+        return found
+
+    def _locate(self, path: str, is_relative: bool) -> tuple[str, str] | None:
         place = os.path.realpath(path) if f"{os.sep}.." in path.lstrip(f".{os.sep}") else os.path.abspath(path)
         if place.startswith(_SYSTEM) or self.inspector.is_ours(place) or (place + os.sep).startswith(self._ignored):
             return None

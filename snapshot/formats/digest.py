@@ -16,6 +16,7 @@ from snapshot.formats.wire import Array
 
 MASK = (1 << 64) - 1
 _BASE = 0x9E3779B97F4A7C15
+_INVERSE = pow(_BASE, -1, 1 << 64)
 LEAF_WEIGHT = 8  # What a leaf counts for in an element's size, beside its bytes.
 
 
@@ -98,12 +99,21 @@ def prefix_digests(hashes: Array) -> Array:
     return sums
 
 
+@lru_cache(1024)
+def _small_power(base: int, exponent: int) -> int:
+    return pow(base, exponent, 1 << 64)
+
+
+def _power(base: int, exponent: int) -> int:
+    return _small_power(base, exponent & ~255) * _small_power(base, exponent & 255)
+
+
 def between(prefixes: Array, start: int, stop: int) -> int:
-    return (int(prefixes[stop]) - int(prefixes[start])) * pow(_BASE, -start, 1 << 64) & MASK
+    return (int(prefixes[stop]) - int(prefixes[start])) * _power(_INVERSE, start) & MASK
 
 
 def concatenate(first: int, first_rows: int, second: int) -> int:
-    return (first + second * pow(_BASE, first_rows, 1 << 64)) & MASK
+    return (first + second * _power(_BASE, first_rows)) & MASK
 
 
 def concatenate_all(digests: Array, starts: Array) -> int:

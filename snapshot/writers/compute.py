@@ -18,9 +18,8 @@ from snapshot.writers.items import UNKNOWN, Item
 from snapshot.writers.shards import ShardWriter
 from snapshot.writers.watch import Watch
 
-_ALONE_SECONDS = 0.02
-_ALONE_IN_BATCH_SECONDS = 0.0002
-_ALONE_AT_FIRST = 2048  # Small datasets are reused item by item, however cheap.
+# An item is a unit of its own from so many seconds on, or among so many first items, however cheap.
+_ALONE, _ALONE_IN_BATCH = (0.02, 256), (0.0002, 4096)
 _GROUP_SHARE = 128  # Later a group is at most this fraction of the items before it, and at most so many seconds.
 _GROUP_SECONDS = 0.5
 _GROUP_ITEMS = 1 << 16
@@ -103,7 +102,7 @@ class Computer:
         if type(result) is not GeneratorType:
             self._writer.rows.add(result)
             self.rows += 1
-            self._finish(item, _ALONE_SECONDS)
+            self._finish(item, *_ALONE)
         return result
 
     def expand(self, item: Item, results: Generator[Any, None, None]) -> Iterator[Any]:
@@ -111,7 +110,7 @@ class Computer:
             self._writer.rows.add(element)
             self.rows += 1
             yield element
-        self._finish(item, _ALONE_SECONDS)
+        self._finish(item, *_ALONE)
 
     def call_batch(self, items: list[Item]) -> list[Any]:
         self.seconds = 0.0
@@ -123,7 +122,7 @@ class Computer:
         for item, result, self._owned in zip(items, results, owned):
             self._writer.rows.add(result)
             self.rows += 1
-            self._finish(item, _ALONE_IN_BATCH_SECONDS)
+            self._finish(item, *_ALONE_IN_BATCH)
         return results  # type: ignore[no-any-return]
 
     def share_reads(self) -> None:
@@ -132,11 +131,11 @@ class Computer:
         if read and in_flight is self._in_flight:
             self._watch.sort(read, [(names, owned.copy()) for names, owned in in_flight])
 
-    def _finish(self, item: Item, alone_seconds: float) -> None:
+    def _finish(self, item: Item, alone_seconds: float, alone_at_first: int) -> None:
         if self._read:
             self._watch.sort(self._read, [(item.names, self._owned)])
         position, seconds = item.position, self.seconds
-        alone = seconds >= alone_seconds or position < _ALONE_AT_FIRST or item.is_fleeting
+        alone = seconds >= alone_seconds or position < alone_at_first or item.is_fleeting
         with self._writer.lock:
             group = self.group
             if group is None or alone or group.position + group.items != position or group.inputs != self._owned:
