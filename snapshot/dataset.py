@@ -21,7 +21,8 @@ from snapshot.formats import shard
 from snapshot.formats.values.classes import Resolver
 from snapshot.iterator.iterator import SnapshotIterator
 from snapshot.iterator.options import Options, whole_number
-from snapshot.provider import PipelineProvider, Provider, Stored
+from snapshot.provider.base import Provider, Stored
+from snapshot.provider.pipeline import PipelineProvider
 from snapshot.readers import catalog
 from snapshot.readers.elements import ElementReader
 from snapshot.storage.locations import Location, default_root, open_store

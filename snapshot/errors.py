@@ -38,6 +38,11 @@ class NotFoundError(SnapshotError, FileNotFoundError):
 class CorruptError(SnapshotError):
     """Stored bytes are damaged, cut short or missing."""
 
+    @property
+    def _finding(self) -> str:
+        """The message without its remedy, for when the library applies one itself."""
+        return str(self).partition(". Restore")[0]
+
 
 class FormatVersionError(SnapshotError):
     """The data was written in a format that this release cannot read."""

@@ -10,7 +10,7 @@ from snapshot.iterator.cursor import Cursor
 from snapshot.iterator.delivery import Delivery
 from snapshot.iterator.options import Options
 from snapshot.iterator.state import State
-from snapshot.provider import Provider
+from snapshot.provider.base import Provider
 
 
 class SnapshotIterator:

@@ -34,7 +34,11 @@ class Lease:
             if release is None:
                 store.remove(staged)
             else:
-                store.rename(staged, self._path)
+                try:
+                    store.rename(staged, self._path)
+                except OSError:
+                    release()
+                    raise
                 self._release()
                 self._release = release
         if release is None:

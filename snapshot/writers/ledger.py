@@ -207,7 +207,7 @@ class Ledger:
         except CorruptError as error:
             if not self._has_warned:
                 self._has_warned = True
-                warnings.warn(f"{str(error).partition('. Restore')[0]}. It is computed again.", SnapshotWarning, 2)
+                warnings.warn(f"{error._finding}. It is computed again.", SnapshotWarning, 2)
             return False
         return True
 

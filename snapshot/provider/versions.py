@@ -1,15 +1,19 @@
-"""Searches the versions of a key for the one to replay, or to write after."""
+"""Searches the versions of a key for the one to replay, or for the nearest one to compare with."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
-from snapshot.errors import CorruptError
+from snapshot.errors import CorruptError, SnapshotError
 from snapshot.fingerprint import key as keys
 from snapshot.fingerprint.key import Fingerprint
 from snapshot.fingerprint.stamps import Inspector
+from snapshot.fingerprint.verdict import Explanation, part_changes
 from snapshot.readers import catalog
 from snapshot.readers.catalog import Version
 from snapshot.storage import layout
 from snapshot.storage.base import Store
+
+_COMPARED, _COMPARED_FOR_ONE_LINE = 32, 4
 
 
 class Found(NamedTuple):
@@ -52,3 +56,23 @@ def _without_index(store: Store, home: str, fingerprint: Fingerprint) -> Version
         where = store.where(f"{home}/{layout.INDEX}")
         raise CorruptError(f"{where} is missing from byte offset 0. Restore it, or rebuild the snapshot.")
     return version
+
+
+def compare(store: Store, fingerprint: Fingerprint, inspector: Inspector, every: bool) -> Explanation:
+    """Why there is nothing to replay: the first reason, or `every` one."""
+    own, candidates = catalog.homes(store, keys.equivalents(fingerprint.key)), []
+    for home in list(dict.fromkeys(own + catalog.homes(store)))[: _COMPARED if every else _COMPARED_FOR_ONE_LINE]:
+        with suppress(SnapshotError):
+            if (version := catalog.open_version(store, home)) is None:
+                continue
+            if home in own:
+                candidates.append((list[str](), version))
+                break
+            changes = part_changes(version.manifest.identity.parts, fingerprint.identity.parts)
+            candidates.append((changes or ["the way its parts fit together changed"], version))
+    if not candidates:
+        return Explanation(False, ("an earlier pass did not finish" if own else "there is no snapshot yet",))
+    changes, version = min(candidates, key=lambda candidate: len(candidate[0]))
+    if every or not changes:
+        changes += version.changes(inspector, every)
+    return Explanation(False, tuple(changes) or ("it has just been written by another process",), version.path)

@@ -1,46 +1,33 @@
-"""Decides whether a pass replays, computes or passes through, and rebuilds what turns out to be damaged."""
+"""The provider of a dataset that has its code: it follows the mode, and rebuilds what turns out to be damaged."""
 
 import copy
 import secrets
 import warnings
 import weakref
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from snapshot.errors import CorruptError, NotFoundError, SnapshotError, SnapshotWarning, UsageError
+from snapshot.errors import CorruptError, NotFoundError, SnapshotWarning, UsageError
 from snapshot.fingerprint import key as keys
 from snapshot.fingerprint import tracker
 from snapshot.fingerprint.key import Fingerprint, Recipe
 from snapshot.fingerprint.stamps import Inspector
-from snapshot.fingerprint.verdict import Explanation, part_changes
-from snapshot.formats.block import Tally
+from snapshot.fingerprint.verdict import Explanation
 from snapshot.formats.values.classes import Resolver
-from snapshot.formats.values.limits import Refusal
-from snapshot.readers import catalog
+from snapshot.provider import versions
+from snapshot.provider.base import Fresh, Provider, Stored, tally
 from snapshot.readers.catalog import Version
 from snapshot.readers.elements import ElementReader
 from snapshot.storage import layout
 from snapshot.storage.base import Store
 from snapshot.storage.remote import RemoteStore
-from snapshot.writers import progress, versions
+from snapshot.writers import progress
 from snapshot.writers.shards import Format
 
 if TYPE_CHECKING:  # Imported when a pass computes, which keeps `import snapshot` and replay quick.
     from snapshot.writers.passes import Pass
-
-_COMPARED_VERSIONS = 32
-
-
-@dataclass
-class Stored:
-    """A finished version, ready to be read."""
-
-    version: Version
-    reader: ElementReader
-    key: str
 
 
 @dataclass
@@ -53,95 +40,6 @@ class Lookup:
     stored: Stored | None = None
     newest: str = ""
     damage: CorruptError | None = None
-
-
-class Provider:
-    """Serves a loaded version. `PipelineProvider` adds the means to make one."""
-
-    mode = "read"
-
-    def __init__(self, version: Version | None, allow_pickle: bool) -> None:
-        self._version, self.allow_pickle = version, allow_pickle
-
-    def _stored(self, version: Version, reader: ElementReader, key: str) -> Stored:
-        stored = Stored(version, reader, key)
-        self.report(stored)
-        return stored
-
-    def report(self, stored: Stored) -> None:
-        """Passes a version's inputs on to any pipeline that is reading it."""
-        version = stored.version
-        if self.mode != "read":
-            tracker.report(version, lambda: version.manifest.inputs)
-
-    def current(self) -> Stored | None:
-        """The version that a pass would replay now."""
-        assert self._version is not None
-        reader = ElementReader(self._version.store, self.resolver())
-        return self._stored(self._version, reader, self._version.manifest.identity.key)
-
-    def finished(self) -> Stored:
-        """The same, made if need be."""
-        stored = self.current()
-        assert stored is not None
-        return stored
-
-    def start(self) -> "Stored | Fresh":
-        return self.finished()
-
-    def for_epochs(self) -> Stored:
-        """Like `finished`, in every mode."""
-        return self.finished()
-
-    def key(self) -> str:
-        return self.finished().key
-
-    def resolver(self) -> Resolver:
-        return Resolver((), self.allow_pickle)
-
-    def rebuilt(self, stored: Stored, damage: CorruptError) -> Stored:
-        """The same elements as `stored`, from sound files."""
-        raise damage
-
-    def continued(self, stored: Stored, position: int, damage: CorruptError) -> Iterator[Any]:
-        """The elements from `position` on, where `stored` cannot give them."""
-        raise damage
-
-    def runs(self, begun: "Stored | Fresh | None" = None, position: int = 0) -> Generator[Iterator[Any], None, None]:
-        """One pass, as iterators to be chained."""
-        begun = begun or self.start()
-        if isinstance(begun, Fresh):
-            with closing(begun.elements) as elements:
-                yield elements
-            return
-        self.announce(begun)
-        try:
-            with closing(begun.reader.runs(begun.version.manifest.spans, position)) as runs:
-                for count, run in runs:
-                    yield run
-                    position += count
-            return
-        except CorruptError as error:
-            damage = error
-        with closing(self.continued(begun, position, damage)) as rest:  # type: ignore[type-var]
-            yield rest
-
-    def announce(self, stored: Stored) -> None:
-        """Notes that a version is being read."""
-        with tracker.paused():
-            stored.version.mark_used()
-
-    def explain(self) -> Explanation:
-        return Explanation(True, (), self.finished().version.path)
-
-
-@dataclass
-class Fresh:
-    """A pass that runs the pipeline."""
-
-    elements: Generator[Any, None, None]
-    key: str
-    resolver: Resolver
 
 
 class PipelineProvider(Provider):
@@ -350,42 +248,16 @@ class PipelineProvider(Provider):
 
     def _explain(self, lookup: Lookup, every: bool) -> Explanation:
         if lookup.damage is not None:
-            return Explanation(False, (str(lookup.damage).partition(". Restore")[0],))
-        own, parts = keys.equivalents(lookup.fingerprint.key), lookup.fingerprint.identity.parts
-        homes = catalog.homes(self.store, own)
-        candidates = []
-        for home in list(dict.fromkeys(homes + catalog.homes(self.store)))[: _COMPARED_VERSIONS if every else 4]:
-            with suppress(SnapshotError):
-                if (version := catalog.open_version(self.store, home)) is not None:
-                    changes = [] if home in homes else part_changes(version.manifest.identity.parts, parts)
-                    candidates.append(
-                        (changes if home in homes else changes or ["the way its parts fit together changed"], version)
-                    )
-                    if home in homes:
-                        break
-        if not candidates:
-            return Explanation(False, ("an earlier pass did not finish" if homes else "there is no snapshot yet",))
-        changes, version = min(candidates, key=lambda candidate: len(candidate[0]))
-        if every or not changes:
-            changes += version.changes(lookup.inspector, every)
-        return Explanation(False, tuple(changes) or ("it has just been written by another process",), version.path)
-
-
-def tally(elements: Iterator[Any], count: int, allow_pickle: bool) -> Tally:
-    """Consumes up to `count` elements."""
-    counted = Tally(allow_pickle)
-    with suppress(Refusal):
-        for element in islice(elements, count):
-            counted.add(element)
-    return counted
+            return Explanation(False, (lookup.damage._finding,))
+        return versions.compare(self.store, lookup.fingerprint, lookup.inspector, every)
 
 
 def _warn_of(damage: CorruptError) -> None:
-    warnings.warn(f"{str(damage).partition('. Restore')[0]}. It is being rebuilt.", SnapshotWarning, stacklevel=2)
+    warnings.warn(f"{damage._finding}. It is being rebuilt.", SnapshotWarning, stacklevel=2)
 
 
 def _disagreement(damage: CorruptError) -> CorruptError:
     return CorruptError(
-        f"{str(damage).partition('. Restore')[0]}. The pipeline was run again, but it no longer gives the elements "
+        f"{damage._finding}. The pipeline was run again, but it no longer gives the elements "
         "that were stored, so this pass cannot go on. Start a new pass."
     )

@@ -1,0 +1,1 @@
+"""Decides whether a pass replays, computes or passes through."""

@@ -1,0 +1,123 @@
+"""Where a pass gets its elements: a finished version, or a run of the pipeline."""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from snapshot.errors import CorruptError
+from snapshot.fingerprint import tracker
+from snapshot.fingerprint.verdict import Explanation
+from snapshot.formats.block import Tally
+from snapshot.formats.values.classes import Resolver
+from snapshot.formats.values.limits import Refusal
+from snapshot.readers.catalog import Version
+from snapshot.readers.elements import ElementReader
+
+
+@dataclass
+class Stored:
+    """A finished version, ready to be read."""
+
+    version: Version
+    reader: ElementReader
+    key: str
+
+
+@dataclass
+class Fresh:
+    """A pass that runs the pipeline."""
+
+    elements: Generator[Any, None, None]
+    key: str
+    resolver: Resolver
+
+
+class Provider:
+    """Serves a loaded version. `PipelineProvider` adds the means to make one."""
+
+    mode = "read"
+
+    def __init__(self, version: Version | None, allow_pickle: bool) -> None:
+        self._version, self.allow_pickle = version, allow_pickle
+
+    def _stored(self, version: Version, reader: ElementReader, key: str) -> Stored:
+        stored = Stored(version, reader, key)
+        self.report(stored)
+        return stored
+
+    def report(self, stored: Stored) -> None:
+        """Passes a version's inputs on to any pipeline that is reading it."""
+        version = stored.version
+        if self.mode != "read":
+            tracker.report(version, lambda: version.manifest.inputs)
+
+    def current(self) -> Stored | None:
+        """The version that a pass would replay now."""
+        assert self._version is not None
+        reader = ElementReader(self._version.store, self.resolver())
+        return self._stored(self._version, reader, self._version.manifest.identity.key)
+
+    def finished(self) -> Stored:
+        """The same, made if need be."""
+        stored = self.current()
+        assert stored is not None
+        return stored
+
+    def start(self) -> Stored | Fresh:
+        return self.finished()
+
+    def for_epochs(self) -> Stored:
+        """Like `finished`, in every mode."""
+        return self.finished()
+
+    def key(self) -> str:
+        return self.finished().key
+
+    def resolver(self) -> Resolver:
+        return Resolver((), self.allow_pickle)
+
+    def rebuilt(self, stored: Stored, damage: CorruptError) -> Stored:
+        """The same elements as `stored`, from sound files."""
+        raise damage
+
+    def continued(self, stored: Stored, position: int, damage: CorruptError) -> Iterator[Any]:
+        """The elements from `position` on, where `stored` cannot give them."""
+        raise damage
+
+    def runs(self, begun: Stored | Fresh | None = None, position: int = 0) -> Generator[Iterator[Any], None, None]:
+        """One pass, as iterators to be chained."""
+        begun = begun or self.start()
+        if isinstance(begun, Fresh):
+            with closing(begun.elements) as elements:
+                yield elements
+            return
+        self.announce(begun)
+        try:
+            with closing(begun.reader.runs(begun.version.manifest.spans, position)) as runs:
+                for count, run in runs:
+                    yield run
+                    position += count
+            return
+        except CorruptError as error:
+            damage = error
+        with closing(self.continued(begun, position, damage)) as rest:  # type: ignore[type-var]
+            yield rest
+
+    def announce(self, stored: Stored) -> None:
+        """Notes that a version is being read."""
+        with tracker.paused():
+            stored.version.mark_used()
+
+    def explain(self) -> Explanation:
+        return Explanation(True, (), self.finished().version.path)
+
+
+def tally(elements: Iterator[Any], count: int, allow_pickle: bool) -> Tally:
+    """Consumes up to `count` elements."""
+    counted = Tally(allow_pickle)
+    with suppress(Refusal):
+        for element in islice(elements, count):
+            counted.add(element)
+    return counted
