@@ -16,7 +16,8 @@ from snapshot.formats.values.limits import Refusal
 from snapshot.iterator.drift import Begun, Drift, Leg
 from snapshot.iterator.options import Options
 from snapshot.iterator.state import State, mismatch
-from snapshot.provider.base import Fresh, PipelineProvider, Provider, Stored, tally
+from snapshot.provider.base import Fresh, Provider, Stored, tally
+from snapshot.provider.pipeline import PipelineProvider
 from snapshot.readers import order
 from snapshot.readers.epochs import EpochReader, Rows
 
