@@ -14,7 +14,7 @@ from snapshot.cli.inventory import Inventory, Run, shards_of, survey
 from snapshot.cli.output import Report, table
 from snapshot.errors import FormatVersionError, UsageError
 from snapshot.readers import catalog
-from snapshot.storage import layout
+from snapshot.storage import layout, lease
 from snapshot.storage.locations import open_store
 
 
@@ -63,14 +63,31 @@ class _Sweep:
         return in_scope.intersection(inventory.sizes) - kept
 
     def size_left(self) -> int:
-        doomed = self.doomed()
-        return sum(size for path, size in self.inventory.sizes.items() if path not in doomed)
+        """Of the runs in scope."""
+        paths = {path for run in self.scope for path in (*run.files, *run.work, *run.shards)}
+        return sum(self.inventory.sizes.get(path, 0) for path in paths - self.doomed())
+
+    def _withdraw(self, run: Run) -> None:
+        """Removes a manifest. Its data without its index is damage, except beside a lease: then it is a crashed run's.
+
+        A manifest does not name the folder of its run's lease. That is its key, or one with records that it used.
+        """
+        store = self.inventory.store
+        folders = {path.rpartition("/")[0] for path in run.work or self._records}
+        leases = [f"{folder}/{run.id}.lease" for folder in {f"{layout.WORK}/{run.key}", *folders}]
+        for path in leases:
+            store.write(path, [lease._LOCKED])  # Nobody holds the lock, so its owner counts as gone.
+        for path in (f"{run.home}/{layout.INDEX}", f"{run.home}/{layout.DATA}", *leases):
+            store.remove(path)
 
     def carry_out(self, doomed: set[str]) -> set[str]:
         """Returns what was removed."""
         store, before = self.inventory.store, self.inventory
         shards = {path for path in doomed if ".arrows" in path}
-        for path in sorted(doomed - shards, key=lambda path: not path.endswith(layout.INDEX)):
+        for run in before.runs:
+            if f"{run.home}/{layout.INDEX}" in doomed:
+                self._withdraw(run)
+        for path in sorted(doomed - shards, key=lambda path: path.endswith(".lease")):  # Leases outlast manifests.
             store.remove(path)
         for path, record in self._records.items():
             if path not in doomed and not self._named[path].isdisjoint(shards):
@@ -109,8 +126,11 @@ def gc(arguments: argparse.Namespace) -> Report:
     for sweep in sweeps:
         finished = {run.version: run for run in sweep.scope if run.version is not None}
         for lineage in catalog.lineages(list(finished)) if arguments.keep_last is not None else ():
-            for version in lineage[arguments.keep_last :]:
-                sweep.condemn(finished[version], f"not among the last {arguments.keep_last}")
+            whole = 0  # A damaged version must not take the place of one that can be replayed.
+            for run in (finished[version] for version in lineage):
+                if whole >= arguments.keep_last:
+                    sweep.condemn(run, f"not among the last {arguments.keep_last}")
+                whole += sweep.inventory.is_whole(run)
         for run in sweep.scope if arguments.older_than is not None else ():
             if now - run.last_use >= arguments.older_than:
                 sweep.condemn(run, f"unused for {units.show_age(now - run.last_use)}")

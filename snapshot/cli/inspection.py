@@ -59,7 +59,7 @@ def ls(arguments: argparse.Namespace) -> Report:
                 continue
             size = sum(inventory.sizes.get(path, 0) for path in run.shards.union(run.files))
             count, ratio = (version.manifest.spans.count, _sizes(version)[1]) if version else (None, None)
-            key, path = run.home.partition("/")[0], inventory.store.where(run.home)
+            key, path = run.key, inventory.store.where(run.home)
             facts = {
                 "name": inventory.name,
                 "key": key,
@@ -166,7 +166,9 @@ def head(arguments: argparse.Namespace) -> Report:
     version = _version(arguments.path, arguments)
     reader = ElementReader(version.store, Resolver((), arguments.allow_pickle))
     with closing(reader.runs(version.manifest.spans)) as runs:
-        elements = list(islice((element for _, run in runs for element in run), arguments.count))
+        elements = list(
+            islice((element for _, run in runs for element in run), min(arguments.count, version.manifest.spans.count))
+        )
     return Report(as_json(elements) if arguments.json else None, map(summary.brief, elements))
 
 

@@ -24,6 +24,10 @@ class Run:
     work: dict[str, Entry] = field(default_factory=dict)  # Its lease, claims and records.
 
     @property
+    def key(self) -> str:
+        return self.home.partition("/")[0]
+
+    @property
     def id(self) -> str:
         return self.home.partition("/")[2]
 
@@ -76,10 +80,22 @@ class Inventory:
             run.files = {f"{run.home}/{name}": e for name, e in found if layout.is_version_file(name) and not e.is_dir}
             try:
                 run.version = catalog.open_version(store, run.home)
+                if run.version is None and self._has_lost_index(run):
+                    where = store.where(f"{run.home}/{layout.INDEX}")
+                    raise CorruptError(f"{where} is missing from byte offset 0. Restore it, or rebuild the snapshot.")
             except (CorruptError, FormatVersionError) as error:
                 run.problem = error
         self.sizes = {path: e.size for run in self.runs for path, e in (run.files | run.work).items()}
         self.sizes |= {path: entry.size for path, entry in self.strays.items()}
+
+    def _has_lost_index(self, run: Run) -> bool:
+        """A run that was stopped between the two files of its manifest has left its lease."""
+        data = f"{run.home}/{layout.DATA}"
+        has_lease = run.is_live or any(path.endswith(".lease") for path in run.work)
+        return data in run.files and not has_lease and self.store.exists(data)
+
+    def is_whole(self, run: Run) -> bool:
+        return run.version is not None and run.shards <= self.sizes.keys()
 
     def _work_files(self) -> list[tuple[str, Entry, str]]:
         return [
@@ -103,7 +119,7 @@ class Inventory:
 
     def state(self, run: Run, in_use: set[str]) -> str:
         if run.version is not None:
-            return "complete" if run.shards <= self.sizes.keys() else "damaged"
+            return "complete" if self.is_whole(run) else "damaged"
         if run.problem is not None:
             return "damaged" if isinstance(run.problem, CorruptError) else "newer format"
         if run.is_live:

@@ -131,5 +131,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         except (SnapshotError, OSError, ImportError) as error:
             _complain("error", error)
             return 2 if isinstance(error, UsageError | NotFoundError) else 1
+        except Exception as error:  # Such as Parquet's refusal of a type, or a stored value's own `repr`.
+            _complain("error", f"{type(error).__name__}: {error}")
+            return 1
         except KeyboardInterrupt:
             return 130

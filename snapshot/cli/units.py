@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from decimal import Decimal
 
 _SIZES = {"": 1} | {p + i: (1024 if i else 1000) ** n for n, p in enumerate("kmgtp", 1) for i in ("", "i")}
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800, "mo": 2592000, "y": 31536000}
@@ -24,7 +25,7 @@ def size(text: str) -> int:
     plain = re.sub(r"(?<=\d)[,_](?=\d{3}\b|\d{3}\D)", "", text.strip().lower())
     if (match := re.fullmatch(rf"{_NUMBER}\s*([kmgtp]i?)?(?:b|bytes?)?", plain)) is None:
         raise argparse.ArgumentTypeError(f"{text!r} is not a size. Write one like 50GB, 1.5 TiB or 800M")
-    return int(float(match[1]) * _SIZES[match[2] or ""])
+    return int(Decimal(match[1]) * _SIZES[match[2] or ""])
 
 
 def duration(text: str) -> float:

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
 
@@ -122,7 +123,6 @@ def test_shared_shards_and_resumable_work_stay(log):
 
 
 def test_gc_racing_a_writer_and_a_reader(tmp_path, log):
-    kept = make(root="other").path
     crashed = start(tmp_path, SQUARES, arguments(10_000, 0.001, how="bare", shard_size_bytes=100))
     wait_for(lambda: shards("cache"))
     assert "writing" in paths().values()
@@ -131,14 +131,21 @@ def test_gc_racing_a_writer_and_a_reader(tmp_path, log):
     command("gc", "cache")
     assert not shards("cache")
     for count in (30, 60, 90):
+        make(scale=-count)  # For `gc` to remove from beside the one that is being read.
+        kept = make(scale=count).path
+        sweeps = [["cache", "--keep-last", 1]] + [["cache", "--name", "square", "--keep-last", 0]] * (count == 60)
         writer = start(tmp_path, SQUARES, arguments(count, 0.03, shard_size_bytes=100))
         while writer.poll() is None:
-            command("gc", "cache", "--keep-last", 0 if count == 60 else 1) if os.path.exists("cache") else None
-            assert len(list(snapshot.load(kept))) == 4
+            with ThreadPoolExecutor(1) as pool:
+                sweep = pool.submit(lambda: [command("gc", *words) for words in sweeps])  # noqa: B023
+                while not sweep.done():
+                    assert [row["n"] for row in snapshot.load(kept)] == [0, count, 2 * count, 3 * count]
+                    time.sleep(0.002)
+                sweep.result()
         assert result(writer) == squares(count)
-        for path in (path for path, state in paths().items() if state != "unfinished"):
+        for path in (path for path, state in paths().items() if state != "unfinished" and "/rows/" not in path):
             assert list(snapshot.load(path)) in (squares(30), squares(60), squares(90))
-    assert list(snapshot.load("cache")) == squares(90)
+    assert list(snapshot.load("cache", name="square")) == squares(90)
 
 
 def test_export_and_import():
