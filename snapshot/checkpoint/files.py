@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from snapshot.checkpoint import state_file
 from snapshot.errors import NotFoundError, UnsupportedValueError, UsageError
-from snapshot.formats import bundle, dtypes, slices
+from snapshot.formats import bundle, dtypes, slices, table
 from snapshot.formats.slices import Box
 from snapshot.formats.values import arrays
 from snapshot.formats.values.limits import Refusal
@@ -23,6 +23,8 @@ from snapshot.storage.locations import Location, open_parent
 from snapshot.writers import bundles
 from snapshot.writers.bundles import Pieces
 
+_MAX_PROBED_FILES = 100
+
 
 @dataclass(frozen=True, eq=False)
 class TensorSlice:
@@ -33,42 +35,55 @@ class TensorSlice:
     full_shape: Sequence[int]
 
 
-def open_named(store: Store, name: str) -> Checkpoint | None:
+def open_named(store: Store, name: str) -> Checkpoint:
     if store.exists(f"{name}.index"):
         return BundleReader(store, name)
-    if not state_file.exists(store, name):
-        return None
     return SavedSlicesReader(store, name, state_file.v1_shards(name) or [name])
 
 
 def read_checkpoint(prefix: Location, *, storage_options: dict[str, Any] | None = None) -> Checkpoint:
     """Opens a V1 or V2 checkpoint lazily, from its prefix, one of its files, or its folder."""
+    return open_named(*locate(prefix, storage_options))
+
+
+def locate(prefix: Location, storage_options: dict[str, Any] | None) -> tuple[Store, str]:
+    """The folder and the name of the checkpoint that a prefix, a file or a folder stands for."""
     store, name = open_parent(prefix, storage_options)
     if (stem := re.sub(r"\.(index|data-\d+-of-\d+)$", "", name)) != name and store.exists(f"{stem}.index"):
         name = stem
     if name == state_file.NAME and store.exists(name) and not store.exists(f"{name}.index"):
         store, name = open_parent(store.root, storage_options)
-    if (found := open_named(store, name)) is not None:
-        return found
+    if state_file.exists(store, name):
+        return store, name
     folder = store.at(name)
     if (state := state_file.read(folder)) is not None:
         latest = state_file.location(folder, state_file.resolve(folder, state.model_checkpoint_path))
-        if (found := open_named(*open_parent(latest, storage_options))) is not None:
+        if state_file.exists(*(found := open_parent(latest, storage_options))):
             return found
         raise NotFoundError(
             f"{folder.where(state_file.NAME)} names {state.model_checkpoint_path!r}, whose files are gone."
         )
-    shards = (re.fullmatch(re.escape(name) + r"-\d{5}-of-(\d{5})", file) for file in store.list())
-    candidates = [(store, pattern) for pattern in {f"{name}-?????-of-{match[1]}" for match in shards if match}]
-    candidates += [(folder, file.removesuffix(".index")) for file in folder.list() if file.endswith(".index")]
+    inside = folder.list()
+    candidates = [(store, pattern) for pattern in _v1_patterns(store.list(), re.escape(name))]
+    candidates += [(folder, file.removesuffix(".index")) for file in inside if file.endswith(".index")]
+    candidates = candidates or [(folder, pattern) for pattern in _v1_patterns(inside, r".*(?<!\.data)")]
+    if not candidates and len(inside) <= _MAX_PROBED_FILES:  # A V1 file has no suffix to tell it by.
+        sizes = {file: entry.size for file, entry in inside.items() if not entry.is_dir and not file.endswith(".tmp")}
+        tails = {file: folder.read_range(file, max(size - 8, 0), 8) for file, size in sizes.items()}
+        candidates = [(folder, file) for file, tail in tails.items() if tail == table.MAGIC]
     if len(candidates) > 1:
         names = ", ".join(sorted(candidate for _, candidate in candidates))
         raise UsageError(f"{store.where(name)} could mean several checkpoints: {names}. Pass one of these prefixes.")
-    if not candidates or (found := open_named(*candidates[0])) is None:
+    if not candidates or not state_file.exists(*candidates[0]):
         raise NotFoundError(
             f"There is no checkpoint at {store.where(name)}. Pass a prefix such as folder/ckpt-7, or its folder."
         )
-    return found
+    return candidates[0]
+
+
+def _v1_patterns(files: Iterable[str], stem: str) -> set[str]:
+    shards = (re.fullmatch(rf"({stem})-\d{{5}}-of-(\d{{5}})", file) for file in files)
+    return {f"{match[1]}-?????-of-{match[2]}" for match in shards if match}
 
 
 def to_array(value: Any) -> Array:
@@ -79,7 +94,18 @@ def to_array(value: Any) -> Array:
             raise UnsupportedValueError(
                 f"A {value.layout} tensor of {value.dtype} has no TensorFlow counterpart."
             ) from None
+    if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray):
+        raise UnsupportedValueError("TensorFlow's formats have no masks. Store its data and its mask apart.")
     array = np.asarray(value)
+    # NumPy rounds a list's large integers if it also has a float, or if no integer type holds them all.
+    if (
+        isinstance(value, list | tuple)
+        and array.dtype.kind in "fc"
+        and (large := np.abs(array) >= np.float64(2**53)).any()
+    ):
+        given = np.array(value, object)[large]
+        if any(isinstance(a, int | np.integer) and int(a) != b for a, b in zip(given, array[large].tolist())):
+            raise UnsupportedValueError("The numbers of a list do not fit one type. Pass an array.")
     # NumPy's own string types drop trailing zero bytes.
     return np.array(value, object) if array.dtype.kind in "SU" and not isinstance(value, np.ndarray) else array
 

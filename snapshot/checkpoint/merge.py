@@ -14,6 +14,7 @@ from typing import Any
 
 from xxhash import xxh3_128_hexdigest
 
+from snapshot.checkpoint.files import locate
 from snapshot.errors import CheckpointError, NotFoundError, UsageError
 from snapshot.formats import bundle, slices
 from snapshot.formats.protos.bundle_pb2 import BundleEntryProto, BundleHeaderProto
@@ -37,6 +38,23 @@ class _Bundle:
             return cls(store, name, store.read(f"{name}.index", bundle.MAX_INDEX_BYTES))
         except FileNotFoundError:
             return cls(store, name, None)
+
+    @classmethod
+    def input_at(cls, prefix: Location, options: dict[str, Any] | None) -> "_Bundle":
+        """One that is there in another form must not pass for missing, or the merge could leave it out."""
+        found = cls.at(prefix, options)
+        if found.index is None:
+            with suppress(NotFoundError):
+                store, name = locate(prefix, options)
+                if (found := cls.at(store.url(name), options)).index is None:
+                    raise UsageError(f"{found.where} is no V2 checkpoint. Only those can be merged; convert it first.")
+        return found
+
+    def own_files(self) -> list[str]:
+        """The index comes last, since a second run finds the others by it."""
+        count = bundle.parse_index(f"{self.where}.index", self.index or b"")[0].num_shards
+        data = [file for file in data_files(self.store, self.name) if file.endswith(f"-of-{count:05d}")]
+        return [*data, f"{self.name}.index"]
 
     @property
     def folder(self) -> str:
@@ -65,7 +83,7 @@ def merge_checkpoints(
     """Merges V2 checkpoints, which it uses up, and returns the destination. If it is killed, run it again."""
     if isinstance(prefixes, str | os.PathLike):
         raise UsageError("prefixes must be a list of checkpoints, not one path.")
-    inputs = [_Bundle.at(prefix, storage_options) for prefix in prefixes]
+    inputs = [_Bundle.input_at(prefix, storage_options) for prefix in prefixes]
     target = _Bundle.at(destination, storage_options)
     if len({found.store.root.rpartition("://")[0] for found in (*inputs, target)}) > 1:
         raise UsageError("A merge renames files, so the inputs and the destination must be on one kind of storage.")
@@ -86,7 +104,7 @@ def merge_checkpoints(
             publication.commit(header, entries)
         for found in inputs:
             if found.index is not None and not found.is_at(target):
-                for file in (*data_files(found.store, found.name), f"{found.name}.index"):
+                for file in found.own_files():
                     found.store.remove(file)
         for found in inputs if delete_old_dirs else ():
             if found.folder not in (target.folder, os.getcwd()):

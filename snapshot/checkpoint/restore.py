@@ -54,6 +54,10 @@ def _holds_only_values(value: Any) -> bool:
     return not any(_is_array(item) or stateful.access(item) for item in _walk(value))
 
 
+def _are_parameters(path: Path, owner: Any) -> bool:
+    return path[-1:] in (("params",), ("param_groups",)) and _is_torch(owner, "optim", "Optimizer")
+
+
 def _name(path: Path) -> str:
     return "/".join(map(str, path))
 
@@ -62,7 +66,7 @@ class Restorer:
     def __init__(self, checkpoint: Checkpoint, target: Any, optional: Iterable[Any]) -> None:
         self._checkpoint, self._target = checkpoint, target
         self._tree = read_tree(checkpoint, Resolver({type(value) for value in _walk(target)}))
-        paths = [optional] if isinstance(optional, str) else optional
+        paths = [optional] if isinstance(optional, str) else optional or ()
         self._optional = [path.strip("/") if isinstance(path, str) else _name(path) for path in paths]
         self._problems: list[str] = []
         self._needed: list[Saved] = []
@@ -128,13 +132,14 @@ class Restorer:
         parts = _parts(target)
         if saved is None or (parts is None and saved.children is not None and not self._tree.is_exact):
             saved = self._named(path) or saved
-        if (
-            parts is not None
-            and (saved is None or saved.children is not None)
-            and (saved or (parts[1] and self._tree.by_name))
-        ):
-            return self._container(target, parts, saved, path, owner)
+        if parts is not None and saved is not None:
+            self._check_parameters(len(parts[1]), saved, path, owner)
+            if saved.children is not None:
+                return self._container(target, parts, saved, path, owner)
         if saved is None:
+            has_optional = any(given.startswith(_name(path) + "/") for given in self._optional)
+            if parts is not None and parts[1] and (self._tree.by_name or has_optional):
+                return self._container(target, parts, saved, path, owner)
             if not self._is_optional(path):
                 self._problems.append(f"{_name(path)}: not in the checkpoint")
             return lambda: target
@@ -142,13 +147,24 @@ class Restorer:
             self._problems.append(f"{_name(path)}: the target has a container, the checkpoint a single value")
         return self._leaf(target, saved, path, owner)
 
+    def _check_parameters(self, count: int, saved: Saved, path: Path, owner: Any) -> None:
+        """An optimizer would refuse other groups only as it loads."""
+        if _are_parameters(path, owner) and self._tree.is_exact and saved.key is None:
+            with parsing(self._checkpoint.prefix):
+                found = len(saved.make() if saved.children is None else saved.children)  # A long list is one value.
+            if found != count:
+                self._problems.append(f"{_name(path)}: the target has {count} entries, the checkpoint {found}")
+
     def _in_place(self, target: Any, access: stateful.Access, saved: Saved | None, path: Path) -> Plan:
         is_ours = any(base.__module__.startswith("snapshot.") for base in type(target).__mro__)
         needed = len(self._needed)
         if (access.is_generator or is_ours) and saved is not None and self._tree.is_exact:
             state = self._whole(saved)
         else:
-            state = self._plan(access.get(), saved, path, target)
+            state = self._plan(current := access.get(), saved, path, target)
+            is_single = saved is not None and saved.children is None and self._tree.is_exact
+            if is_single and isinstance(current, dict) and _parts(current) and _holds_only_values(current):
+                self._problems.append(f"{_name(path)}: the target has a container, the checkpoint a single value")
         if saved is not None or len(self._needed) > needed:
             # An iterator refuses other data only as it loads, so it goes before anything has changed.
             self._loads.insert(0 if is_ours else len(self._loads), (path, access.set, state))
@@ -158,14 +174,9 @@ class Restorer:
         make, items = parts
         children = {} if saved is None else saved.children or {}
         is_sequence = type(target) in (list, tuple)
-        if is_sequence and saved is not None and path and self._tree.is_exact:
-            is_parameters = path[-1] in ("params", "param_groups") and _is_torch(owner, "optim", "Optimizer")
-            if is_parameters and len(items) != len(children):
-                self._problems.append(
-                    f"{_name(path)}: the target has {len(items)} entries, the checkpoint {len(children)}"
-                )
-            if not is_parameters and _holds_only_values(target):  # A history, whose length is part of the value.
-                return self._whole(saved)
+        is_history = is_sequence and path and not _are_parameters(path, owner) and _holds_only_values(target)
+        if is_history and saved is not None and self._tree.is_exact:  # Its length is part of the value.
+            return self._whole(saved)
         plans = {key: self._plan(item, self._child(saved, key), (*path, key), owner) for key, item in items.items()}
         # Beyond the target's own entries come those that it has not acquired yet, as in a fresh optimizer.
         takes_more = not items or (

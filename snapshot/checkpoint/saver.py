@@ -16,8 +16,9 @@ from snapshot.checkpoint.merge import merge_checkpoints
 from snapshot.checkpoint.restore import Restorer
 from snapshot.errors import CorruptError, NotFoundError, SnapshotError, UsageError
 from snapshot.formats.protos.saver_pb2 import CheckpointState, SaverDef
+from snapshot.readers.saved_slices import SavedSlicesReader
 from snapshot.storage.base import failing_as, redact
-from snapshot.storage.locations import Location, open_parent, open_store
+from snapshot.storage.locations import Location, open_store
 from snapshot.writers import bundles
 from snapshot.writers.bundles import Pieces
 
@@ -108,9 +109,7 @@ class Saver:
 
     def pin(self, prefix: Location) -> None:
         """Keeps a checkpoint's files for good, across restarts too."""
-        store, name = open_parent(self._locate(prefix), self._options)
-        if not state_file.exists(store, name):
-            raise NotFoundError(f"There is no checkpoint at {store.where(name)} to pin. Pass what save() returned.")
+        store, name = files.locate(self._locate(prefix), self._options)
         with failing_as(f"Cannot pin {store.where(name)}"):
             store.write(_pin_file(name), [])
 
@@ -121,7 +120,7 @@ class Saver:
 
     def save(self, state: Any, step: int | None = None) -> str:
         """Returns the new prefix. Without a `step`, checkpoints are numbered from 1."""
-        if step is not None and (not hasattr(step, "__index__") or step < 0):
+        if step is not None and not (hasattr(step, "__index__") and 0 <= step < 2**63 and step == int(step)):
             raise UsageError(f"step must be a whole number of at least 0, not {step!r}.")
         store = self._store
         with failing_as(f"Cannot save to {store.where()}"):
@@ -183,12 +182,12 @@ class Saver:
 
     def _delete(self, name: str) -> None:
         store, shards = self._store, state_file.v1_shards(name)
-        if shards is None and store.exists(f"{name}.index"):
+        if shards is None:
             shards = [f"{name}.index", *bundles.data_files(store, name)]
-        elif shards is None:
             with suppress(SnapshotError):  # Only if it really is a checkpoint: a list may have been edited.
-                shards = [name] if files.open_named(store, name) is not None else []
-        for file in shards or ():
+                SavedSlicesReader(store, name, [name])
+                shards.insert(0, name)
+        for file in shards:
             store.remove(file)
 
     def restore(self, target: Any = None, prefix: Location | None = None, optional: Iterable[Any] = ()) -> Any:
@@ -226,7 +225,7 @@ def _stem_of(name: str) -> str:
 
 
 def _pin_file(name: str) -> str:
-    return f"{_stem_of(name)}.pinned"
+    return re.sub(r"-[?\d]{5}-of-\d{5}$", "", name) + ".pinned"
 
 
 def _balanced(tensors: dict[str, Pieces], count: int) -> list[dict[str, Pieces]]:

@@ -55,7 +55,7 @@ def exists(store: Store, name: str) -> bool:
 
 def resolve(store: Store, listed: str) -> str:
     """A listed path as a name in this folder if that is there, so that a moved or copied folder stands alone."""
-    path = listed.replace("\\", "/")
+    path = listed.replace("\\", "/").removeprefix("./")
     name = path.rpartition("/")[2]
     is_relative = not re.match(r"/|[A-Za-z]:|\w+://", path)
     if name == path or (is_relative and exists(store, path)):

@@ -194,3 +194,23 @@ def test_a_killed_merge_can_be_run_again(destination):
         assert_merged(merge_checkpoints(inputs, destination))
         assert not list(Path().rglob("*.merging"))
         assert not os.path.exists("parts/2")
+
+
+def test_a_merge_skips_only_what_is_missing_and_removes_only_its_own():
+    write_checkpoint("a/part", {"a": 1}), write_checkpoint("b/part", {"b": 2})
+    write_checkpoint("old", {"c": 3}, version=1)
+    Path("a/part.data-00001-of-00007").write_text("another's")
+    with pytest.raises(UsageError, match="no V2"):
+        merge_checkpoints(["a/part", "old"], "m", allow_missing_files=True)
+    merge_checkpoints(["a/part", "b", "absent"], "m", allow_missing_files=True)
+    assert dict(read_checkpoint("m")) == {"a": 1, "b": 2}
+    assert (os.listdir("a"), os.path.exists("b")) == (["part.data-00001-of-00007"], False)
+
+
+def test_a_folder_of_v1_files():
+    write_checkpoint("plain/model.ckpt", {"t": 5}, version=1)
+    Path("plain/notes").write_text("")
+    assert dict(read_checkpoint("plain")) == {"t": 5}
+    for shard in range(2):
+        write_checkpoint(f"c/model-0000{shard}-of-00002", {f"t{shard}": shard}, version=1)
+    assert dict(read_checkpoint("c")) == {"t0": 0, "t1": 1}

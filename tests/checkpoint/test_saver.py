@@ -203,3 +203,43 @@ def test_s3(s3, options):
         saver.save({"a": np.arange(step), "b": np.ones(3)}, step)
     assert saver.restore()["a"].tolist() == [0, 1]
     assert all("ckpt-2" in name or name.endswith("/checkpoint") for name in s3.fs.find(s3.bucket))
+
+
+@pytest.mark.parametrize("options", KINDS, ids=str)
+def test_pinning_by_any_file_or_by_the_folder(options):
+    saver = Saver("c", max_to_keep=1, **options)
+    first = saver.save(1)
+    saver.pin(max(Path("c").glob("ckpt-1*")))
+    second = saver.save(2)
+    saver.pin("c")
+    saver.save(3)
+    assert [saver.restore(prefix=prefix) for prefix in (first, second)] == [1, 2]
+
+
+def test_nothing_is_left_of_a_dropped_checkpoint():
+    Saver("c", version=1).save(0, 1)
+    saver = Saver("c", max_to_keep=2)
+    saver.save(1, 1), saver.save(2, 2)
+    os.remove("c/ckpt-2.index")
+    Path("c/checkpoint").write_text(Path("c/checkpoint").read_text().replace('"ckpt', '"./ckpt'))
+    saver.save(3, 3), saver.save(4, 4)
+    assert set(steps(Path("c").glob("ckpt*"))) == {3, 4}
+
+
+def test_optional_entries_of_an_absent_container():
+    (saver := Saver("c")).save({"a": 1})
+    assert saver.restore({"a": 0, "head": {"w": 2}}, optional=["head/w"]) == {"a": 1, "head": {"w": 2}}
+    with pytest.raises(CheckpointError, match="head/b: not in"):
+        saver.restore({"head": {"w": 2, "b": 3}}, optional=["head/w"])
+
+
+@pytest.mark.parametrize(("saved", "wanted"), [(70, 71), (70, 3), (3, 70), (None, 3)])
+def test_another_optimizer_is_reported_before_anything_is_loaded(saved, wanted):
+    def state(count, value):
+        optimizer = count and torch.optim.SGD([torch.zeros(1, requires_grad=True) for _ in range(count)])
+        return {"w": torch.tensor(value, requires_grad=True), "optimizer": optimizer}
+
+    (saver := Saver("c")).save(state(saved, 1.0))
+    with pytest.raises(CheckpointError, match="nothing was loaded"):
+        saver.restore(target := state(wanted, 2.0))
+    assert target["w"].item() == 2
