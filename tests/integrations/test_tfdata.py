@@ -90,3 +90,32 @@ def test_what_tf_data_cannot_hold_leaves_the_old_data(elements):
     with pytest.raises(UnsupportedValueError, match="element"):
         tfdata.write(elements, "data")
     assert (list(tfdata.read("data")), len(os.listdir("data"))) == ([7], 3)
+
+
+def test_lists_of_arrays_and_of_tuples():
+    tfdata.write([[np.float64([1, np.inf])] * 2, [(0.5, 1e300)]], "data")
+    assert [element.tolist() for element in tfdata.read("data")] == [[[1, np.inf]] * 2, [[0.5, 1e300]]]
+
+
+@pytest.mark.parametrize(
+    "element",
+    [
+        [2**60 + 1, np.nan],
+        np.ma.array([1], mask=[True]),
+        tfdata.Ragged(np.arange(3), np.array([0, 1, 3])),
+        tfdata.Ragged(np.arange(3), ([0, 1, 2],)),
+        tfdata.Sparse([0, 1], [5, 6], [2]),
+    ],
+)
+def test_what_would_be_stored_wrongly_is_refused(element):
+    with pytest.raises(UnsupportedValueError, match="element 0"):
+        tfdata.write([element], "data")
+
+
+@pytest.mark.parametrize("case", [case for case in golden_cases("dataset") if "snapshot_" in str(case)])
+def test_an_emptied_shard_is_an_error(case):
+    path = max(shutil.copytree(case, Path("cut")).rglob("*.snapshot"))
+    path.chmod(0o644)
+    os.truncate(path, 0)
+    with pytest.raises(CorruptError, match="cut short"):
+        list(tfdata.read(path.parents[2]))

@@ -120,6 +120,9 @@ class _Folder:
 
     def _shard(self, files: list[tuple[str, int]]) -> Iterator[list[Any]]:
         store, step = self._store, _READ_BYTES[self._store.remote]
+        if self._meta.version == 2 and self._meta.graph_hash and not any(size for _, size in files):
+            # `Dataset.snapshot` opens a shard only for an element.
+            raise CorruptError(f"{store.where(files[0][0])} is cut short: it is empty. Copy it again.")
         for path, size in files:
             pieces = (bytes(store.read_range(path, start, step)) for start in range(0, size, step))
             with parsing(store.where(path)):

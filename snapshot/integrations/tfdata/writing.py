@@ -71,29 +71,44 @@ class _Leaf:
 
 
 def _array(value: Any) -> Any:
+    """A copy, since it may wait to be written while its producer goes on."""
     array = to_array(value)
-    if isinstance(value, list) and array.dtype.kind == "f" and array.tolist() != value and not np.isnan(array).any():
-        raise ValueError("a list's numbers do not fit one type")
-    return array
+    if dtypes.from_numpy(array.dtype) == dtypes.STRING:
+        bundle.string_items(array)
+    return array.copy()
+
+
+def _ragged(value: Any) -> Ragged:
+    values, splits = _array(value.values), tuple(map(_array, value.row_splits))
+    if not splits or any(s.ndim != 1 or s.dtype != splits[0].dtype or s.dtype not in ("i4", "i8") for s in splits):
+        raise ValueError("row_splits must be a tuple of vectors, all int32 or all int64")
+    for split, end in zip(splits, [*(len(inner) - 1 for inner in splits[1:]), len(values)]):
+        if not len(split) or split[0] or split[-1] != end or (np.diff(split) < 0).any():
+            raise ValueError(f"row splits must rise from 0 to {end}")
+    return Ragged(values, splits)
+
+
+def _sparse(value: Any) -> Sparse:
+    indices, values, shape = np.array(value.indices, np.int64), _array(value.values), np.array(value.dense_shape, "i8")
+    indices = indices if indices.size else indices.reshape(values.size, shape.size)
+    if indices.shape != (*values.shape, *shape.shape) or values.ndim != 1 or shape.ndim != 1:
+        raise ValueError("indices must have a row for each value and a column for each axis")
+    return Sparse(indices, values, shape)
 
 
 def _leaf(value: Any) -> tuple[_Leaf, Any]:
     if value is None:
         return _Leaf(("None",), None, None), None
     if getattr(value, "_fields", None) == Ragged._fields:
-        values, splits = _array(value.values), tuple(map(_array, value.row_splits))
+        values, splits = ragged = _ragged(value)
         kind = "a ragged tensor", len(splits), dtypes.from_numpy(splits[0].dtype)
-        return _Leaf(kind, dtypes.from_numpy(values.dtype), [-1] * (len(splits) + 1) + list(values.shape[1:])), Ragged(
-            values, splits
-        )
+        return _Leaf(kind, dtypes.from_numpy(values.dtype), [-1] * (len(splits) + 1) + list(values.shape[1:])), ragged
     if getattr(value, "_fields", None) == Sparse._fields:
-        sparse = Sparse(
-            np.asarray(value.indices, np.int64), _array(value.values), np.asarray(value.dense_shape, np.int64)
-        )
+        sparse = _sparse(value)
         return _Leaf(("a sparse tensor",), dtypes.from_numpy(sparse.values.dtype), sparse.dense_shape.tolist()), sparse
     array = _array(value)
     is_open = isinstance(value, list) and not array.size
-    return _Leaf(("a tensor",), None if is_open else dtypes.from_numpy(array.dtype), list(array.shape)), array.copy()
+    return _Leaf(("a tensor",), None if is_open else dtypes.from_numpy(array.dtype), list(array.shape)), array
 
 
 def _flatten(value: Any, place: str, found: list[tuple[str, _Leaf, Any]], depth: int = 0) -> Any:
@@ -104,7 +119,7 @@ def _flatten(value: Any, place: str, found: list[tuple[str, _Leaf, Any]], depth:
     if parts is None:
         try:
             found.append((place, *_leaf(value)))
-        except (SnapshotError, ValueError, TypeError, IndexError) as error:
+        except (SnapshotError, ValueError, TypeError, IndexError, OverflowError) as error:
             raise ValueError(f"{place} is no tensor ({error})") from None
         return None
     record, items = parts[0], list(zip(parts[0].keys, parts[1]))
@@ -159,10 +174,8 @@ class _Encoder:
                 self.nesting, self.leaves = nesting, [_Leaf(**vars(leaf)) for _, leaf, _ in found]
             if nesting != self.nesting:
                 raise ValueError("it has other keys or another nesting than the first element")
-            for known, (place, leaf, value) in zip(self.leaves, found):
+            for known, (place, leaf, _) in zip(self.leaves, found):
                 known.include(leaf, place)
-                if leaf.dtype == dtypes.STRING and isinstance(value, np.ndarray):
-                    _check_strings(value, place)
         except ValueError as error:
             raise UnsupportedValueError(
                 f"tf.data cannot hold element {self.count}: {error}. Every element needs the same structure, of "
@@ -180,13 +193,6 @@ class _Encoder:
                     proto = components.encode(value if leaf.dtype else value.astype(dtypes.to_numpy(known.dtype)))
                     pieces.append(tfrecords.record(proto.SerializeToString()))
         return b"".join(pieces)
-
-
-def _check_strings(array: Any, place: str) -> None:
-    try:
-        bundle.string_items(array)
-    except UnsupportedValueError as error:
-        raise ValueError(f"{place} is no tensor ({error})") from None
 
 
 def write(elements: Iterable[Any], path: Location, *, storage_options: dict[str, Any] | None = None) -> int:
