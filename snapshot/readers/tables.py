@@ -1,9 +1,11 @@
 """A snapshot as one Arrow table with natural types, for query engines and Parquet."""
 
+import datetime
 import enum
 import math
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import groupby
 from typing import Any
 from uuid import UUID
@@ -29,20 +31,27 @@ class Table:
     def __init__(self, reader: ElementReader, spans: SpanTable) -> None:
         self._reader, self._spans = reader, spans
         self._shapes: dict[tuple[str, ...], tuple[int, ...] | None] = {}
+        self._irregular: set[tuple[str, ...]] = set()  # Places that are not always arrays: nothing below is fixed.
         found, seen = None, 0
         for columns in self._parts():
             kind = self._struct(columns, seen, fixed=False).type
             found = kind if found is None else _common(found, kind, "", seen)
             seen += columns.rows
+        for path in self._shapes:
+            if any(path[:depth] in self._irregular for depth in range(1, len(path) + 1)):
+                self._shapes[path] = None
         self._loose = found or pa.struct([])
         self.schema = pa.schema(list(self._fixed_type(self._loose, ())))
 
     def batches(self) -> Iterator[pa.RecordBatch]:
+        seen = 0
         for columns in self._parts():
-            struct = self._struct(columns, 0, fixed=True)
-            yield pa.RecordBatch.from_arrays(
-                [_cast(struct.field(f.name), f.type) for f in self.schema], schema=self.schema
-            )
+            struct, cast = self._struct(columns, seen, fixed=True), []
+            for field in self.schema:
+                with _converting((field.name,), seen):
+                    cast.append(_cast(struct.field(field.name), field.type))
+            yield pa.RecordBatch.from_arrays(cast, schema=self.schema)
+            seen += columns.rows
 
     def _parts(self) -> Iterator[Columns]:
         allow_pickle = self._reader.resolver.allow_pickle
@@ -63,15 +72,12 @@ class Table:
 
         def convert(node: st.Structure, path: tuple[str, ...]) -> pa.Array:
             if isinstance(node, st.Node):
-                names = [str(key) for key in node.record.keys]
+                names = _names(node.record.keys)
+                self._irregular.update([] if names else [path])
                 children = [convert(child, (*path, name)) for name, child in zip(names, node.children)]
                 return pa.StructArray.from_arrays(children, names) if names else pa.nulls(columns.rows)
-            try:
+            with _converting(path, first):
                 return self._column(next(leaves), path or ("value",), fixed)
-            except (pa.ArrowException, TypeError, OverflowError, UnicodeError) as error:
-                raise UsageError(
-                    f"Column {st.column_name(path)!r} has no Arrow type, from element {first} on: {error}. {_REMEDY}"
-                ) from error
 
         array = convert(columns.structure, ())
         return (
@@ -82,14 +88,16 @@ class Table:
 
     def _column(self, column: Column, path: tuple[str, ...], fixed: bool) -> pa.Array:
         leaf, missing = column.leaf, None if column.valid is None else ~column.valid
+        if leaf.kind not in ("array", "tensor") or isinstance(column, Numbers):
+            self._irregular.add(path)
         if leaf == st.NULL:
             assert missing is not None
             return pa.nulls(len(missing))
         if isinstance(column, Numbers):
             return pa.array(_natural(column.values, leaf), mask=missing)
-        if leaf.kind == "value" or leaf.dtype in ("", "str"):
+        if not isinstance(column, Ranges) or leaf.kind == "value" or leaf.dtype in ("", "str"):
             values = list(column.decoded(self._reader.resolver))
-            return pa.array(list(map(_plain, values)) if leaf.kind == "value" else values)
+            return pa.array(_plain(values, {}) if leaf.kind == "value" else values)
         items = pa.array(_natural(column.memory[column.starts[0] : column.ends[-1]].view(leaf.carrier), leaf))
         if leaf.kind != "list" and not fixed:
             shape = column.common_shape() if missing is None or not missing.any() else None
@@ -113,24 +121,36 @@ class Table:
         return pa.list_(kind, shape[0]) if len(shape) == 1 else pa.fixed_shape_tensor(kind, shape)
 
 
+@contextmanager
+def _converting(path: tuple[str, ...], first: int) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, TypeError, OverflowError, UnicodeError) as error:
+        raise UsageError(
+            f"Column {st.column_name(path)!r} has no Arrow type, from element {first} on: {error}. {_REMEDY}"
+        ) from error
+
+
 def _cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
     if array.type == kind:
         return array
     if array.type == pa.null():
         return pa.nulls(len(array), kind)
     if pa.types.is_struct(kind):
-        children = [_cast(array.field(field.name), field.type) for field in kind]
+        known = dict(zip((field.name for field in array.type), array.flatten()))
+        children = [_cast(known.get(field.name, pa.nulls(len(array))), field.type) for field in kind]
         return pa.StructArray.from_arrays(children, fields=list(kind), mask=array.is_null())
-    if isinstance(kind, pa.FixedShapeTensorType) or pa.types.is_fixed_size_list(kind):
-        return pa.array(array.to_pylist(), kind)
+    if pa.types.is_list(kind):
+        offsets = pa.array(array.offsets.to_numpy())
+        return pa.ListArray.from_arrays(offsets, _cast(array.values, kind.value_type), mask=array.is_null())
     return array.cast(kind)
 
 
 def _natural(values: Array, leaf: st.Leaf) -> Array:
-    """In a type that Arrow has, with no change of value."""
+    """In a type that Arrow and its readers have, with no change of value. DuckDB refuses a table with float16."""
     if leaf.kind == "tensor" and values.dtype.name != leaf.dtype:
         return arrays.to_tensor(values, leaf.dtype).float().numpy()  # type: ignore[no-any-return]
-    if values.dtype.type.__module__ == "ml_dtypes":
+    if values.dtype.type.__module__ == "ml_dtypes" or values.dtype.type is np.float16:
         return values.astype(np.int8 if "int" in values.dtype.name else np.float32)
     return values.astype(
         np.int64 if leaf.kind == "list" and values.dtype.kind == "i" else values.dtype.newbyteorder("="), copy=False
@@ -148,7 +168,15 @@ def _nested(column: Ranges, items: pa.Array, missing: Array | None) -> pa.Array:
     return items
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, times: dict[tuple[Any, ...], Any], place: tuple[Any, ...] = ()) -> Any:
+    """`times` has the kind of date or time at each place. Arrow would cut later ones down to the first one's kind."""
+    if isinstance(value, datetime.date | datetime.time):
+        is_aware = getattr(value, "tzinfo", None) is not None
+        kind = isinstance(value, datetime.datetime), is_aware
+        if times.setdefault(place, kind) != kind or (is_aware and isinstance(value, datetime.time)):
+            raise TypeError(f"{value!r} would lose its time or its zone")
+    if isinstance(value, np.float16):
+        return float(value)
     if isinstance(value, enum.Enum):
         return value.name
     if isinstance(value, os.PathLike | UUID):
@@ -156,20 +184,34 @@ def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray) or arrays.is_tensor(value):
         return value.tolist()
     if type(value) in (list, tuple):
-        return list(map(_plain, value))
-    parts = records.split(value)
-    return value if parts is None else dict(zip(map(str, parts[0].keys), map(_plain, parts[1])))
+        return [_plain(item, times, (*place, ...)) for item in value]
+    if (parts := records.split(value)) is None:
+        return value
+    return {name: _plain(item, times, (*place, name)) for name, item in zip(_names(parts[0].keys), parts[1])}
+
+
+def _names(keys: tuple[Any, ...]) -> list[str]:
+    if len(set(names := list(map(str, keys)))) < len(names):
+        raise UsageError(f"Two keys of an element would give fields of one name: {keys!r:.200}. {_REMEDY}")
+    return names
 
 
 def _common(a: pa.DataType, b: pa.DataType, place: str, element: int) -> pa.DataType:
     if a == b or pa.null() in (a, b):
         return b if a == pa.null() else a
-    if pa.types.is_struct(a) and pa.types.is_struct(b) and {f.name for f in a} == {f.name for f in b}:
-        return pa.struct([(f.name, _common(f.type, b.field(f.name).type, f"{place}[{f.name!r}]", element)) for f in a])
+    if pa.types.is_struct(a) and pa.types.is_struct(b):
+        ours, theirs, null = {f.name: f.type for f in a}, {f.name: f.type for f in b}, pa.null()
+        # In a list, Arrow joins the keys of the dicts of one block, so those of two blocks must be joined too.
+        if ours.keys() == theirs.keys() or "[...]" in place:
+            return pa.struct(
+                (name, _common(ours.get(name, null), theirs.get(name, null), f"{place}[{name!r}]", element))
+                for name in ours | theirs
+            )
     if pa.types.is_list(a) and pa.types.is_list(b):
         return pa.list_(_common(a.value_type, b.value_type, place + "[...]", element))
-    if {a, b} == {pa.int64(), pa.float64()}:
-        return pa.float64()  # The cast refuses an integer that it would change.
+    if all(pa.types.is_integer(kind) or pa.types.is_floating(kind) for kind in (a, b)):
+        # The cast refuses an integer that it would change.
+        return pa.int64() if pa.types.is_integer(a) and pa.types.is_integer(b) else pa.float64()
     if pa.types.is_decimal(a) and pa.types.is_decimal(b):
         return pa.decimal128(38, max(a.scale, b.scale))
     raise UsageError(

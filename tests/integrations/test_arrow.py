@@ -11,6 +11,8 @@ import torch
 from snapshot import SnapshotDataset
 from snapshot.errors import UsageError
 
+NOON = datetime.datetime(2020, 1, 1, 12)
+
 
 def rows():
     for i in range(6):
@@ -66,3 +68,29 @@ def test_repr_and_notebook_table(root):
     assert "6 elements, {'id': int, 'text': str" in repr(dataset.materialize())
     page = dataset._repr_html_()
     assert ("<th>vector</th>" in page, "&lt;b&gt;1" in page, "<b>" in page) == (True, True, False)
+
+
+@pytest.mark.parametrize("shard_size", [1, 1 << 20])
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([np.ones(2), None], [[1, 1], None]),
+        ([np.float32(0.5), 0.1, np.uint8(3)], [0.5, 0.1, 3]),
+        ([np.ones(2), [0.5]], [[1, 1], [0.5]]),
+        ([{"v": np.ones((1, 2))}, None], [{"v": [[1, 1]]}, None]),
+        ([np.float16([0.5]), np.float16([2, 3])], [[0.5], [2, 3]]),
+        ([[{"a": 1}], None, [{"b": "x", "a": 0.5}]], [[{"a": 1, "b": None}], None, [{"a": 0.5, "b": "x"}]]),
+    ],
+)
+def test_irregular_columns_in_any_layout(values, expected, shard_size):
+    data = SnapshotDataset([{"x": value} for value in values], shard_size_bytes=shard_size)
+    assert pa.table(data)["x"].to_pylist() == expected
+    assert [x for (x,) in duckdb.sql("select x from data").fetchall()] == expected
+
+
+@pytest.mark.parametrize(
+    "elements", [[2**60 + 1, 0.5], [{1: 0, "1": 0}], [NOON.date(), NOON], [NOON, NOON.replace(tzinfo=datetime.UTC)]]
+)
+def test_what_a_table_would_alter_is_refused(elements):
+    with pytest.raises(UsageError, match="element"):
+        SnapshotDataset(elements).to_arrow().read_all()
