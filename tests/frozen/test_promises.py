@@ -1,0 +1,71 @@
+"""What a release stored still opens, and what it offered still works."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import snapshot
+from tests.frozen import contents, pins
+from tests.support import assert_same
+
+FIRST = Path(__file__).parent / "v1"
+PINS = json.loads((FIRST / "pins.json").read_text())
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(FIRST, tmp_path / "v1")
+
+
+def test_a_snapshot_opens_and_its_work_is_reused(stored):
+    expected = list(map(contents.element, range(30)))
+    assert_same(list(snapshot.load(stored / "cache", name="mixed")), expected)
+    assert contents.dataset(stored / "cache").complete
+    fewer = snapshot.SnapshotDataset(
+        range(9), stored / "cache", name="mixed", preprocess=lambda _: 1 / 0, fingerprint="v1"
+    )
+    assert_same(list(fewer), expected[:9])
+
+
+def test_the_same_elements_have_the_same_digest(stored, root):
+    old, new = (contents.dataset(place).materialize().iterate().state_dict() for place in (stored / "cache", root))
+    assert old == new
+
+
+@pytest.mark.parametrize(("name", "options"), [("first pass", {"batch_size": 4}), ("shuffled", contents.OPTIONS)])
+def test_a_state_resumes(stored, root, name, options):
+    for place in (stored / "cache", root):
+        batches = contents.numbers(place).iterate(**options)
+        batches.load_state_dict(json.loads((stored / "states.json").read_text())[name])
+        assert_same(list(batches), list(contents.numbers(place).iterate(**options))[5:])
+
+
+def test_a_checkpoint_restores(stored):
+    batches, fresh = (contents.numbers(stored / "cache").iterate(**contents.OPTIONS) for _ in range(2))
+    restored = snapshot.Saver(stored / "checkpoints").restore({"data": batches, "w": None, "more": []})
+    assert_same(restored, contents.state(batches))
+    assert_same(list(batches), list(fresh)[5:])
+
+
+def test_the_same_seed_gives_the_same_order(root):
+    assert pins.orders(root) == PINS["orders"]
+
+
+def test_keys_stay_until_the_algorithm_is_raised(root):
+    for name, key in pins.keys(root).items():
+        if "3.11" not in name or sys.version_info[:2] == (3, 11):
+            assert key == PINS["keys"][name], name
+
+
+def test_public_signatures_only_grow():
+    now = pins.signatures()
+    for name, old in PINS["signatures"].items():
+        assert (now[name] is None) == (old is None), name
+        positional = [parameter for parameter in old or () if parameter.startswith("POSITIONAL")]
+        assert (now[name] or [])[: len(positional)] == positional, name
+        added = set(now[name] or ()) - set(old or ())
+        assert set(old or ()) <= set(now[name] or ()), name
+        assert all("=" in parameter or "*" in parameter for parameter in added), name
