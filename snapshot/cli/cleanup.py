@@ -76,7 +76,7 @@ class _Sweep:
         folders = {path.rpartition("/")[0] for path in run.work or self._records}
         leases = [f"{folder}/{run.id}.lease" for folder in {f"{layout.WORK}/{run.key}", *folders}]
         for path in leases:
-            store.write(path, [lease._LOCKED])  # Nobody holds the lock, so its owner counts as gone.
+            store.write(path, [lease.LOCKED])  # Nobody holds the lock, so its owner counts as gone.
         for path in (f"{run.home}/{layout.INDEX}", f"{run.home}/{layout.DATA}", *leases):
             store.remove(path)
 

@@ -21,7 +21,7 @@ from xxhash import xxh3_128, xxh3_128_digest
 from snapshot.errors import SnapshotError
 from snapshot.fingerprint import known, packages, randomness
 from snapshot.fingerprint.mentions import Mentions, Role
-from snapshot.formats.values import arrays, frames, libraries, records
+from snapshot.formats.values import arrays, frames, libraries, records, standard
 from snapshot.formats.values.limits import Refusal, key_step
 from snapshot.formats.wire import Array, flat_bytes
 
@@ -253,7 +253,9 @@ class ValueHasher(ABC):
     def _array(self, value: Any) -> bytes:
         array = np.asarray(value)
         extra = b""
-        if isinstance(value, np.ndarray) and type(value) not in (np.ndarray, np.memmap):
+        if isinstance(value, np.ndarray) and (parts := standard.reduce(value)) and parts[0] == "masked":
+            extra = self.value(parts[2:])  # Its attributes change when its fill value is first read.
+        elif isinstance(value, np.ndarray) and type(value) not in (np.ndarray, np.memmap):
             extra = self.attributes(type(value), records.state_of(value))
         if array.dtype.hasobject or array.dtype.kind == "T":
             return digest_of(str(array.dtype), array.shape, self.within(Role.DATA, array.ravel().tolist()), extra)

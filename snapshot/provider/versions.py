@@ -43,8 +43,8 @@ def search(store: Store, fingerprint: Fingerprint, inspector: Inspector | None) 
 
 def _without_index(store: Store, home: str, fingerprint: Fingerprint) -> Version | None:
     """Tells a lost index from one not yet written: a run removes its lease only once it has ended in order."""
-    run = home.partition("/")[2]
-    leases = (f"{layout.WORK}/{key}/{run}.lease" for key in keys.equivalents(fingerprint.work_key))
+    own_key, _, run = home.partition("/")  # `gc` leaves a lease under that key while it removes a version.
+    leases = (f"{layout.WORK}/{key}/{run}.lease" for key in {*keys.equivalents(fingerprint.work_key), own_key})
     try:
         store.read_range(f"{home}/{layout.DATA}", 0, 1)  # One request, where `exists` takes two.
     except FileNotFoundError:

@@ -81,7 +81,13 @@ def open_version(store: Store, home: str) -> Version | None:
         index = store.read(f"{home}/{layout.INDEX}", bundle.MAX_INDEX_BYTES)
     except FileNotFoundError:
         return None
-    return Version(store, home, Manifest.from_bundle(store.where(f"{home}/{layout.MANIFEST}"), index, read_data, home))
+    try:
+        found = Manifest.from_bundle(store.where(f"{home}/{layout.MANIFEST}"), index, read_data, home)
+    except CorruptError:
+        if store.exists(f"{home}/{layout.INDEX}"):
+            raise
+        return None  # It was removed between the two reads.
+    return Version(store, home, found)
 
 
 def folders(store: Store, path: str = "") -> list[str]:

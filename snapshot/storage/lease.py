@@ -9,7 +9,7 @@ from snapshot.storage.base import Entry, Store
 BEAT_SECONDS = 1.5
 LEASE_SECONDS = 6.0
 _CLOCK_SKEW_SECONDS = 120.0
-_LOCKED = b"locked"
+LOCKED = b"locked"
 
 
 class Lease:
@@ -29,7 +29,7 @@ class Lease:
         if not store.remote:
             # Locked before it is visible, or an onlooker would take the owner for dead.
             staged = f"{self._path}.00000000.tmp"
-            store.write(staged, [_LOCKED], durable=False)
+            store.write(staged, [LOCKED], durable=False)
             release = store.hold(staged)
             if release is None:
                 store.remove(staged)
@@ -67,6 +67,6 @@ class Onlooker:
 
 def abandoned(store: Store, path: str, entry: Entry) -> bool:
     """Whether the owner is certainly gone. A stopped process that still holds its lock is not."""
-    if entry.size == len(_LOCKED) and (held := store.is_held(path)) is not None:
+    if entry.size == len(LOCKED) and (held := store.is_held(path)) is not None:
         return not held and not store.is_held(path)  # The second look is for a renewal during the first.
     return time.time() - entry.mtime > _CLOCK_SKEW_SECONDS

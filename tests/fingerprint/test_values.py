@@ -82,6 +82,12 @@ def test_equal_values_have_one_key_and_all_others_differ():
     assert len(set(keys)) == len(keys)
 
 
+def test_storing_a_masked_array_does_not_change_its_key(root):
+    dataset = SnapshotDataset([np.ma.array([1, 2], mask=[0, 1])], root)
+    before = dataset.fingerprint
+    assert dataset.materialize().fingerprint == before
+
+
 def test_the_key_is_taken_when_a_pass_starts(root):
     model = linear().eval()
     dataset = SnapshotDataset([1], root, preprocess=lambda _: model(torch.ones(2)).detach()).materialize()

@@ -1,5 +1,7 @@
 """Other programs read our files."""
 
+import shutil
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -66,6 +68,19 @@ def test_exact_bytes():
     entry, data = bundle.encode_tensor(np.array([b"ab", b""], object))
     assert (data.hex(), entry.crc32c) == ("0200" + "78270b34" + "6162", 0x4DB08891)
     assert b"".join(table.build([])).hex().startswith("0000000001000000")
+
+
+def test_a_version_removed_while_it_is_opened_is_not_damage(root, monkeypatch):
+    for n in (1, 2):
+        path = snapshot.SnapshotDataset(lambda n=n: [n], root).materialize().path
+    parse = bundle.parse_index
+
+    def racing(*arguments):
+        shutil.rmtree(path, ignore_errors=True)
+        return parse(*arguments)
+
+    monkeypatch.setattr(bundle, "parse_index", racing)
+    assert list(snapshot.load(root)) == [1]
 
 
 def test_a_newer_format_is_refused(root, monkeypatch):

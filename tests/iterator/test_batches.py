@@ -84,6 +84,23 @@ def test_gathering_by_column_equals_collating_elements(data, a, b, pad):
     assert len(batch(elements, pad=pad)["a"]) == len(elements)
 
 
+@pytest.mark.parametrize("odd", ["", "a\0b"])
+def test_many_short_rows_are_gathered_exactly(odd):
+    def element(i):
+        return {
+            "i": i,
+            "text": None if i % 11 == 0 else odd + "é☃x"[i % 3] * (i % 67),
+            "x": np.arange(i % 9, dtype="u1"),
+        }
+
+    dataset = SnapshotDataset(range(3000), preprocess=element).materialize()
+    for found in dataset.iterate(shuffle=True, batch_size=7, pad={"x": 9}):
+        expected = list(map(element, found["i"].tolist()))
+        assert found["text"] == [row["text"] for row in expected]
+        assert [[n for n in row if n != 9] for row in found["x"].tolist()] == [row["x"].tolist() for row in expected]
+    assert_same(sorted(dataset.iterate(shuffle=True), key=lambda row: row["i"]), list(map(element, range(3000))))
+
+
 def test_elements_that_do_not_go_together_are_both_shown():
     with pytest.raises(UsageError, match=r"(?s)element 0: \{'a': 1\}.*element 2: \{'b': 3\}"):
         batch([{"a": 1}, {"a": 2}, {"b": 3}])
