@@ -100,8 +100,9 @@ def run(scratch, options):
     starts = medians(
         runs + 2,
         ours=lambda: _python(start + "import snapshot"),
+        used=lambda: _python(start + "from snapshot import cached"),
         base=lambda: _python(start + "import numpy, pyarrow"),
-        opening=lambda: _python(f"import snapshot\n{start}{opening}next(iter(d))"),
+        opening=lambda: _python(f"import snapshot; snapshot.cached\n{start}{opening}next(iter(d))"),
         help=lambda: seconds(lambda: subprocess.run(command, capture_output=True, check=True)),
     )
     os.mkdir(f"{scratch}/files")
@@ -130,8 +131,12 @@ def run(scratch, options):
     terabyte = apart(_open_terabyte, scratch)
     rows = [
         ["`import snapshot`, to NumPy and pyarrow", f"{starts['ours'] / starts['base']:.2f}x"],
+        [
+            "`from snapshot import cached`, which loads all that a replay needs",
+            f"{starts['used'] / starts['base']:.2f}x",
+        ],
         ["`snapshot --help`", f"{starts['help']:.2f} s"],
-        ["Warm open to the first element, in a new process", f"{starts['opening'] * 1e3:.0f} ms"],
+        ["Warm open to the first element, in a new process, after that import", f"{starts['opening'] * 1e3:.0f} ms"],
         ["First fingerprint of a typical pipeline", f"{apart(_fingerprint) * 1e3:.0f} ms"],
         [
             "Hashing a 512 MiB array",

@@ -7,7 +7,7 @@ from itertools import count
 import snapshot
 from benchmarks.measure import Peak, apart, medians, seconds, table
 
-ITEMS = 600
+ITEMS = 1000
 
 
 def work(item):

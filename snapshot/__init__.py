@@ -4,14 +4,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from snapshot import errors
-from snapshot.dataset import SnapshotDataset, load
-from snapshot.decorator import cached
-from snapshot.iterator.iterator import SnapshotIterator
 
 if TYPE_CHECKING:
     from snapshot.checkpoint.files import TensorSlice, read_checkpoint, write_checkpoint
     from snapshot.checkpoint.merge import merge_checkpoints
     from snapshot.checkpoint.saver import Saver
+    from snapshot.dataset import SnapshotDataset, load
+    from snapshot.decorator import cached
+    from snapshot.iterator.iterator import SnapshotIterator
 
 __all__ = [
     "Saver",
@@ -26,9 +26,13 @@ __all__ = [
     "write_checkpoint",
 ]
 
-# Imported on first use, since a replay needs none of them.
+# Imported on first use, so that the command starts at once and a worker loads only what it runs.
 _LATER = {
     "Saver": "checkpoint.saver",
+    "SnapshotDataset": "dataset",
+    "SnapshotIterator": "iterator.iterator",
+    "cached": "decorator",
+    "load": "dataset",
     "TensorSlice": "checkpoint.files",
     "merge_checkpoints": "checkpoint.merge",
     "read_checkpoint": "checkpoint.files",
@@ -41,7 +45,8 @@ def __getattr__(name: str) -> Any:
     if name not in _LATER:
         raise AttributeError(f"module 'snapshot' has no attribute {name!r}")
     module = importlib.import_module(f"snapshot.{_LATER[name]}")
-    return module if name == "integrations" else getattr(module, name)
+    globals()[name] = module if name == "integrations" else getattr(module, name)
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

@@ -12,8 +12,6 @@ from typing import Any, NoReturn
 from snapshot.cli import units
 from snapshot.cli.output import printable
 from snapshot.errors import NotFoundError, SnapshotError, UsageError
-from snapshot.storage.base import redact
-from snapshot.storage.locations import default_root
 
 
 class _Parser(argparse.ArgumentParser):
@@ -101,6 +99,8 @@ def _parser() -> _Parser:
 
 
 def _complain(kind: str, message: object) -> None:
+    from snapshot.storage.base import redact
+
     print(f"snapshot: {kind}: {printable(' '.join(redact(str(message)).split()))}", file=sys.stderr)
 
 
@@ -110,6 +110,8 @@ def _run(argv: Sequence[str] | None) -> int:
     arguments.storage_options = dict(getattr(arguments, "storage_option", ()))
     arguments.was_given = getattr(arguments, "path", "") is not None
     if not arguments.was_given:
+        from snapshot.storage.locations import default_root  # Like all that needs NumPy, not for `--help`.
+
         arguments.path = default_root()
     module, _, function = arguments.action.partition(".")
     report = getattr(importlib.import_module(f"snapshot.cli.{module}"), function)(arguments)

@@ -103,20 +103,23 @@ class Ranges(NamedTuple):
             row[: len(self.memory) - start] = self.memory[start : start + width]
         return matrix
 
-    def _spaced(self, lengths: Array, gap: int) -> tuple[Array, Array]:
-        """New memory with the rows in order, each followed by `gap` zero bytes; and where they start in it.
+    def _spaced(self, lengths: Array, gap: int) -> Array:
+        """New memory with the rows in order, each followed by `gap` zero bytes.
 
         A row of 2^k bytes or up to twice that is covered by its first 2^k and its last, so two calls copy them all.
         """
         ends = (lengths + gap).cumsum()
-        memory, starts, classes = np.zeros(ends[-1], np.uint8), ends - lengths - gap, np.frexp(lengths)[1]
+        starts, origin = ends - lengths - gap, self.starts[0]
+        if gap == 1 and (self.starts[1:] == self.ends[:-1]).all():
+            return np.insert(self.memory[origin : self.ends[-1]], self.ends - origin, 0)
+        memory, classes = np.zeros(ends[-1], np.uint8), np.frexp(lengths)[1]
         for number in np.flatnonzero(np.bincount(classes)[1:]).tolist():
             rows, width = np.flatnonzero(classes == number + 1), 1 << number
             source, target = _every(self.memory, width), _every(memory, width)
             origin, place, shift = self.starts.take(rows), starts.take(rows), lengths.take(rows) - width
             target[place] = source[origin]
             target[place + shift] = source[origin + shift]
-        return memory, starts
+        return memory
 
     def packed(self) -> "Ranges":
         """A copy with its rows back to back in memory of its own."""
@@ -125,7 +128,7 @@ class Ranges(NamedTuple):
         if longest * len(lengths) == ends[-1]:
             memory = self.windows(longest).reshape(-1)
         elif len(lengths) >= _MANY and ends[-1] < _SHORT * len(lengths):
-            memory = self._spaced(lengths, 0)[0]
+            memory = self._spaced(lengths, 0)
         else:
             view = self.memory.data
             pieces = [view[a:b] for a, b in zip(self.starts.tolist(), self.ends.tolist())]
@@ -136,7 +139,7 @@ class Ranges(NamedTuple):
         """A column of strings, decoded. Short ones are decoded as one string, which is then split."""
         lengths, values = self.ends - self.starts, []
         if len(lengths) >= _MANY and lengths.sum() < _SHORT * len(lengths):
-            values = str(self._spaced(lengths, 1)[0][:-1].data, "utf-8").split("\0")
+            values = str(self._spaced(lengths, 1)[:-1].data, "utf-8").split("\0")
         if len(values) != len(lengths):  # Or they hold zero bytes themselves.
             view = self.memory.data
             values = [str(view[a:b], "utf-8") for a, b in zip(self.starts.tolist(), self.ends.tolist())]

@@ -34,7 +34,7 @@ from snapshot.writers.ledger import Ledger
 from snapshot.writers.shards import Format, ShardWriter
 from snapshot.writers.watch import Watch
 
-_TICK_SECONDS = 0.05
+_TICK_SECONDS, _QUIET_TICK_SECONDS = 0.05, 0.25
 _FLUSH_SECONDS, _FLUSH_SHARE = 1.0, 0.015
 _FLUSH_ROWS = 2_000_000  # Until a flush, each row costs 16 bytes of running sums.
 _IDLE_TICKS, _IDLE_SHARE = 20, 0.85
@@ -158,7 +158,8 @@ class Run:
         samples: deque[bool] = deque(maxlen=_IDLE_TICKS)
         flushed, eager_flushes, idle_spells, looked = time.monotonic(), 0, 0, 0.0
         claims, journal, pending = self.claims, self.journal, None
-        while not self._stop.wait(_TICK_SECONDS):
+        # Each tick takes the interpreter's lock from the pipeline, so they are rare while it is busy and alone.
+        while not self._stop.wait(_TICK_SECONDS if claims.has_company or any(samples) else _QUIET_TICK_SECONDS):
             now = time.monotonic()
             if self._bar is not None:
                 self._bar.update(self.progress() - self._bar.n)
