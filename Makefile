@@ -10,7 +10,9 @@ TORCH := torch==2.13.0
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
 
+# Compiled first, since the many child processes of the tests write no bytecode.
 test: $(VENV)/.test
+	$(BIN)/python -m compileall -q snapshot
 	$(BIN)/python -m pytest -n 2 --dist loadfile
 
 lint: $(VENV)/.test
@@ -24,6 +26,7 @@ stress: $(VENV)/.test
 	SNAPSHOT_STRESS=1 $(BIN)/python -m pytest -n 2 --timeout 3000 -s tests/reliability/test_kills.py tests/reliability/test_mutations.py
 
 bench: .venv-bench/.ready
+	.venv-bench/bin/python -m compileall -q snapshot
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 wheel: $(VENV)/.base

@@ -45,7 +45,7 @@ def test_exact_types(options):
             np.array([b"a"], object),
             np.zeros(2, "M8[s]"),
             np.array(3),
-            torch.ones(2).T,
+            torch.arange(6).reshape(2, 3).T,
             torch.eye(2).to_sparse(),
         ],
         "ordered": collections.OrderedDict(z=1, a=2),
