@@ -12,6 +12,8 @@ from itertools import islice
 import numpy as np
 import zstandard
 
+from benchmarks.workloads import PICTURES
+
 BATCH = 256
 CHUNK = 1024
 IMAGE = (128, 128, 3)
@@ -123,7 +125,7 @@ class ArrowBased(Contender):
                 continue
             values = column.flatten().to_numpy()
             if not self.is_ragged:
-                found[key] = values.reshape(-1, *(IMAGE if self.workload == "images" else [384]))
+                found[key] = values.reshape(-1, *(IMAGE if self.workload in PICTURES else [384]))
             elif padded:
                 lengths = np.diff(column.offsets.to_numpy())
                 found[key] = np.zeros((len(lengths), lengths.max()), np.int32)
@@ -166,7 +168,7 @@ class Lance(ArrowBased):
     def tables(self):
         import lance
 
-        return lance.dataset(self.folder).to_batches(batch_size=128 if self.workload == "images" else 4096)
+        return lance.dataset(self.folder).to_batches(batch_size=128 if self.workload in PICTURES else 4096)
 
     def batches(self):
         import lance
@@ -265,7 +267,7 @@ class TfData(Contender):
             yield from self.unbatch(columns)
 
     def batches(self):
-        dataset = self.open().shuffle(1000 if self.workload == "images" else 10_000)
+        dataset = self.open().shuffle(1000 if self.workload in PICTURES else 10_000)
         for batch in (
             (dataset.padded_batch(BATCH) if self.is_ragged else dataset.batch(BATCH)).prefetch(2).as_numpy_iterator()
         ):

@@ -23,7 +23,10 @@ def replay_rate(contender, is_limit=False):
     started, count, elements = time.perf_counter(), 0, contender.replay()
     if is_limit:
         return sum(elements) / (time.perf_counter() - started)
-    chunk, has_array = 256 if contender.workload == "images" else 4096, contender.workload not in ("rows", "lists")
+    chunk, has_array = (
+        256 if contender.workload in workloads.PICTURES else 4096,
+        contender.workload not in ("rows", "lists"),
+    )
     while time.perf_counter() - started < TIME_LIMIT:
         got = 0
         if has_array:
@@ -102,7 +105,6 @@ def run(scratch, options):
         "batches": ("Shuffled batches of 256, thousands a second", 1e3),
         "first pass": ("First pass, thousands a second", 1e3),
         "size": ("Size on disk, MB", 1),
-        "memory": ("Peak memory in replay, MB", 1),
     }
     for metric, (title, unit) in titles.items():
         rows = [
@@ -111,6 +113,10 @@ def run(scratch, options):
             if metric in found[chosen[0]]
         ]
         table(title, chosen, rows)
+
+    # A later workload reuses the heap of an earlier one, so only the highest figure means anything.
+    peaks = [[name, max(found[w]["memory"] for w in chosen)] for name, found in results.items() if name != LIMIT]
+    table("Peak memory in replay", ["MB"], peaks)
 
     def ratios(metric, ours, peers):
         figures = [[results[peer][w][metric] for peer in peers if metric in results[peer][w]] for w in chosen]

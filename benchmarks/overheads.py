@@ -48,7 +48,8 @@ def _python(code):
 
 
 def _fingerprint():
-    return seconds(lambda: snapshot.cached(typical)("corpus").fingerprint)
+    dataset = snapshot.cached(typical)("corpus")
+    return seconds(lambda: dataset.fingerprint)
 
 
 def _vectors(count):

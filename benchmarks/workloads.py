@@ -1,4 +1,4 @@
-"""Five kinds of element, from real data that needs no download."""
+"""Kinds of element, from real data that needs no download."""
 
 import re
 import sysconfig
@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-COUNTS = {"rows": 400_000, "tokens": 80_000, "images": 2_500, "vectors": 60_000, "lists": 40_000}
+COUNTS = {"rows": 400_000, "tokens": 80_000, "images": 2_500, "vectors": 60_000, "lists": 40_000, "tinted": 2_500}
+PICTURES = ("images", "tinted")
 
 
 def sources():
@@ -52,9 +53,15 @@ def images(count):
     return elements
 
 
+def tinted(count):
+    """The same crops, each shifted in value. Plain ones overlap, and so repeat bytes as separate photographs do not."""
+    rng = np.random.default_rng(0)
+    return [{**element, "x": element["x"] + np.uint8(rng.integers(256))} for element in images(count)]
+
+
 def vectors(count):
     matrix = np.random.default_rng(0).standard_normal((count, 384), np.float32)
     return [{"id": i, "x": row / np.linalg.norm(row)} for i, row in enumerate(matrix)]
 
 
-MAKERS = {make.__name__: make for make in (rows, tokens, images, vectors, lists)}
+MAKERS = {make.__name__: make for make in (rows, tokens, images, vectors, lists, tinted)}

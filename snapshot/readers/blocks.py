@@ -16,6 +16,7 @@ from snapshot.formats.wire import Array, Buffer, parsing
 from snapshot.storage.base import Store
 
 _REMOTE_THREADS = 12
+_LOCAL_THREADS = _threads.CPU_THREADS + 2  # Some are always waiting for the interpreter's lock.
 _AHEAD_BYTES = {False: 12 << 20, True: 64 << 20}  # By whether the store is remote.
 _REQUEST_BYTES = {False: 2 << 20, True: 4 << 20}
 
@@ -25,7 +26,7 @@ class BlockReader:
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.threads = _REMOTE_THREADS if store.remote else _threads.CPU_THREADS
+        self.threads = _REMOTE_THREADS if store.remote else _LOCAL_THREADS
         self.damaged: set[tuple[str, int]] = set()  # The blocks found so.
 
     def damage(self, span: Span, cause: object) -> CorruptError:

@@ -13,6 +13,7 @@ from snapshot.formats.values.classes import Resolver
 from snapshot.readers.blocks import BlockReader
 from snapshot.storage.base import Store
 
+_RUN_ROWS = 2048  # The objects of more rows at once would take fresh pages from the system each time.
 _CACHE_BYTES = 64 << 20
 
 
@@ -29,14 +30,20 @@ class ElementReader:
             return columns.elements(self.resolver)
 
     def runs(self, spans: SpanTable, start: int = 0) -> Generator[tuple[int, Iterator[Any]], None, None]:
-        """The elements from number `start` on, a block at a time, each run after its length."""
+        """The elements from number `start` on, in runs within a block, each after its length."""
         if start >= spans.count:
             return
         index, skip = spans.locate(start)
         stream = self.blocks.stream(spans.after(index))
         try:
             for span, columns in stream:
-                yield span.rows - skip, self.decode(span, columns.select(slice(skip, None)) if skip else columns)
+                for first in range(skip, span.rows, _RUN_ROWS):
+                    rows = (
+                        columns
+                        if span.rows <= _RUN_ROWS and not first
+                        else columns.select(slice(first, first + _RUN_ROWS))
+                    )
+                    yield rows.rows, self.decode(span, rows)
                 skip = 0
         finally:
             stream.close()
