@@ -184,8 +184,7 @@ class Finder:
         if url.partition(":")[0] not in {*fsspec.registry, *fsspec.available_protocols()}:
             return []
         try:
-            self._inspector.remote_listing(url, MAX_ENTRIES)
-            return list(filter(None, [self._inspector.observe(URL, url)]))
+            return [self._inspector.observe_url(url, MAX_ENTRIES)]
         except (OSError, SnapshotError) as error:
             warn_once(f"url {url}", f"{redact(url)} cannot be watched for changes: {redact(str(error))}")
             return []

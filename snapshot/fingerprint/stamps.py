@@ -110,8 +110,7 @@ class Inspector:
         if kind == GLOB:
             return Input(kind, path, "", 0, 0, 0, _joined(self.matches(path)))
         if kind == URL:
-            self._urls[redact(path)] = self._urls.get(path, path)
-            return Input(kind, redact(path), "", 0, 0, 0, _joined(self.remote_listing(self._urls[redact(path)])))
+            return self.observe_url(path)
         place = place or self.absolute(path)
         found = found or status(place)
         if found is None:
@@ -124,6 +123,12 @@ class Inspector:
         except OSError:
             detail = b""
         return Input(kind, path, home, found.st_size, found.st_mtime_ns, ctime, detail)
+
+    def observe_url(self, url: str, limit: int | None = None) -> Input:
+        """Raises `OverflowError` past `limit` objects."""
+        stored = redact(url)
+        self._urls[stored] = self._urls.get(url, url)
+        return Input(URL, stored, "", 0, 0, 0, _joined(self.remote_listing(self._urls[stored], limit)))
 
     def remote(self, url: str) -> RemoteStore:
         same_service = self.root is None or "://" not in self.root or url.startswith(self.root.partition("://")[0])

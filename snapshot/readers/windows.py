@@ -12,7 +12,7 @@ from snapshot import _threads
 from snapshot.formats import columns as column_sets
 from snapshot.formats.columns import Columns
 from snapshot.formats.ipc import ALIGNMENT
-from snapshot.formats.spans import SpanTable
+from snapshot.formats.spans import Span, SpanTable
 from snapshot.formats.wire import Array
 from snapshot.readers.elements import ElementReader
 
@@ -40,6 +40,7 @@ class Window:
         self._reader, self._table, self._pool = reader, table, pool
         self._memory = np.empty(0, np.uint8)
         self._indexes = np.empty(0, np.int64)
+        self._blocks: list[Span] = []  # One span for each block, in the order of their places.
         self._places: dict[tuple[str, int], int] = {}
         self._jobs: list[Future[Any]] = []
         self._pid = 0
@@ -55,7 +56,7 @@ class Window:
         ends = np.cumsum([0] + [-(-span.raw_size // ALIGNMENT) * ALIGNMENT for span in spans]).tolist()
         if ends[-1] > 2 * budget + _BLOCK_ALLOWANCE_BYTES and len(spans) > 2:
             return False
-        self._groups, self._indexes = [], indexes
+        self._groups, self._indexes, self._blocks = [], indexes, spans
         self._places = {span.block: start for span, start in zip(spans, ends)}
         if len(self._memory) < ends[-1] + _SLACK_BYTES:
             self._memory = np.empty(0, np.uint8)
@@ -65,9 +66,7 @@ class Window:
 
     def _read(self) -> None:
         blocks, self._pid, self._jobs = self._reader.blocks, os.getpid(), []
-        for run in blocks.requests(
-            sorted({s.block: s for s in map(self._table.__getitem__, self._indexes.tolist())}.values())
-        ):
+        for run in blocks.requests(self._blocks):
             targets = [self._memory[self._places[span.block] :][: span.raw_size] for span in run]
             self._jobs.append(self._pool.submit(blocks.fill, run, targets))
 
