@@ -73,7 +73,7 @@ class SnapshotRaw(Snapshot):
     compresses, compression = False, None
 
 
-class Limit(Snapshot):
+class Decompression(Snapshot):
     """Reading, checking and decompressing our shards on all cores, and nothing else."""
 
     batches = None
@@ -137,6 +137,16 @@ class ArrowBased(Contender):
     def replay(self):
         for table in self.tables():
             yield from self.unbatch(self.columns(table, padded=False))
+
+
+class Objects(ArrowBased):
+    """Making the elements from an Arrow table that is already in memory: no file, no checksum, nothing to open."""
+
+    def write(self, elements):
+        self.held = self.table(elements).to_batches(1000)
+
+    def tables(self):
+        return self.held
 
 
 class HuggingFace(ArrowBased):
@@ -274,11 +284,13 @@ class TfData(Contender):
             yield {**batch, "text": list(map(bytes.decode, batch["text"]))} if "text" in batch else batch
 
 
-OURS, RAW, LIMIT, PICKLE = "snapshot", "snapshot, uncompressed", "decompression alone", "pickle + zstd"
+OURS, RAW, PICKLE = "snapshot", "snapshot, uncompressed", "pickle + zstd"
+LIMITS = DECOMPRESSION, OBJECTS = "decompression alone", "objects alone"
 CONTENDERS = {
     OURS: Snapshot,
     RAW: SnapshotRaw,
-    LIMIT: Limit,
+    DECOMPRESSION: Decompression,
+    OBJECTS: Objects,
     PICKLE: PickleZstd,
     "Hugging Face": HuggingFace,
     "Lance": Lance,

@@ -4,8 +4,9 @@ import gc
 import os
 import pickle
 import shutil
-import statistics
 import time
+from contextlib import ExitStack
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -13,15 +14,15 @@ import numpy as np
 from xxhash import xxh3_64_intdigest as read_bytes
 
 from benchmarks import workloads
-from benchmarks.contenders import BATCH, CONTENDERS, LIMIT, OURS, PICKLE, RAW, size_on_disk
-from benchmarks.measure import Peak, apart, seconds, table
+from benchmarks.contenders import BATCH, CONTENDERS, DECOMPRESSION, LIMITS, OURS, PICKLE, RAW, size_on_disk
+from benchmarks.measure import Peak, apart, medians, process, seconds, table
 
 TIME_LIMIT = 1.0  # A slower pass is cut off, and counted by what it has delivered.
 
 
-def replay_rate(contender, is_limit=False):
+def replay_rate(contender, is_counts=False):
     started, count, elements = time.perf_counter(), 0, contender.replay()
-    if is_limit:
+    if is_counts:
         return sum(elements) / (time.perf_counter() - started)
     chunk, has_array = (
         256 if contender.workload in workloads.PICTURES else 4096,
@@ -65,29 +66,68 @@ def _check(contender, elements):
         assert all(np.array_equal(batch[key], values) for key, values in expected.items())
 
 
-def measure(name, scratch, chosen, runs):
-    results = {}
-    for workload in chosen:
-        elements, folder = pickle.loads(Path(scratch, workload).read_bytes()), f"{scratch}/data"
-        gc.freeze()  # The input list is no part of any contender's work.
-        contender, times = CONTENDERS[name](workload, folder), []
-        for sample in [elements[:300]] + [elements] * runs:  # The first takes the imports.
-            shutil.rmtree(folder, ignore_errors=True)
-            os.makedirs(folder)
-            times.append(seconds(lambda: contender.write(sample)))  # noqa: B023
-            if len(times) > 1 and times[-1] > TIME_LIMIT and name not in (OURS, PICKLE):
-                break
-        result = {"first pass": len(elements) / statistics.median(times[1:]), "size": size_on_disk(folder) / 1e6}
-        if name != LIMIT:
-            _check(contender, elements)
-        elements = sample = None
-        os.sync()
-        peak = Peak()
-        result["replay"] = statistics.median(replay_rate(contender, name == LIMIT) for _ in range(runs))
-        result["memory"] = peak.megabytes
-        if contender.batches is not None:
-            result["batches"] = statistics.median(batch_rate(contender) for _ in range(runs))
-        results[workload] = {"replay": result["replay"]} if name == LIMIT else result
+_held = {}  # In a contender's own process: the contender, and the elements that it is to write.
+
+
+def _load(name, scratch, workload):
+    elements = pickle.loads(Path(scratch, workload).read_bytes())
+    gc.freeze()  # The input list is no part of any contender's work.
+    _held.update(contender=CONTENDERS[name](workload, f"{scratch}/{os.getpid()}"), elements=elements, slow=None)
+    _write(elements[:300])  # Takes the imports.
+
+
+def _write(elements):
+    shutil.rmtree(_held["contender"].folder, ignore_errors=True)
+    os.makedirs(_held["contender"].folder)
+    return seconds(lambda: _held["contender"].write(elements))
+
+
+def _first_pass(name):
+    taken = _held["slow"] or _write(_held["elements"])
+    os.sync()
+    if taken > 2 * TIME_LIMIT and name not in (OURS, PICKLE):
+        _held["slow"] = taken
+    return len(_held["elements"]) / taken
+
+
+def _size_and_memory(name):
+    contender, elements = _held["contender"], _held.pop("elements")
+    if name in LIMITS:
+        return {}
+    _check(contender, elements)
+    del elements
+    peak = Peak()
+    replay_rate(contender)
+    return {"size": size_on_disk(contender.folder) / 1e6, "memory": peak.megabytes}
+
+
+def _replay(name):
+    return replay_rate(_held["contender"], name == DECOMPRESSION)
+
+
+def _batches(name):
+    return batch_rate(_held["contender"])
+
+
+def _measure(processes, scratch, workload, runs):
+    """The contenders take turns, each in a process of its own, so that a noisy moment falls on all alike."""
+
+    def call(function, name, *arguments):
+        return processes[name].submit(function, name, *arguments).result()
+
+    def in_turns(function, names, runs):
+        return medians(runs, **{name: partial(call, function, name) for name in names})
+
+    for name in processes:
+        call(_load, name, scratch, workload)
+    in_turns(_first_pass, processes.keys() & LIMITS, 1)
+    found = {"first pass": in_turns(_first_pass, [name for name in processes if name not in LIMITS], runs)}
+    results = {name: call(_size_and_memory, name) for name in processes}
+    found["replay"] = in_turns(_replay, processes, 2 * runs - 1)
+    found["batches"] = in_turns(_batches, [name for name in processes if CONTENDERS[name].batches], 2 * runs - 1)
+    for metric, figures in found.items():
+        for name, figure in figures.items():
+            results[name][metric] = figure
     return results
 
 
@@ -99,7 +139,10 @@ def _prepare(scratch, chosen):
 def run(scratch, options):
     chosen = options.workloads
     apart(_prepare, scratch, chosen)
-    results = {name: apart(measure, name, scratch, chosen, options.runs) for name in options.contenders}
+    with ExitStack() as stack:
+        processes = {name: stack.enter_context(process()) for name in options.contenders}
+        by_workload = {workload: _measure(processes, scratch, workload, options.runs) for workload in chosen}
+    results = {name: {workload: by_workload[workload][name] for workload in chosen} for name in options.contenders}
     titles = {
         "replay": ("Replay, thousands a second", 1e3),
         "batches": ("Shuffled batches of 256, thousands a second", 1e3),
@@ -115,7 +158,7 @@ def run(scratch, options):
         table(title, chosen, rows)
 
     # A later workload reuses the heap of an earlier one, so only the highest figure means anything.
-    peaks = [[name, max(found[w]["memory"] for w in chosen)] for name, found in results.items() if name != LIMIT]
+    peaks = [[name, max(found[w]["memory"] for w in chosen)] for name, found in results.items() if name not in LIMITS]
     table("Peak memory in replay", ["MB"], peaks)
 
     def ratios(metric, ours, peers):
@@ -125,7 +168,7 @@ def run(scratch, options):
             for w, best in zip(chosen, figures)
         ]
 
-    peers = [name for name in results if name not in (OURS, RAW, LIMIT)]
+    peers = [name for name in results if name not in (OURS, RAW, *LIMITS)]
     groups = {
         "the best peer": (OURS, peers),
         "the best peer that compresses": (OURS, [name for name in peers if CONTENDERS[name].compresses]),

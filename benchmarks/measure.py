@@ -10,8 +10,12 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 
+def process():
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
 def apart(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    with process() as pool:
         return pool.submit(function, *arguments).result()
 
 
