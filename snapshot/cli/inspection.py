@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
-from itertools import islice
 from typing import Any
 
 from snapshot.checkpoint import state_file
@@ -165,10 +164,9 @@ def _show_checkpoint(checkpoint: Checkpoint) -> Report:
 def head(arguments: argparse.Namespace) -> Report:
     version = _version(arguments.path, arguments)
     reader = ElementReader(version.store, Resolver((), arguments.allow_pickle))
-    with closing(reader.runs(version.manifest.spans)) as runs:
-        elements = list(
-            islice((element for _, run in runs for element in run), min(arguments.count, version.manifest.spans.count))
-        )
+    spans = version.manifest.spans
+    with closing(reader.runs(spans, 0, min(arguments.count, spans.count))) as runs:
+        elements = [element for _, run in runs for element in run]
     return Report(as_json(elements) if arguments.json else None, map(summary.brief, elements))
 
 

@@ -1,14 +1,14 @@
-"""Rows to one Arrow record batch, and a record batch to columns that are views of it."""
+"""Rows to one Arrow record batch."""
 
 import threading
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from snapshot.formats import digest, ipc
 from snapshot.formats import structure as st
-from snapshot.formats.columns import Column, Columns, Numbers, Ranges
+from snapshot.formats.columns import Columns
+from snapshot.formats.parser import parse
 from snapshot.formats.rows import RowBuffer, Rows
 from snapshot.formats.structure import Leaf, Structure
 from snapshot.formats.wire import Array, Buffer, flat_bytes
@@ -118,67 +118,6 @@ def build(rows: Rows) -> Block:
         hashes[valid] = np.array([row.hash for row in overflow if row], np.uint64)
         weights[1:][valid] = [row.weight for row in overflow if row]
     return Block(rows.structure, count, builder.nodes, builder.buffers, digest.prefix_digests(hashes), weights.cumsum())
-
-
-class _Parser:
-    def __init__(self, memory: Array, start: int, stop: int) -> None:
-        self._memory = memory
-        self.rows, bounds = ipc.parse(memory[start:stop])
-        self._bounds: Iterator[tuple[int, int]] = ((start + a, start + b) for a, b in bounds)
-
-    def _next(self) -> tuple[int, int]:
-        bounds = next(self._bounds, None)
-        if bounds is None:
-            raise ValueError("a block has fewer buffers than its structure")
-        return bounds
-
-    def _array(self, dtype: Any, count: int) -> Array:
-        return np.frombuffer(self._memory[slice(*self._next())], dtype, count)
-
-    def _flags(self) -> Array | None:
-        start, stop = self._next()
-        if start == stop:
-            return None
-        return np.unpackbits(self._memory[start:stop], count=self.rows, bitorder="little").view(bool)
-
-    def overflow(self) -> Column | None:
-        valid = self._flags()
-        return self._ranges(st.VALUE, valid) if valid is None or valid.any() else None
-
-    def _ranges(self, leaf: Leaf, valid: Array | None) -> Ranges:
-        offsets = self._array("<i4", self.rows + 1).astype(np.int64)
-        if leaf.is_arrow_list:
-            offsets *= leaf.carrier.itemsize
-            self._next()
-        start, stop = self._next()
-        if offsets[0] != 0 or offsets[-1] > stop - start or (offsets[1:] < offsets[:-1]).any():
-            raise ValueError("offsets lie outside their buffer")
-        offsets += start
-        return Ranges(leaf, valid, self._memory, offsets[:-1], offsets[1:], None)
-
-    def column(self, leaf: Leaf) -> Column:
-        if leaf == st.NULL:
-            return Numbers(leaf, np.zeros(self.rows, bool), np.zeros(self.rows, np.uint8))
-        valid = self._flags()
-        if leaf.is_number:
-            values = self._flags() if leaf.carrier.kind == "b" else self._array(leaf.carrier, self.rows)
-            if values is None:
-                raise ValueError("a column has no values")
-            return Numbers(leaf, valid, values)
-        if leaf.ndim < 2:
-            return self._ranges(leaf, valid)
-        self._next()
-        column = self._ranges(leaf, valid)
-        self._next()
-        self._next()
-        return column._replace(shapes=self._array("<i8", self.rows * leaf.ndim).reshape(self.rows, leaf.ndim))
-
-
-def parse(structure: Structure, memory: Array, start: int, stop: int) -> Columns:
-    """The columns of the block at `memory[start:stop]`."""
-    parser = _Parser(memory, start, stop)
-    columns = [parser.column(leaf) for leaf in st.leaves(structure)]
-    return Columns(structure, parser.rows, columns, parser.overflow())
 
 
 class Tally:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from snapshot.formats import gather
 from snapshot.formats import structure as st
 from snapshot.formats.structure import Leaf, Structure
 from snapshot.formats.values import arrays, records
@@ -74,11 +75,6 @@ class Texts(NamedTuple):
         return _with_none(self.values, self.valid)
 
 
-def _every(memory: Array, width: int) -> Array:
-    """A view whose item `i` is the `width` bytes from `i` on."""
-    return np.ndarray(len(memory) - width + 1, f"V{width}", memory.data, strides=(1,))
-
-
 class Ranges(NamedTuple):
     """A leaf whose rows are ranges of bytes in `memory`. `decoded` needs them back to back; see `packed`."""
 
@@ -88,47 +84,21 @@ class Ranges(NamedTuple):
     starts: Array
     ends: Array
     shapes: Array | None
+    shape: tuple[int, ...] | None  # Of every row's array, where that is already known.
 
     def select(self, rows: slice | Array) -> "Ranges":
         valid, shapes = _pick(self.valid, rows), _pick(self.shapes, rows)
-        return Ranges(self.leaf, valid, self.memory, _pick(self.starts, rows), _pick(self.ends, rows), shapes)
-
-    def windows(self, width: int) -> Array:
-        """A new matrix with the `width` bytes at each row's start, gathered in one call."""
-        last = len(self.memory) - width
-        if width and self.starts.max() <= last:
-            return _every(self.memory, width)[self.starts].view(np.uint8).reshape(-1, width)
-        matrix = np.zeros((len(self.starts), width), np.uint8)
-        for row, start in zip(matrix, self.starts.tolist()) if width else ():  # Some pass the end of memory.
-            row[: len(self.memory) - start] = self.memory[start : start + width]
-        return matrix
-
-    def _spaced(self, lengths: Array, gap: int) -> Array:
-        """New memory with the rows in order, each followed by `gap` zero bytes.
-
-        A row of 2^k bytes or up to twice that is covered by its first 2^k and its last, so two calls copy them all.
-        """
-        ends = (lengths + gap).cumsum()
-        starts, origin = ends - lengths - gap, self.starts[0]
-        if gap == 1 and (self.starts[1:] == self.ends[:-1]).all():
-            return np.insert(self.memory[origin : self.ends[-1]], self.ends - origin, 0)
-        memory, classes = np.zeros(ends[-1], np.uint8), np.frexp(lengths)[1]
-        for number in np.flatnonzero(np.bincount(classes)[1:]).tolist():
-            rows, width = np.flatnonzero(classes == number + 1), 1 << number
-            source, target = _every(self.memory, width), _every(memory, width)
-            origin, place, shift = self.starts.take(rows), starts.take(rows), lengths.take(rows) - width
-            target[place] = source[origin]
-            target[place + shift] = source[origin + shift]
-        return memory
+        starts, ends = _pick(self.starts, rows), _pick(self.ends, rows)
+        return Ranges(self.leaf, valid, self.memory, starts, ends, shapes, self.shape)
 
     def packed(self) -> "Ranges":
         """A copy with its rows back to back in memory of its own."""
         lengths = self.ends - self.starts
         ends, longest = lengths.cumsum(), int(lengths.max())
         if longest * len(lengths) == ends[-1]:
-            memory = self.windows(longest).reshape(-1)
+            memory = gather.windows(self.memory, self.starts, longest).reshape(-1)
         elif len(lengths) >= _MANY and ends[-1] < _SHORT * len(lengths):
-            memory = self._spaced(lengths, 0)
+            memory = gather.spaced(self.memory, self.starts, lengths, 0)
         else:
             view = self.memory.data
             pieces = [view[a:b] for a, b in zip(self.starts.tolist(), self.ends.tolist())]
@@ -139,7 +109,7 @@ class Ranges(NamedTuple):
         """A column of strings, decoded. Short ones are decoded as one string, which is then split."""
         lengths, values = self.ends - self.starts, []
         if len(lengths) >= _MANY and lengths.sum() < _SHORT * len(lengths):
-            values = str(self._spaced(lengths, 1)[:-1].data, "utf-8").split("\0")
+            values = str(gather.spaced(self.memory, self.starts, lengths, 1)[:-1].data, "utf-8").split("\0")
         if len(values) != len(lengths):  # Or they hold zero bytes themselves.
             view = self.memory.data
             values = [str(view[a:b], "utf-8") for a, b in zip(self.starts.tolist(), self.ends.tolist())]
@@ -151,10 +121,12 @@ class Ranges(NamedTuple):
             return self
         origin = self.starts[0]
         memory = self.memory[origin : self.ends[-1]].copy()
-        return Ranges(self.leaf, self.valid, memory, self.starts - origin, self.ends - origin, self.shapes)
+        return self._replace(memory=memory, starts=self.starts - origin, ends=self.ends - origin)
 
     def common_shape(self) -> tuple[int, ...] | None:
         """The shape of every row's array, if they have one."""
+        if self.shape is not None:
+            return self.shape
         if self.shapes is not None:
             return tuple(self.shapes[0].tolist()) if (self.shapes == self.shapes[0]).all() else None
         lengths = self.ends - self.starts
@@ -279,7 +251,8 @@ def concatenate(parts: Sequence[Columns]) -> Columns:
         starts = np.concatenate([column.starts if column else blank for column, blank in zip(columns, blanks)])
         ends = np.concatenate([column.ends if column else blank for column, blank in zip(columns, blanks)])
         shapes = None if first.shapes is None else np.concatenate([column.shapes for column in columns])
-        return Ranges(first.leaf, valid, first.memory, starts, ends, shapes)
+        shape = first.shape if first.shape and all(column.shape == first.shape for column in columns) else None
+        return Ranges(first.leaf, valid, first.memory, starts, ends, shapes, shape)
 
     overflows = [part.overflow for part in parts]
     leaves = [join([part.leaves[i] for part in parts]) for i in range(len(st.leaves(parts[0].structure)))]

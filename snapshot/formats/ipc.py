@@ -6,15 +6,23 @@ its import. A record batch's header is one small flatbuffer of a fixed shape.
 
 import struct
 from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from snapshot.formats.wire import Array, Buffer
+from snapshot.formats.wire import Buffer
 
 ALIGNMENT = 64
 _CONTINUATION = 0xFFFFFFFF
 _METADATA_V5, _SCHEMA, _RECORD_BATCH = 4, 1, 3
 _NODES_AT = 76
+
+
+class Layout(NamedTuple):
+    rows: int
+    buffers: tuple[tuple[int, int], ...]  # The offset and the size of each, in the body.
+    size: int  # Of the body.
 
 
 def record_batch(
@@ -44,34 +52,41 @@ def record_batch(
     return [struct.pack("<II", _CONTINUATION, len(header)) + header, *body]
 
 
-def _field(data: Array, table: int, number: int) -> int:
+def _field(header: bytes, table: int, number: int) -> int:
     """Where a field of a flatbuffer table lies."""
-    vtable = table - struct.unpack_from("<i", data.data, table)[0]
-    return table + int(struct.unpack_from("<H", data.data, vtable + 4 + 2 * number)[0])
+    vtable = table - struct.unpack_from("<i", header, table)[0]
+    return table + int(struct.unpack_from("<H", header, vtable + 4 + 2 * number)[0])
 
 
-def _follow(data: Array, position: int) -> int:
-    return position + int(struct.unpack_from("<I", data.data, position)[0])
+def _follow(header: bytes, position: int) -> int:
+    return position + int(struct.unpack_from("<I", header, position)[0])
 
 
-def parse(block: Array) -> tuple[int, list[list[int]]]:
-    """The rows of the block's record batch, and the start and end in `block` of each of its buffers."""
+@lru_cache(8)  # Blocks of elements of one size have the same header.
+def _layout(header: bytes) -> Layout | None:
+    """None for a schema."""
+    message = _follow(header, 0)
+    if (kind := header[_field(header, message, 1)]) == _SCHEMA:
+        return None
+    if kind != _RECORD_BATCH:
+        raise ValueError("no Arrow record batch")
+    batch = _follow(header, _field(header, message, 2))
+    (rows,) = struct.unpack_from("<q", header, _field(header, batch, 0))
+    vector = _follow(header, _field(header, batch, 2))
+    (count,) = struct.unpack_from("<I", header, vector)
+    places = struct.unpack_from(f"<{2 * count}Q", header, vector + 4)
+    buffers = tuple(zip(places[::2], places[1::2]))
+    return Layout(rows, buffers, max(map(sum, buffers), default=0))
+
+
+def parse(block: memoryview) -> tuple[Layout, int]:
+    """The block's record batch, and where in `block` its body starts."""
     position = 0
     for _ in range(2):  # A shard's first block starts with the schema.
-        marker, length = struct.unpack_from("<II", block.data, position)
-        message = _follow(block, position + 8)
+        marker, length = struct.unpack_from("<II", block, position)
         position += 8 + length
-        kind = block[_field(block, message, 1)]
-        if marker != _CONTINUATION or kind != _SCHEMA:
-            break
-    if marker != _CONTINUATION or kind != _RECORD_BATCH:
-        raise ValueError("no Arrow record batch")
-    batch = _follow(block, _field(block, message, 2))
-    (rows,) = struct.unpack_from("<q", block.data, _field(block, batch, 0))
-    vector = _follow(block, _field(block, batch, 2))
-    (count,) = struct.unpack_from("<I", block.data, vector)
-    places = np.frombuffer(block, "<i8", 2 * count, vector + 4).reshape(-1, 2).tolist()
-    bounds = [[position + start, position + start + size] for start, size in places]
-    if not 0 <= rows <= len(block) or not all(position <= start <= end <= len(block) for start, end in bounds):
-        raise ValueError("an Arrow buffer lies outside its block")
-    return rows, bounds
+        if marker == _CONTINUATION and (layout := _layout(block[position - length : position].tobytes())):
+            if not 0 <= layout.rows <= len(block) or position + layout.size > len(block):
+                raise ValueError("an Arrow buffer lies outside its block")
+            return layout, position
+    raise ValueError("no Arrow record batch")

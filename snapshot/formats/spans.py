@@ -80,10 +80,13 @@ class SpanTable:
         number, *fields = (column.item(index) for column in self.columns.values())
         return Span(self.shards[number], *fields)
 
+    def pick(self, indexes: slice | Array) -> list[Span]:
+        numbers, *fields = (column[indexes].tolist() for column in self.columns.values())
+        return list(map(Span, map(self.shards.__getitem__, numbers), *fields))
+
     def after(self, start: int) -> Iterator[Span]:
         for at in range(start, len(self), 256):
-            for number, *fields in zip(*(column[at : at + 256].tolist() for column in self.columns.values())):
-                yield Span(self.shards[number], *fields)
+            yield from self.pick(slice(at, at + 256))
 
     def __iter__(self) -> Iterator[Span]:
         return self.after(0)

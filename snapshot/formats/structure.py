@@ -32,11 +32,7 @@ class Leaf(NamedTuple):
     @property
     def carrier(self) -> np.dtype[Any]:
         """The type of the stored items."""
-        if self.kind == "tensor":
-            return arrays.tensor_carrier(self.dtype)
-        if self.kind in ("scalar", "array") or (self.kind == "list" and self.dtype not in ("", "str")):
-            return arrays.parse_dtype(self.dtype)
-        return np.dtype({"bool": bool, "int": np.int64, "float": np.float64}.get(self.kind, np.uint8))
+        return _carrier(self.kind, self.dtype)
 
     @property
     def is_number(self) -> bool:
@@ -46,6 +42,15 @@ class Leaf(NamedTuple):
     @property
     def is_arrow_list(self) -> bool:
         return not self.is_number and bool(self.dtype) and self.dtype != "str" and self.carrier.str in _ARROW_NUMBERS
+
+
+@lru_cache(1024)
+def _carrier(kind: str, dtype: str) -> np.dtype[Any]:
+    if kind == "tensor":
+        return arrays.tensor_carrier(dtype)
+    if kind in ("scalar", "array") or (kind == "list" and dtype not in ("", "str")):
+        return arrays.parse_dtype(dtype)
+    return np.dtype({"bool": bool, "int": np.int64, "float": np.float64}.get(kind, np.uint8))
 
 
 class Node(NamedTuple):
@@ -181,8 +186,9 @@ def walk(structure: Structure, path: tuple[Any, ...] = ()) -> Iterator[tuple[tup
             yield from walk(child, (*path, key))
 
 
-def leaves(structure: Structure) -> list[Leaf]:
-    return [leaf for _, leaf in walk(structure)]
+@lru_cache(256)
+def leaves(structure: Structure) -> tuple[Leaf, ...]:
+    return tuple(leaf for _, leaf in walk(structure))
 
 
 def column_name(path: tuple[Any, ...]) -> str:

@@ -54,14 +54,16 @@ class _Steps:
         return self.running  # type: ignore[no-any-return]
 
     def _tasks(self) -> Iterator[_Task]:
-        for rows, resolver, epoch, consumed in self._cursor.steps(self._cursor.options.batch_size or 1):
-            parts: list[Part] = []
-            for part in rows.parts:
-                if isinstance(part, Columns):
-                    parts.append(part.packed())
-                else:
-                    parts += _as_columns(part, resolver) if self._has_workers else [part]
-            yield _Task(Rows(rows.numbers, parts), epoch, consumed, self._cursor.digest_so_far())
+        size = self._cursor.options.batch_size or 1
+        for step in self._cursor.steps(size):
+            for rows, consumed in zip(step.rows.cut(size), step.positions(size)):
+                parts: list[Part] = []
+                for part in rows.parts:
+                    if isinstance(part, Columns):
+                        parts.append(part.packed())
+                    else:
+                        parts += _as_columns(part, step.resolver) if self._has_workers else [part]
+                yield _Task(Rows(rows.numbers, parts), step.epoch, consumed, self._cursor.digest_so_far())
 
 
 def _as_columns(elements: list[Any], resolver: Resolver) -> list[Columns]:
@@ -104,7 +106,7 @@ class _Finisher(Dataset):  # type: ignore[misc]
     def __getitem__(self, task: _Task) -> tuple[Any, int, str]:
         options, _, collate = self._parts
         if options.batch_size is not None and collate is None:
-            value = _tensors(self._delivery.batch(task.rows, task.epoch))
+            value = _tensors(next(self._delivery.batches(task.rows, task.epoch)))
         else:
             elements = list(self._delivery.elements(task.rows, task.epoch))
             value = (collate or _tensors)(elements[0] if options.batch_size is None else elements)

@@ -29,7 +29,12 @@ class Step(NamedTuple):
     rows: Rows
     resolver: Resolver
     epoch: int
+    start: int  # What was consumed before it.
     consumed: int  # After this step.
+
+    def positions(self, size: int) -> list[int]:
+        """What has been consumed after each of its batches."""
+        return [*range(self.start + size, self.start + len(self.rows.numbers), size), self.consumed]
 
 
 class Cursor:
@@ -104,7 +109,7 @@ class Cursor:
         return own // size if options.drop_last else -(-own // size)
 
     def steps(self, size: int | None) -> Generator[Step, None, None]:
-        """The rest of this epoch. Without a `size`, steps are of any length."""
+        """The rest of this epoch. A step holds one or more batches of `size`, or without one any number of rows."""
         consumed = self.consumed
         if self._stored is None and not self.options.needs_count and not self._stages:
             begun = (self._provider.current() if self._has_computed else None) or self._provider.start()
@@ -145,8 +150,11 @@ class Cursor:
         with closing(reader.steps(order.part(own, consumed, consumed + count), shuffle, size)) as steps:
             for rows in steps:
                 # A short last batch counts in full, since ranks with a longer share consumed more in that step.
-                consumed = min(consumed + (size or len(rows.numbers)), longest)
-                yield Step(rows, stored.reader.resolver, epoch, consumed)
+                start, consumed = (
+                    consumed,
+                    min(consumed + len(rows.numbers) + -len(rows.numbers) % (size or 1), longest),
+                )
+                yield Step(rows, stored.reader.resolver, epoch, start, consumed)
         self._reader = reader
 
     def _computed(self, fresh: Fresh, size: int | None) -> Generator[Step, None, int | None]:
@@ -165,9 +173,8 @@ class Cursor:
                 if count == (size or 1) or not self.options.drop_last:
                     live = self._live = None if self._provider.mode == "passthrough" else elements
                     try:
-                        yield Step(
-                            Rows(np.arange(consumed - count, consumed), parts), fresh.resolver, self.epoch, consumed
-                        )
+                        rows = Rows(np.arange(consumed - count, consumed), parts)
+                        yield Step(rows, fresh.resolver, self.epoch, consumed - count, consumed)
                         if self._live is not live:
                             return consumed
                     finally:

@@ -1,4 +1,4 @@
-"""Turns a step's stored rows into what the loop gets: transformed elements, or a batch of them."""
+"""Turns a step's stored rows into what the loop gets: transformed elements, or batches of them."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -28,7 +28,8 @@ class Delivery:
         generators = (np.random.Generator(np.random.PCG64([key, number])) for number in rows.numbers.tolist())
         return (transform(element, generator) for element, generator in zip(elements, generators))
 
-    def batch(self, rows: Rows, epoch: int) -> Any:
+    def batches(self, rows: Rows, epoch: int) -> Iterator[Any]:
+        size = min(self._options.batch_size or 1, len(rows.numbers))
         if self._options.transform is None and len(rows.parts) == 1 and isinstance(rows.parts[0], Columns):
-            return self._batcher.of_columns(rows.parts[0], rows.numbers)  # type: ignore[arg-type]
-        return self._batcher.of_elements(list(self.elements(rows, epoch)), rows.numbers)  # type: ignore[arg-type]
+            return self._batcher.of_columns(rows.parts[0], rows.numbers, size)
+        return (self._batcher.of_elements(list(self.elements(one, epoch)), one.numbers) for one in rows.cut(size))

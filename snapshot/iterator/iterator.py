@@ -87,20 +87,21 @@ def _epochs(cursor: Cursor) -> Generator[Any, None, None]:
         is_whole, digest = cursor.is_at_start, cursor.digest_so_far()
         with closing(cursor.steps(options.batch_size)) as steps:
             try:
-                for rows, resolver, epoch, consumed in steps:
-                    if delivery is None or delivery.resolver is not resolver:
-                        delivery = Delivery(options, resolver)
+                for step in steps:
+                    if delivery is None or delivery.resolver is not step.resolver:
+                        delivery = Delivery(options, step.resolver)
                     if options.batch_size is None:
-                        for element in delivery.elements(rows, epoch):
+                        for element in delivery.elements(step.rows, step.epoch):
                             cursor.consumed += 1
                             cursor.taken += 1
                             digest = cursor.digest_so_far() if options.transform else digest
                             yield element
                     else:
-                        batch = delivery.batch(rows, epoch)
-                        cursor.consumed, digest = consumed, cursor.digest_so_far()
-                        cursor.taken += 1
-                        yield batch
+                        batches = delivery.batches(step.rows, step.epoch)
+                        for consumed, batch in zip(step.positions(options.batch_size), batches):
+                            cursor.consumed, digest = consumed, cursor.digest_so_far()
+                            cursor.taken += 1
+                            yield batch
             except GeneratorExit:
                 raise
             except BaseException:

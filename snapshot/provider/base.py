@@ -94,8 +94,9 @@ class Provider:
                 yield elements
             return
         self.announce(begun)
+        spans = begun.version.manifest.spans
         try:
-            with closing(begun.reader.runs(begun.version.manifest.spans, position)) as runs:
+            with closing(begun.reader.runs(spans, position, spans.count)) as runs:
                 for count, run in runs:
                     yield run
                     position += count

@@ -1,243 +1,87 @@
-"""Makes a batch: the element's structure, with numbers and arrays of one shape stacked and other leaves as lists."""
+"""Makes the batches that `collate` defines from columns, with no Python work for each row where the leaves allow it."""
 
-import reprlib
-import sys
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from functools import reduce
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from snapshot.errors import UsageError
-from snapshot.formats import structure
+from snapshot.formats import gather, structure
 from snapshot.formats.columns import Column, Columns, Numbers, Ranges, Texts, assembler
-from snapshot.formats.values import arrays, records
+from snapshot.formats.values import arrays
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.wire import Array
-
-_NUMBERS = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
-_EXACT_IN_FLOAT = 1 << 53
-_BRIEF = reprlib.Repr()
-_BRIEF.maxdict = 24
+from snapshot.readers.collation import collate, filler_of, pad_for
 
 
-def _pad_for(pad: Any, key: Any) -> Any:
-    """A dict of pad values applies at any depth, by key."""
-    return pad.get(key, pad) if isinstance(pad, Mapping) else pad
+class _Place(NamedTuple):
+    pad: Any
+    name: str
 
 
-def _filler(pad: Any, dtype: np.dtype[Any], place: str) -> Array | None:
-    if pad is None or isinstance(pad, Mapping) or dtype.kind in "OSUTmM" or dtype.names:
-        return None
-    with np.errstate(all="ignore"), suppress(OverflowError):
-        value = np.asarray(pad).astype(dtype)
-        if dtype.kind not in "biu" or value == pad:
-            return value
-    raise UsageError(f"pad={pad!r} does not fit the {dtype} values of {place}. Give that key a pad of its own.")
-
-
-def _fill_tails(matrix: Array, lengths: Array, filler: Array) -> None:
-    """Sets each row to `filler` past its length. Masking the bits is several times faster than `where=`."""
-    width, size = matrix.shape[1], matrix.itemsize
-    ramp = np.repeat(np.array([255, 0], np.uint8), width * size)
-    starts = (width - lengths) * size
-    mask = Ranges(structure.BYTES, None, ramp, starts, starts, None).windows(width * size)
-    bits, pattern = matrix.view(np.uint8), np.frombuffer(filler.tobytes(), np.uint8)
-    bits &= mask
-    if pattern.any():
-        np.invert(mask, out=mask)
-        mask &= np.tile(pattern, width)
-        bits |= mask
+def _cuts(count: int, size: int) -> Iterator[slice]:
+    return map(slice, range(0, count, size), range(size, count + size, size))
 
 
 class Batcher:
     def __init__(self, resolver: Resolver, pad: Any) -> None:
         self._resolver, self._pad = resolver, pad
-        self._plans: dict[structure.Structure, tuple[Any, list[tuple[Any, str]]]] = {}
+        self._places: dict[structure.Structure, list[_Place]] = {}
 
-    def of_columns(self, columns: Columns, numbers: Sequence[int]) -> Any:
-        """Equal to `of_elements` of the same rows, with no Python work for each where the leaves allow it."""
-        if columns.overflow is not None:
-            return self.of_elements(list(columns.packed().elements(self._resolver)), numbers)
-        if (plan := self._plans.get(columns.structure)) is None:
-            settings = []
-            for path, _ in structure.walk(columns.structure):
-                pad = self._pad
-                for key in path:
-                    pad = _pad_for(pad, key)
-                settings.append((pad, "".join(f"[{key!r}]" for key in path)))
-            plan = self._plans[columns.structure] = assembler(columns.structure, self._resolver), settings
-        values = [(self._column(column, *setting, numbers),) for column, setting in zip(columns.leaves, plan[1])]
-        return next(plan[0](*values or [(None,)]))
+    def of_elements(self, elements: list[Any], numbers: Array) -> Any:
+        return collate(elements, self._pad, "", numbers)
 
-    def _column(self, column: Column, pad: Any, place: str, numbers: Sequence[int]) -> Any:
-        leaf = column.leaf
+    def of_columns(self, columns: Columns, numbers: Array, size: int) -> Iterator[Any]:
+        """The rows are a whole number of batches. What those have in common is worked out once."""
+        if columns.overflow is not None or not columns.leaves:
+            elements = list(columns.packed().elements(self._resolver))
+            return (self.of_elements(elements[cut], numbers[cut]) for cut in _cuts(len(numbers), size))
+        if (places := self._places.get(columns.structure)) is None:
+            places = self._places[columns.structure] = [
+                _Place(reduce(pad_for, path, self._pad), "".join(f"[{key!r}]" for key in path))
+                for path, _ in structure.walk(columns.structure)
+            ]
+        values = [self._column(column, place, numbers, size) for column, place in zip(columns.leaves, places)]
+        return assembler(columns.structure, self._resolver)(*values)
+
+    def _column(self, column: Column, place: _Place, numbers: Array, size: int) -> Iterable[Any]:
+        """The leaf's value in each batch."""
+        leaf, count = column.leaf, len(numbers)
         if leaf.kind == "str" or isinstance(column, Texts):
-            return column.decoded(self._resolver)
-        stacked = None
+            return map(list(column.decoded(self._resolver)).__getitem__, _cuts(count, size))
+        stacked: Iterable[Array] | None = None
         if column.valid is None or column.valid.all():
-            stacked = column.values if isinstance(column, Numbers) else self._stacked(column, pad, place)
-        if stacked is None:
-            return self._collate(list(column.packed().decoded(self._resolver)), pad, place, numbers)
-        return arrays.to_tensor(stacked, leaf.dtype) if leaf.kind == "tensor" else stacked
-
-    @staticmethod
-    def _stacked(column: Ranges, pad: Any, place: str) -> Array | None:
-        leaf, count = column.leaf, len(column.starts)
-        dtype, lengths = leaf.carrier, column.ends - column.starts
-        if leaf.kind in ("array", "tensor") and (shape := column.common_shape()) is not None:
-            return column.windows(int(lengths[0])).view(dtype).reshape(count, *shape)
-        is_numbers = leaf.kind == "array" or (leaf.kind == "list" and leaf.dtype not in ("", "str"))
-        if not (is_numbers or (leaf.kind == "tensor" and dtype.name == leaf.dtype)) or not lengths.any():
-            return None
-        if column.shapes is not None and not (column.shapes[:, 1:] == column.shapes[0, 1:]).all():
-            return None
-        wide = np.dtype(np.int64) if leaf.kind == "list" and dtype.kind == "i" else dtype
-        if (filler := _filler(pad, wide, place or "the element")) is None:
-            return None
-        matrix = column.windows(int(lengths.max())).view(dtype).astype(wide, copy=False)
-        _fill_tails(matrix, lengths // dtype.itemsize, filler)
-        return matrix if column.shapes is None else matrix.reshape(count, -1, *column.shapes[0, 1:].tolist())
-
-    def of_elements(self, elements: list[Any], numbers: Sequence[int]) -> Any:
-        return self._collate(elements, self._pad, "", numbers)
-
-    def _collate(self, values: list[Any], pad: Any, place: str, numbers: Sequence[int]) -> Any:
-        kinds, first = set(map(type, values)), values[0]
-        if type(None) in kinds or kinds <= {str, bytes}:
-            return values
-        if all(map(_is_number, kinds)):
-            return _stack_numbers(values, kinds)
-        if len(kinds) == 1 and (type(first) is np.ndarray or arrays.is_tensor(first)):
-            return _stack_arrays(values, pad, place, numbers)
-        if len(kinds) == 1 and isinstance(first, np.generic) and first.dtype.kind not in "SU":
-            return np.array(values, first.dtype) if len({value.dtype for value in values}) == 1 else values
-        if kinds == {list}:
-            if (
-                not place
-                and len(set(map(type, first))) > 1
-                and len(set(map(len, values))) == 1
-                and not set(map(type, first)) <= _NUMBERS.keys()
-            ):
-                return list(self._collate(list(map(tuple, values)), pad, place, numbers))  # [image, label]
-            return _pad_lists(values, pad, place)
-        parts = [records.split(value) for value in values]
-        if not any(parts):
-            return values
-        return self._containers(values, parts, pad, place, numbers)
-
-    def _containers(self, values: list[Any], parts: list[Any], pad: Any, place: str, numbers: Sequence[int]) -> Any:
-        rows, record = [], parts[0] and parts[0][0]
-        for index, part in enumerate(parts):
-            if part is None or record is None:
-                raise _mismatch(values, next(i for i, p in enumerate(parts) if bool(p) != bool(record)), place, numbers)
-            if part[0][:3] == record[:3]:
-                rows.append(part[1])
-            elif (part[0].kind, part[0].cls, set(part[0].keys)) == (record.kind, record.cls, set(record.keys)):
-                rows.append([*map(dict(zip(part[0].keys, part[1])).get, record.keys)])
-            else:
-                raise _mismatch(values, index, place, numbers)
-        columns = [
-            self._collate(list(column), _pad_for(pad, key), f"{place}[{key!r}]", numbers)
-            for key, column in zip(record.keys, zip(*rows))
-        ]
-        return records.builder(record, Resolver([type(values[0])]))(columns)
+            stacked = column.values.reshape(-1, size) if isinstance(column, Numbers) else _stacked(column, place, size)
+        if stacked is not None:
+            return (arrays.to_tensor(array, leaf.dtype) for array in stacked) if leaf.kind == "tensor" else stacked
+        if count == size:
+            return [collate(list(column.packed().decoded(self._resolver)), *place, numbers)]
+        # A batch must not depend on those beside it.
+        each = (self._column(column.select(cut), place, numbers[cut], size) for cut in _cuts(count, size))
+        return chain.from_iterable(each)
 
 
-def _mismatch(values: list[Any], other: int, place: str, numbers: Sequence[int]) -> UsageError:
-    shown = [
-        f"\n  element {numbers[i]}{place}: "
-        + (f"an array of shape {tuple(v.shape)}" if hasattr(v, "shape") else _BRIEF.repr(v))
-        for i, v in ((0, values[0]), (other, values[other]))
-    ]
-    return UsageError(
-        f"These cannot be in one batch. Give them one structure, with transform= if need be:{''.join(shown)}"
-    )
-
-
-def _is_number(kind: type) -> bool:
-    return kind in _NUMBERS or (issubclass(kind, np.number | np.bool_) and not issubclass(kind, np.timedelta64))
-
-
-def _promoted(values: list[Array]) -> list[Array] | None:
-    """Arrays of several types as one, if that changes no value. The type of an empty array counts for nothing."""
-    dtypes = {value.dtype for value in values if value.size} or {value.dtype for value in values}
-    kinds = {dtype.kind for dtype in dtypes}
-    if not (kinds <= set("iufc") or kinds in ({"b"}, {"U"}, {"S"})):
+def _stacked(column: Ranges, place: _Place, size: int) -> Iterable[Array] | None:
+    leaf, count = column.leaf, len(column.starts)
+    dtype, shapes = leaf.carrier, column.shapes
+    if leaf.kind in ("array", "tensor") and (shape := column.common_shape()) is not None:
+        matrix = gather.windows(column.memory, column.starts, column.ends.item(0) - column.starts.item(0))
+        return matrix.view(dtype).reshape(count // size, size, *shape)
+    is_numbers = leaf.kind == "array" or (leaf.kind == "list" and leaf.dtype not in ("", "str"))
+    if not (is_numbers or (leaf.kind == "tensor" and dtype.name == leaf.dtype)):
         return None
-    common = np.result_type(*dtypes)
-    if common.kind in "fc":
-        integers = (value for value in values if value.dtype.kind in "iu" and value.size)
-        if any(max(-int(value.min()), int(value.max())) > _EXACT_IN_FLOAT for value in integers):
-            return None
-    return [value.astype(common, copy=False) if value.size else np.empty(value.shape, common) for value in values]
-
-
-def _promoted_tensors(values: list[Any]) -> list[Any] | None:
-    dtypes = {value.dtype for value in values if value.numel()} or {value.dtype for value in values}
-    torch = sys.modules["torch"]
-    if len(dtypes) > 1 and torch.bool in dtypes:
+    if shapes is not None and not (shapes[:, 1:] == shapes[0, 1:]).all():
         return None
-    with suppress(RuntimeError):  # Torch has no common type for some.
-        common = reduce(torch.promote_types, dtypes)
-        promoted = [value.to(common) for value in values]
-        if all(((a.to(b.dtype) == b) | (b != b)).all() for a, b in zip(promoted, values)):
-            return promoted
-    return None
-
-
-def _stack_numbers(values: list[Any], kinds: set[type]) -> Any:
-    """A list where an array would change a value."""
-    if not kinds <= _NUMBERS.keys():
-        if len(kinds) == 1:
-            return np.array(values)
-        promoted = _promoted(list(map(np.asarray, values)))
-        return values if promoted is None else np.array(promoted)
-    if kinds == {int, float} and all(abs(value) <= _EXACT_IN_FLOAT for value in values if type(value) is int):
-        kinds = {float}
+    lengths = ((column.ends - column.starts) // dtype.itemsize).reshape(-1, size)
+    if not lengths.any(1).all():
+        return None
     try:
-        return np.array(values, _NUMBERS[next(iter(kinds))]) if len(kinds) == 1 else values
-    except OverflowError:
-        return values
-
-
-def _pad_lists(values: list[list[Any]], pad: Any, place: str) -> Any:
-    if pad is None or isinstance(pad, Mapping):
-        return values
-    flat = [item for value in values for item in value]
-    kinds = set(map(type, flat)) or {int}
-    numbers = _stack_numbers(flat, kinds) if all(map(_is_number, kinds)) else None
-    if not isinstance(numbers, np.ndarray):
-        return values
-    lengths = np.array(list(map(len, values)))
-    filler = _filler(pad, numbers.dtype, place or "the element") if flat else 0
-    matrix = np.full((len(values), lengths.max()), filler, numbers.dtype)
-    matrix[np.arange(matrix.shape[1]) < lengths[:, None]] = numbers
-    return matrix
-
-
-def _stack_arrays(values: list[Any], pad: Any, place: str, numbers: Sequence[int]) -> Any:
-    first, shapes = values[0], {tuple(value.shape) for value in values}
-    is_tensor = arrays.is_tensor(first)
-    if any(value.dtype != first.dtype for value in values):
-        if len(shapes) > 1 and (pad is None or isinstance(pad, Mapping)):
-            return values
-        promoted = _promoted_tensors(values) if is_tensor else _promoted(values)
-        return values if promoted is None else _stack_arrays(promoted, pad, place, numbers)
-    if len(shapes) == 1:
-        return sys.modules["torch"].stack(values) if is_tensor else np.stack(values, dtype=first.dtype)
-    dtype = (
-        first.dtype
-        if not is_tensor
-        else arrays.tensor_carrier("float64" if first.is_floating_point() else arrays.tensor_dtype(first))
-    )
-    if (filler := _filler(pad, dtype, place or "the element")) is None:
-        return values
-    if len(set(map(len, shapes))) > 1:
-        raise _mismatch(values, next(i for i, value in enumerate(values) if value.ndim != first.ndim), place, numbers)
-    shape = (len(values), *map(max, zip(*shapes)))
-    padded = first.new_full(shape, filler.item()) if is_tensor else np.full(shape, filler, dtype)
-    for row, value in zip(padded, values):
-        row[tuple(map(slice, value.shape))] = value
-    return padded
+        filler = filler_of(place.pad, np.dtype(np.int64) if leaf.kind == "list" and dtype.kind == "i" else dtype, "")
+    except UsageError:  # `collate` raises it, for a batch that needs the padding.
+        return None
+    if filler is None:
+        return None
+    matrices = gather.padded(column.memory, column.starts.reshape(-1, size), lengths, dtype, filler)
+    return matrices if shapes is None else (matrix.reshape(size, -1, *shapes[0, 1:].tolist()) for matrix in matrices)

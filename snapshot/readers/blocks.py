@@ -3,22 +3,23 @@
 import errno
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import AbstractContextManager
+from functools import lru_cache
 from itertools import groupby, pairwise
 
 import numpy as np
 
-from snapshot import _threads
+from snapshot import _memory, _threads
 from snapshot.errors import CorruptError, SnapshotError, StorageError
-from snapshot.formats import block, shard, structure
+from snapshot.formats import parser, shard, structure
 from snapshot.formats.columns import Columns
 from snapshot.formats.spans import Span
 from snapshot.formats.wire import Array, Buffer, parsing
 from snapshot.storage.base import Store
 
 _REMOTE_THREADS = 12
-_LOCAL_THREADS = _threads.CPU_THREADS + 2  # Some are always waiting for the interpreter's lock.
-_AHEAD_BYTES = {False: 12 << 20, True: 64 << 20}  # By whether the store is remote.
-_REQUEST_BYTES = {False: 2 << 20, True: 4 << 20}
+_LOCAL_THREADS = _threads.CPU_THREADS + 1  # One is always waiting for the interpreter's lock.
+_AHEAD_BYTES = {False: 20 << 20, True: 64 << 20}  # By whether the store is remote.
+_REQUEST_BYTES = 4 << 20
 
 
 class BlockReader:
@@ -27,6 +28,7 @@ class BlockReader:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.threads = _REMOTE_THREADS if store.remote else _LOCAL_THREADS
+        self._where = lru_cache(64)(store.where)
         self.damaged: set[tuple[str, int]] = set()  # The blocks found so.
 
     def damage(self, span: Span, cause: object) -> CorruptError:
@@ -44,7 +46,7 @@ class BlockReader:
             if not run or span.block != run[-1].block:
                 if run and (size >= limit or span.block != (run[-1].shard.path, run[-1].offset + run[-1].size)):
                     yield run
-                    run, size, limit = [], 0, min(limit + span.raw_size, _REQUEST_BYTES[self.store.remote])
+                    run, size, limit = [], 0, min(limit + span.raw_size, _REQUEST_BYTES)
                 size += span.raw_size
             run.append(span)
         if run:
@@ -83,16 +85,18 @@ class BlockReader:
 
     def whole(self, span: Span, memory: Array, start: int = 0) -> Columns:
         with self.decoding(span):
-            return block.parse(structure.from_text(span.shard.structure), memory, start, start + span.raw_size)
+            return parser.parse(structure.from_text(span.shard.structure), memory, start, start + span.raw_size)
 
     def select(self, span: Span, whole: Columns) -> Columns:
+        if span.rows == whole.rows and not span.first:
+            return whole
         with self.decoding(span):
             if span.first + span.rows > whole.rows:
                 raise ValueError("it has fewer rows than the manifest says")
-            return whole if span.rows == whole.rows else whole.select(slice(span.first, span.first + span.rows))
+            return whole.select(slice(span.first, span.first + span.rows))
 
     def decoding(self, span: Span) -> AbstractContextManager[None]:
-        return parsing(f"{self.store.where(span.shard.path)}: the block at byte offset {span.offset}")
+        return parsing(f"{self._where(span.shard.path)}: the block at byte offset {span.offset}")
 
     def columns(self, span: Span) -> Columns:
         return self.parse(span, self.fill([span])[0])
@@ -110,11 +114,12 @@ class BlockReader:
         results = _threads.map_ahead(load, self.requests(spans), self.threads, _AHEAD_BYTES[self.store.remote], cost)
         try:
             for loaded in results:
-                for group, memory in loaded:
+                # Parsed together, while the parser is in the processor's cache.
+                for group, whole in [(group, self.whole(group[0], memory)) for group, memory in loaded]:
                     # Where rows may come twice each gets a copy, since the consumer may edit the first.
-                    repeats = any(a.first + a.rows > b.first for a, b in pairwise(group))
+                    repeats = len(group) > 1 and any(a.first + a.rows > b.first for a, b in pairwise(group))
                     for span in group:
-                        columns = self.parse(span, memory)
+                        columns = self.select(span, whole)
                         yield span, columns.copied() if repeats else columns
         finally:
             results.close()
@@ -123,7 +128,7 @@ class BlockReader:
 def _expand(span: Span, stored: Buffer, target: Array | None) -> Array:
     if span.shard.compressed:
         shard.check_raw_size(stored, span.raw_size)
-        target = np.empty(span.raw_size, np.uint8) if target is None else target
+        target = _memory.take(span.raw_size) if target is None else target
         shard.decompress(stored, target)
         return target
     raw = np.frombuffer(stored, np.uint8)

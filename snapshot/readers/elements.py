@@ -4,6 +4,8 @@ import os
 import threading
 from collections import OrderedDict
 from collections.abc import Generator, Iterator
+from contextlib import closing
+from itertools import islice
 from typing import Any
 
 from snapshot.formats.block import Tally
@@ -29,24 +31,19 @@ class ElementReader:
         with self.blocks.decoding(span):
             return columns.elements(self.resolver)
 
-    def runs(self, spans: SpanTable, start: int = 0) -> Generator[tuple[int, Iterator[Any]], None, None]:
-        """The elements from number `start` on, in runs within a block, each after its length."""
-        if start >= spans.count:
+    def runs(self, spans: SpanTable, start: int, stop: int) -> Generator[tuple[int, Iterator[Any]], None, None]:
+        """The elements between two numbers, in runs within a block, each after its length."""
+        if start >= stop:
             return
-        index, skip = spans.locate(start)
-        stream = self.blocks.stream(spans.after(index))
-        try:
+        (index, skip), (last, _) = spans.locate(start), spans.locate(stop - 1)
+        left = stop - start + skip  # From the first row of the next span.
+        with closing(self.blocks.stream(islice(spans.after(index), last + 1 - index))) as stream:
             for span, columns in stream:
-                for first in range(skip, span.rows, _RUN_ROWS):
-                    rows = (
-                        columns
-                        if span.rows <= _RUN_ROWS and not first
-                        else columns.select(slice(first, first + _RUN_ROWS))
-                    )
-                    yield rows.rows, self.decode(span, rows)
-                skip = 0
-        finally:
-            stream.close()
+                for first in range(skip, end := min(span.rows, left), _RUN_ROWS):
+                    count = min(end - first, _RUN_ROWS)
+                    rows = columns if count == span.rows else columns.select(slice(first, first + count))
+                    yield count, self.decode(span, rows)
+                skip, left = 0, left - span.rows
 
     def cached(self, span: Span) -> Columns:
         """The rows of a span in a block that is kept for the next call. They must be copied before they are edited."""

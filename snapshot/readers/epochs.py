@@ -1,7 +1,8 @@
-"""Reads given stretches of an epoch from a finished snapshot, in steps of a given size."""
+"""Reads given stretches of an epoch from a finished snapshot, in steps of whole batches."""
 
 from collections import deque
 from collections.abc import Generator, Iterator
+from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from snapshot.readers.order import Intervals, Shuffle
 from snapshot.readers.windows import Part, Window, scattered
 
 _SEQUENTIAL_BYTES = 8 << 20
-_CHUNK_BYTES, _CHUNK_ROWS = 512 << 10, 8192
+_CHUNK_BYTES, _CHUNK_ROWS = 2 << 20, 8192
 
 
 class Rows(NamedTuple):
@@ -24,15 +25,16 @@ class Rows(NamedTuple):
     numbers: Array
     parts: list[Part]
 
-
-def _cut(numbers: Array, part: Part, step: int) -> Iterator[Rows]:
-    if len(numbers) <= step:
-        yield Rows(numbers, [part])
-        return
-    part = part.with_texts() if isinstance(part, Columns) else part
-    for start in range(0, len(numbers), step):
-        rows = slice(start, start + step)
-        yield Rows(numbers[rows], [part.select(rows) if isinstance(part, Columns) else part[rows]])
+    def cut(self, size: int) -> Iterator["Rows"]:
+        """A step's batches. Only a step of one part holds several."""
+        if len(self.numbers) <= size:
+            yield self
+            return
+        (part,) = self.parts
+        part = part.with_texts() if isinstance(part, Columns) else part
+        for start in range(0, len(self.numbers), size):
+            rows = slice(start, start + size)
+            yield Rows(self.numbers[rows], [part.select(rows) if isinstance(part, Columns) else part[rows]])
 
 
 class EpochReader:
@@ -45,7 +47,11 @@ class EpochReader:
         self._average = max(table.weight // max(table.count, 1), 1)
 
     def steps(self, intervals: Intervals, shuffle: Shuffle | None, size: int | None) -> Generator[Rows, None, None]:
-        """Without a `size`, steps are as long as is efficient."""
+        """Steps are as long as is efficient: whole batches of `size`, or the last one alone if that is short."""
+        if shuffle is None and size is None:  # Nothing needs gathering, so arrays can be views of their blocks.
+            for start, stop in intervals:
+                yield from self._elements(start, stop)
+            return
         chunk = min(max(_CHUNK_BYTES // self._average, 1), _CHUNK_ROWS)
         step = size or chunk
         stretches = self._in_order(intervals, size or 1) if shuffle is None else shuffle.windows(intervals)
@@ -54,13 +60,12 @@ class EpochReader:
             for numbers, source in self._loaded(stretches, 1 if shuffle else len(self._windows)):
                 at = 0
                 while at < len(numbers):
-                    # Small batches are gathered several at a time.
                     whole = min(chunk, len(numbers) - at) // step * step if not held.parts else 0
                     chosen = numbers[at : at + (whole or step - len(held.numbers))]
                     part = source.gather(chosen) if isinstance(source, Window) else source[at : at + len(chosen)]
                     at += len(chosen)
                     if size is None or whole:
-                        yield from _cut(chosen, part, step)
+                        yield Rows(chosen, [part])
                         continue
                     part = part.packed() if isinstance(part, Columns) else part
                     held = Rows(np.concatenate([held.numbers, chosen]), [*held.parts, part])
@@ -71,6 +76,12 @@ class EpochReader:
                 yield held
         finally:
             self._pool.close()
+
+    def _elements(self, start: int, stop: int) -> Iterator[Rows]:
+        with closing(self._reader.runs(self._table, start, stop)) as runs:
+            for count, elements in runs:
+                yield Rows(np.arange(start, start + count), [list(elements)])
+                start += count
 
     def _in_order(self, intervals: Intervals, multiple: int) -> Iterator[Array]:
         """Stretches of whole batches that grow from one block to a few megabytes."""

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from snapshot import _threads
+from snapshot import _memory, _threads
 from snapshot.formats import columns as column_sets
 from snapshot.formats.columns import Columns
 from snapshot.formats.ipc import ALIGNMENT
@@ -40,6 +40,7 @@ class Window:
         self._reader, self._table, self._pool = reader, table, pool
         self._memory = np.empty(0, np.uint8)
         self._indexes = np.empty(0, np.int64)
+        self._spans: list[Span] = []
         self._blocks: list[Span] = []  # One span for each block, in the order of their places.
         self._places: dict[tuple[str, int], int] = {}
         self._jobs: list[Future[Any]] = []
@@ -52,15 +53,16 @@ class Window:
         indexes = _spans_of(self._table, numbers)
         if self._groups and np.isin(indexes, self._indexes).all():
             return True
-        spans = sorted({span.block: span for span in map(self._table.__getitem__, indexes.tolist())}.values())
+        wanted = self._table.pick(indexes)
+        spans = sorted({span.block: span for span in wanted}.values())
         ends = np.cumsum([0] + [-(-span.raw_size // ALIGNMENT) * ALIGNMENT for span in spans]).tolist()
         if ends[-1] > 2 * budget + _BLOCK_ALLOWANCE_BYTES and len(spans) > 2:
             return False
-        self._groups, self._indexes, self._blocks = [], indexes, spans
+        self._groups, self._indexes, self._spans, self._blocks = [], indexes, wanted, spans
         self._places = {span.block: start for span, start in zip(spans, ends)}
         if len(self._memory) < ends[-1] + _SLACK_BYTES:
             self._memory = np.empty(0, np.uint8)
-            self._memory = np.empty(ends[-1] + ends[-1] // 16 + _SLACK_BYTES, np.uint8)
+            self._memory = _memory.take(ends[-1] + ends[-1] // 16 + _SLACK_BYTES)
         self._read()
         return True
 
@@ -73,12 +75,12 @@ class Window:
     def _finish(self) -> None:
         if self._pid != os.getpid():
             self._read()
-        while self._jobs:
+        while self._jobs:  # Parsing meanwhile would only keep the threads waiting for the interpreter's lock.
             self._jobs.pop().result()
         parts: dict[str, list[Columns]] = defaultdict(list)
         sizes: dict[str, int] = defaultdict(int)
         groups, bases = [], []
-        for span in map(self._table.__getitem__, self._indexes.tolist()):
+        for span in self._spans:
             text = span.shard.structure
             parts[text].append(self._reader.blocks.parse(span, self._memory, self._places[span.block]))
             groups.append(list(parts).index(text))
@@ -122,7 +124,7 @@ def scattered(
         by_span = chosen[np.argsort(where[chosen], kind="stable")]
         indexes, firsts = np.unique(where[by_span], return_index=True)
         elements: list[Any] = [None] * len(chosen)
-        stream = reader.blocks.stream(map(table.__getitem__, indexes.tolist()))
+        stream = reader.blocks.stream(table.pick(indexes))
         for (span, columns), index, places in zip(stream, indexes, np.split(by_span, firsts[1:])):
             picked = columns.select(numbers[places] - table.starts[index]).packed()
             for place, element in zip((places - chosen[0]).tolist(), reader.decode(span, picked)):

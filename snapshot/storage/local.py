@@ -6,8 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import BinaryIO
 
-import numpy as np
-
+from snapshot import _memory
 from snapshot.formats.wire import Array, Buffer
 from snapshot.storage.base import Entry, Store, temporary_name
 
@@ -108,7 +107,7 @@ class LocalStore(Store):
 
     def read_range(self, path: str, offset: int, size: int) -> Buffer:
         with self._open(path) as file:
-            out = np.empty(max(min(size, os.fstat(file.fileno()).st_size - offset), 0), np.uint8)
+            out = _memory.take(max(min(size, os.fstat(file.fileno()).st_size - offset), 0))
             return out[: self._fill(file, offset, out)].data
 
     def read_into(self, path: str, offset: int, out: Array) -> int:

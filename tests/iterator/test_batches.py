@@ -84,6 +84,38 @@ def test_gathering_by_column_equals_collating_elements(data, a, b, pad):
     assert len(batch(elements, pad=pad)["a"]) == len(elements)
 
 
+@settings(max_examples=150)
+@given(st.data(), leaves, st.sampled_from([None, 0, 1]), st.integers(1, 3), st.booleans())
+def test_a_batch_does_not_depend_on_those_gathered_with_it(data, leaf, pad, size, with_none):
+    elements = data.draw(st.lists(leaf | st.none() if with_none else leaf, min_size=2, max_size=9))
+    dataset = SnapshotDataset(lambda: elements, fingerprint="v", name=uuid.uuid4().hex)
+    one_by_one = list(dataset.iterate(batch_size=size, pad=pad))
+    assert_same(list(dataset.iterate(batch_size=size, pad=pad)), one_by_one)
+
+
+def test_a_pad_that_does_not_fit_is_refused_only_by_the_batch_that_needs_it():
+    dataset = SnapshotDataset([np.ones(n, "u1") for n in (1, 1, 2, 2, 1, 2)]).materialize()
+    batches = dataset.iterate(batch_size=2, pad=-1)
+    assert [next(batches).shape, next(batches).shape] == [(2, 1), (2, 2)]
+    with pytest.raises(UsageError, match="does not fit the uint8 values of the element"):
+        next(batches)
+
+
+@pytest.mark.parametrize("pad", [0, -7])
+def test_wide_rows_are_gathered_exactly(pad):
+    def element(i):
+        return {"i": i, "fixed": np.full((70, 70), i, "i4"), "ragged": np.full(1 + i * 997 % 40_000, i + 1, "i2")}
+
+    batches = list(SnapshotDataset(range(90), preprocess=element).iterate(shuffle=True, batch_size=4, pad=pad))
+    for found in batches:
+        expected = list(map(element, found["i"].tolist()))
+        assert_same(found["fixed"], np.stack([row["fixed"] for row in expected]))
+        width = max(len(row["ragged"]) for row in expected)
+        rows = [np.pad(row["ragged"], (0, width - len(row["ragged"])), constant_values=pad) for row in expected]
+        assert_same(found["ragged"], np.stack(rows))
+    assert sorted(i for found in batches for i in found["i"]) == list(range(90))
+
+
 @pytest.mark.parametrize("odd", ["", "a\0b"])
 def test_many_short_rows_are_gathered_exactly(odd):
     def element(i):

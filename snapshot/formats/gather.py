@@ -1,0 +1,76 @@
+"""Copies many ranges of bytes out of one piece of memory in a few calls."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from snapshot import _memory
+from snapshot.formats.wire import Array
+
+_WIDE_BYTES = 16 << 10  # Beside copying so many, a Python call for the row costs nothing.
+
+
+def _every(memory: Array, width: int) -> Array:
+    """A view whose item `i` is the `width` bytes from `i` on."""
+    return np.ndarray(len(memory) - width + 1, f"V{width}", memory.data, strides=(1,))
+
+
+def windows(memory: Array, starts: Array, width: int) -> Array:
+    """A new matrix with the `width` bytes at each start. What lies past the end of `memory` is left undefined."""
+    if 0 < width < _WIDE_BYTES and starts.max() <= len(memory) - width:
+        return _every(memory, width)[starts].view(np.uint8).reshape(-1, width)
+    matrix = _memory.take(len(starts) * width).reshape(len(starts), width)
+    for row, start in zip(matrix, starts.tolist()) if width else ():
+        row[: len(memory) - start] = memory[start : start + width]
+    return matrix
+
+
+def padded(memory: Array, starts: Array, lengths: Array, dtype: np.dtype[Any], filler: Array) -> Iterator[Array]:
+    """For each row of `starts`, a matrix of the runs of `dtype` there, cast to `filler`'s type and padded with it.
+
+    Each run is copied with whatever follows it, and then masked, which is several times faster than `where=`.
+    """
+    widths = lengths.max(1).tolist()
+    most = max(widths) * filler.itemsize
+    ramp = np.zeros(2 * most, np.uint8)
+    ramp[:most] = 255
+    pattern = filler.tobytes()
+    fill = np.frombuffer(pattern * max(widths), np.uint8) if any(pattern) else None
+    for origins, edges, width in zip(starts, most - lengths * filler.itemsize, widths):
+        matrix = windows(memory, origins, width * dtype.itemsize).view(dtype).astype(filler.dtype, copy=False)
+        bits = matrix.view(np.uint8)
+        if fill is not None:
+            bits ^= fill[: bits.shape[1]]
+        bits &= _every(ramp, bits.shape[1])[edges].view(np.uint8).reshape(bits.shape)
+        if fill is not None:
+            bits ^= fill[: bits.shape[1]]
+        yield matrix
+
+
+def spaced(memory: Array, starts: Array, lengths: Array, gap: int) -> Array:
+    """New memory with the ranges in order, each followed by `gap` zero bytes.
+
+    A range of 2^k bytes or up to twice that is covered by its first 2^k and its last, so two calls copy them all.
+    """
+    steps = lengths + gap
+    places = steps.cumsum()
+    result = np.zeros(places[-1], np.uint8)
+    places -= steps
+    if gap == 1 and ((ends := starts + lengths)[:-1] == starts[1:]).all():
+        is_data = np.ones(len(result), bool)
+        is_data[places + lengths] = False
+        result[is_data] = memory[starts[0] : ends[-1]]
+        return result
+    classes = np.frexp(lengths)[1].astype(np.uint8)
+    order, start = classes.argsort(kind="stable"), 0
+    starts, places, lengths = starts.take(order), places.take(order), lengths.take(order)
+    for number, stop in enumerate(np.bincount(classes).cumsum().tolist()):
+        if number and stop > start:
+            width = 1 << (number - 1)
+            source, target = _every(memory, width), _every(result, width)
+            origin, place, shift = starts[start:stop], places[start:stop], lengths[start:stop] - width
+            target[place] = source[origin]
+            target[place + shift] = source[origin + shift]
+        start = stop
+    return result

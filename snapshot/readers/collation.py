@@ -1,0 +1,177 @@
+"""Defines a batch: the element's structure, with numbers and arrays of one shape stacked and other leaves as lists."""
+
+import reprlib
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from snapshot.errors import UsageError
+from snapshot.formats.values import arrays, records
+from snapshot.formats.values.classes import Resolver
+from snapshot.formats.wire import Array
+
+_NUMBERS = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
+_EXACT_IN_FLOAT = 1 << 53
+_BRIEF = reprlib.Repr()
+_BRIEF.maxdict = 24
+
+
+def pad_for(pad: Any, key: Any) -> Any:
+    """A dict of pad values applies at any depth, by key."""
+    return pad.get(key, pad) if isinstance(pad, Mapping) else pad
+
+
+def filler_of(pad: Any, dtype: np.dtype[Any], place: str) -> Array | None:
+    if pad is None or isinstance(pad, Mapping) or dtype.kind in "OSUTmM" or dtype.names:
+        return None
+    with np.errstate(all="ignore"), suppress(OverflowError):
+        value = np.asarray(pad).astype(dtype)
+        if dtype.kind not in "biu" or value == pad:
+            return value
+    raise UsageError(f"pad={pad!r} does not fit the {dtype} values of {place}. Give that key a pad of its own.")
+
+
+def collate(values: list[Any], pad: Any, place: str, numbers: Array) -> Any:
+    """The batch of `values`, which lie at `place` in the elements with these `numbers`."""
+    kinds, first = set(map(type, values)), values[0]
+    if type(None) in kinds or kinds <= {str, bytes}:
+        return values
+    if all(map(_is_number, kinds)):
+        return _stack_numbers(values, kinds)
+    if len(kinds) == 1 and (type(first) is np.ndarray or arrays.is_tensor(first)):
+        return _stack_arrays(values, pad, place, numbers)
+    if len(kinds) == 1 and isinstance(first, np.generic) and first.dtype.kind not in "SU":
+        return np.array(values, first.dtype) if len({value.dtype for value in values}) == 1 else values
+    if kinds == {list}:
+        if (
+            not place
+            and len(set(map(type, first))) > 1
+            and len(set(map(len, values))) == 1
+            and not set(map(type, first)) <= _NUMBERS.keys()
+        ):
+            return list(collate(list(map(tuple, values)), pad, place, numbers))  # [image, label]
+        return _pad_lists(values, pad, place)
+    parts = [records.split(value) for value in values]
+    if not any(parts):
+        return values
+    return _containers(values, parts, pad, place, numbers)
+
+
+def _containers(values: list[Any], parts: list[Any], pad: Any, place: str, numbers: Array) -> Any:
+    rows, record = [], parts[0] and parts[0][0]
+    for index, part in enumerate(parts):
+        if part is None or record is None:
+            raise _mismatch(values, next(i for i, p in enumerate(parts) if bool(p) != bool(record)), place, numbers)
+        if part[0][:3] == record[:3]:
+            rows.append(part[1])
+        elif (part[0].kind, part[0].cls, set(part[0].keys)) == (record.kind, record.cls, set(record.keys)):
+            rows.append([*map(dict(zip(part[0].keys, part[1])).get, record.keys)])
+        else:
+            raise _mismatch(values, index, place, numbers)
+    columns = [
+        collate(list(column), pad_for(pad, key), f"{place}[{key!r}]", numbers)
+        for key, column in zip(record.keys, zip(*rows))
+    ]
+    return records.builder(record, Resolver([type(values[0])]))(columns)
+
+
+def _mismatch(values: list[Any], other: int, place: str, numbers: Array) -> UsageError:
+    shown = [
+        f"\n  element {numbers[i]}{place}: "
+        + (f"an array of shape {tuple(v.shape)}" if hasattr(v, "shape") else _BRIEF.repr(v))
+        for i, v in ((0, values[0]), (other, values[other]))
+    ]
+    return UsageError(
+        f"These cannot be in one batch. Give them one structure, with transform= if need be:{''.join(shown)}"
+    )
+
+
+def _is_number(kind: type) -> bool:
+    return kind in _NUMBERS or (issubclass(kind, np.number | np.bool_) and not issubclass(kind, np.timedelta64))
+
+
+def _promoted(values: list[Array]) -> list[Array] | None:
+    """Arrays of several types as one, if that changes no value. The type of an empty array counts for nothing."""
+    dtypes = {value.dtype for value in values if value.size} or {value.dtype for value in values}
+    kinds = {dtype.kind for dtype in dtypes}
+    if not (kinds <= set("iufc") or kinds in ({"b"}, {"U"}, {"S"})):
+        return None
+    common = np.result_type(*dtypes)
+    if common.kind in "fc":
+        integers = (value for value in values if value.dtype.kind in "iu" and value.size)
+        if any(max(-int(value.min()), int(value.max())) > _EXACT_IN_FLOAT for value in integers):
+            return None
+    return [value.astype(common, copy=False) if value.size else np.empty(value.shape, common) for value in values]
+
+
+def _promoted_tensors(values: list[Any]) -> list[Any] | None:
+    dtypes = {value.dtype for value in values if value.numel()} or {value.dtype for value in values}
+    torch = sys.modules["torch"]
+    if len(dtypes) > 1 and torch.bool in dtypes:
+        return None
+    with suppress(RuntimeError):  # Torch has no common type for some.
+        common = reduce(torch.promote_types, dtypes)
+        promoted = [value.to(common) for value in values]
+        if all(((a.to(b.dtype) == b) | (b != b)).all() for a, b in zip(promoted, values)):
+            return promoted
+    return None
+
+
+def _stack_numbers(values: list[Any], kinds: set[type]) -> Any:
+    """A list where an array would change a value."""
+    if not kinds <= _NUMBERS.keys():
+        if len(kinds) == 1:
+            return np.array(values)
+        promoted = _promoted(list(map(np.asarray, values)))
+        return values if promoted is None else np.array(promoted)
+    if kinds == {int, float} and all(abs(value) <= _EXACT_IN_FLOAT for value in values if type(value) is int):
+        kinds = {float}
+    try:
+        return np.array(values, _NUMBERS[next(iter(kinds))]) if len(kinds) == 1 else values
+    except OverflowError:
+        return values
+
+
+def _pad_lists(values: list[list[Any]], pad: Any, place: str) -> Any:
+    if pad is None or isinstance(pad, Mapping):
+        return values
+    flat = [item for value in values for item in value]
+    kinds = set(map(type, flat)) or {int}
+    numbers = _stack_numbers(flat, kinds) if all(map(_is_number, kinds)) else None
+    if not isinstance(numbers, np.ndarray):
+        return values
+    lengths = np.array(list(map(len, values)))
+    filler = filler_of(pad, numbers.dtype, place or "the element") if flat else 0
+    matrix = np.full((len(values), lengths.max()), filler, numbers.dtype)
+    matrix[np.arange(matrix.shape[1]) < lengths[:, None]] = numbers
+    return matrix
+
+
+def _stack_arrays(values: list[Any], pad: Any, place: str, numbers: Array) -> Any:
+    first, shapes = values[0], {tuple(value.shape) for value in values}
+    is_tensor = arrays.is_tensor(first)
+    if any(value.dtype != first.dtype for value in values):
+        if len(shapes) > 1 and (pad is None or isinstance(pad, Mapping)):
+            return values
+        promoted = _promoted_tensors(values) if is_tensor else _promoted(values)
+        return values if promoted is None else _stack_arrays(promoted, pad, place, numbers)
+    if len(shapes) == 1:
+        return sys.modules["torch"].stack(values) if is_tensor else np.stack(values, dtype=first.dtype)
+    dtype = (
+        first.dtype
+        if not is_tensor
+        else arrays.tensor_carrier("float64" if first.is_floating_point() else arrays.tensor_dtype(first))
+    )
+    if (filler := filler_of(pad, dtype, place or "the element")) is None:
+        return values
+    if len(set(map(len, shapes))) > 1:
+        raise _mismatch(values, next(i for i, value in enumerate(values) if value.ndim != first.ndim), place, numbers)
+    shape = (len(values), *map(max, zip(*shapes)))
+    padded = first.new_full(shape, filler.item()) if is_tensor else np.full(shape, filler, dtype)
+    for row, value in zip(padded, values):
+        row[tuple(map(slice, value.shape))] = value
+    return padded
