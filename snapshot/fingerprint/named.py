@@ -43,6 +43,7 @@ class Finder:
         self.folders: list[str] = []  # Named by the pipeline: a relative name may be meant inside them.
         self._listings: dict[str, set[str]] = {}
         self._too_large: set[str] = set()
+        self._files: dict[str, Input] = {}  # As they were when the pipeline was seen to name them.
         self._logs = _open_logs()
         self._endings: tuple[str, ...] = ()
         self._scripts = {getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())}
@@ -121,7 +122,10 @@ class Finder:
                 continue
             if mentions.is_output(text):
                 continue
-            for item in self._named(text, role, is_path, self.folders):
+            found = self._named(text, role, is_path, self.folders)
+            if len(found) == 1 and found[0].kind == FILE:
+                self._files[text] = found[0]
+            for item in found:
                 yield item, role > Role.DATA and item.kind == FILE and not os.path.isdir(text)
         for folder in self._too_large.intersection(self.folders):
             for text in deliberate:
@@ -208,9 +212,11 @@ class Finder:
         """The paths that a source item's string may mean."""
         found = [text] if self._may_exist("", text) else []
         found += [path for ending in self._endings if self._may_exist("", path := text + ending) and text]
-        if not os.path.isabs(text):
+        if self.folders and not stamps.is_absolute(text):
             found += [os.path.join(folder, text) for folder in self.folders if self._may_exist(folder, text)]
         return found
 
-    def owned(self, paths: Iterable[str]) -> dict[Identity, Input]:
-        return {item.identity: item for path in paths for item in self._named(path, Role.DATA, False, [])}
+    def owned(self, path: str) -> dict[Identity, Input]:
+        item = self._files.pop(path, None)
+        found = [item] if item and stamps.stands(item, stamps.status(path)) else self._named(path, Role.DATA, False, [])
+        return {item.identity: item for item in found}

@@ -31,15 +31,23 @@ def variable(name: str) -> bytes:
         return b""
 
 
-def content(path: str) -> bytes:
-    hasher = xxh3_128()
+def content(path: str, size: int = -1) -> bytes:
+    """With the `size` that the file is thought to have, a small one takes a single read."""
+    hasher, step = xxh3_128(), size + 1 if 0 < size < _CHUNK_BYTES else _CHUNK_BYTES
     descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
     try:
-        while chunk := os.read(descriptor, _CHUNK_BYTES):
+        while chunk := os.read(descriptor, step):
             hasher.update(chunk)
+            if len(chunk) == size == step - 1:
+                break
+            step = _CHUNK_BYTES
     finally:
         os.close(descriptor)
     return hasher.digest()
+
+
+def is_absolute(path: str) -> bool:
+    return path[:1] == "/" if os.sep == "/" else os.path.isabs(path)  # It is asked several times for each file.
 
 
 def status(path: str) -> os.stat_result | None:
@@ -47,6 +55,11 @@ def status(path: str) -> os.stat_result | None:
         return os.stat(path)
     except (OSError, ValueError):
         return None
+
+
+def stands(item: Input, found: os.stat_result | None) -> bool:
+    """Whether size and times alone prove it unchanged."""
+    return found is not None and (found.st_size, found.st_mtime_ns, found.st_ctime_ns) == item[3:6]
 
 
 def _change_time(found: os.stat_result) -> int:
@@ -73,7 +86,7 @@ class Inspector:
         self._options = dict(options or {})
 
     def absolute(self, path: str) -> str:
-        return path if os.path.isabs(path) else os.path.normpath(os.path.join(self.cwd, path))
+        return path if is_absolute(path) else os.path.normpath(os.path.join(self.cwd, path))
 
     def is_ours(self, absolute: str) -> bool:
         """Whether it is a snapshot's own file. The root may hold the user's data as well."""
@@ -164,18 +177,15 @@ class Inspector:
         if item.kind == ENVIRONMENT or item.size == UNTRUSTED:
             return item
         if item.kind == FILE and item.size >= 0 and not item.detail and read_content:
+            place = self.absolute(item.path)
             try:
-                digest = content(self.absolute(item.path))
+                digest = content(place, item.size)
             except OSError:
                 digest = b""
-            if self._stands(item, status(self.absolute(item.path))):
-                return item._replace(detail=digest)
+            if stands(item, status(place)):
+                return Input(*item[:6], digest)
         why, fresh = self.check(item, outputs)
         return item._replace(size=UNTRUSTED) if why else fresh
-
-    @staticmethod
-    def _stands(item: Input, found: os.stat_result | None) -> bool:
-        return found is not None and (found.st_size, found.st_mtime_ns, found.st_ctime_ns) == item[3:6]
 
     def check(self, item: Input, outputs: Collection[str]) -> tuple[list[str], Input]:
         """How the input differs now, and if it does not, the same input with its present times."""
@@ -195,7 +205,7 @@ class Inspector:
     def _check_at(self, item: Input, place: str, outputs: Collection[str]) -> tuple[list[str], Input]:
         kind, path = item.kind, item.path
         found = status(place) if kind in (FILE, FOLDER, TREE) else None
-        if self._stands(item, found):
+        if stands(item, found):
             return [], item
         try:
             now = self.observe(kind, path, item.home, place)

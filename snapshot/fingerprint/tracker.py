@@ -97,16 +97,20 @@ class Tracker:
 
     def locate(self, path: str) -> tuple[str, str] | None:
         """A path as it is stored, and its home; None if it is of no interest."""
-        if path == self._last[0]:  # An item's file is looked at, and then opened.
-            return self._last[1]
-        is_relative = not os.path.isabs(path)
+        last = self._last  # Another thread may replace it.
+        if path == last[0]:  # An item's file is looked at, and then opened.
+            return last[1]
+        is_relative = not stamps.is_absolute(path)
         found = self._locate(path, is_relative)
         if not is_relative:
             self._last = path, found
         return found
 
     def _locate(self, path: str, is_relative: bool) -> tuple[str, str] | None:
-        place = os.path.realpath(path) if f"{os.sep}.." in path.lstrip(f".{os.sep}") else os.path.abspath(path)
+        if f"{os.sep}.." in path.lstrip(f".{os.sep}"):
+            place = os.path.realpath(path)
+        else:
+            place = os.path.abspath(path) if is_relative else os.path.normpath(path)
         if place.startswith(_SYSTEM) or self.inspector.is_ours(place) or (place + os.sep).startswith(self._ignored):
             return None
         if (place + os.sep).startswith(self._prefix):

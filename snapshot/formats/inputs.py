@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -42,10 +43,10 @@ class InputTable:
     def of(cls, inputs: Iterable[Input]) -> "InputTable":
         items = list(inputs)
         homes = {"": 0}
-        rows = [(i.kind, homes.setdefault(i.home, len(homes)), i.size, i.mtime, i.ctime, len(i.detail)) for i in items]
-        numbers = np.array(rows, np.int64).reshape(-1, 6)
-        numbers[:, 5] = numbers[:, 5].cumsum()
-        return cls([i.path for i in items], list(homes), numbers, b"".join(i.detail for i in items))
+        kinds, paths, places, sizes, mtimes, ctimes, details = zip(*items) if items else [()] * len(Input._fields)
+        numbered = [homes.setdefault(home, len(homes)) for home in places]
+        numbers = np.array([kinds, numbered, sizes, mtimes, ctimes, [*accumulate(map(len, details))]], np.int64)
+        return cls(list(paths), list(homes), numbers.T.copy(), b"".join(details))
 
     def with_times(self, times: Array) -> "InputTable":
         numbers = self.numbers.copy()

@@ -69,9 +69,9 @@ class SpanTable:
     @classmethod
     def of(cls, spans: Iterable[Span]) -> "SpanTable":
         numbers: dict[Shard, int] = {}
-        rows = [(numbers.setdefault(span.shard, len(numbers)), *span[1:]) for span in spans]
-        table = np.array(rows, list(_COLUMNS.items()))
-        return cls(list(numbers), {name: np.ascontiguousarray(table[name]) for name in _COLUMNS})
+        shards, *fields = list(zip(*spans)) or [()] * len(_COLUMNS)
+        columns = zip(_COLUMNS.items(), [[numbers.setdefault(shard, len(numbers)) for shard in shards], *fields])
+        return cls(list(numbers), {name: np.array(values, dtype) for (name, dtype), values in columns})
 
     def __len__(self) -> int:
         return len(self.columns["rows"])

@@ -21,7 +21,7 @@ def is_url(text: str) -> bool:
 def local_path(text: str) -> str | None:
     """The path that `text` names on this machine, or None for a remote URL."""
     text = text.removeprefix("file://").removeprefix("local://")
-    return None if is_url(text) else os.path.expanduser(text)
+    return None if is_url(text) else os.path.expanduser(text) if text.startswith("~") else text
 
 
 def _text(location: Location) -> str:

@@ -7,12 +7,12 @@ from time import perf_counter
 from types import GeneratorType
 from typing import Any
 
-from xxhash import xxh3_128
+from xxhash import xxh3_128_digest
 
 from snapshot.errors import FingerprintError, UsageError
 from snapshot.fingerprint import randomness
-from snapshot.fingerprint.tracker import Identity
-from snapshot.formats.inputs import Input
+from snapshot.fingerprint.tracker import Identity, paused
+from snapshot.formats.inputs import FILE, Input
 from snapshot.formats.spans import Span
 from snapshot.writers.items import UNKNOWN, Item
 from snapshot.writers.shards import ShardWriter
@@ -23,6 +23,8 @@ _ALONE, _ALONE_IN_BATCH = (0.02, 256), (0.0002, 4096)
 _GROUP_SHARE = 128  # Later a group is at most this fraction of the items before it, and at most so many seconds.
 _GROUP_SECONDS = 0.5
 _GROUP_ITEMS = 1 << 16
+
+_SETTLED_TOGETHER, _SMALL_FILE_BYTES = 32, 256 << 10
 
 _END = object()
 _BRIEF = reprlib.Repr()
@@ -47,10 +49,14 @@ class Draft:
     stop: int = 0
     spans: list[Span] | None = None
     state: bytes = b""  # Of the source, after the last item.
+    settled: list[Input] | None = None  # Its inputs as they are stored, if that was worked out ahead.
+
+    def stored_inputs(self, watch: Watch) -> list[Input]:
+        return watch.settle(self.inputs.values()) if self.settled is None else watch.without_outputs(self.settled)
 
 
 def joint_digest(digests: list[bytes]) -> bytes:
-    return UNKNOWN if UNKNOWN in digests else xxh3_128(b"".join(digests)).digest()
+    return UNKNOWN if UNKNOWN in digests else xxh3_128_digest(b"".join(digests))
 
 
 class Computer:
@@ -68,6 +74,7 @@ class Computer:
         self._read: dict[Identity, Input] = {}
         self._owned: dict[Identity, Input] = {}
         self._in_flight: list[tuple[tuple[str, ...], dict[Identity, Input]]] = []  # Each item's names and inputs.
+        self._unsettled: list[Draft] = []
         self.seconds = 0.0
 
     def _run(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -149,6 +156,17 @@ class Computer:
             group.items = items = group.items + 1
             if alone or group.seconds > _GROUP_SECONDS or items * _GROUP_SHARE > position or items >= _GROUP_ITEMS:
                 self.end_group()
+        if len(self._unsettled) >= _SETTLED_TOGETHER:
+            self._settle()
+
+    def _settle(self) -> None:
+        """Digests small files here. On the I/O thread, each system call would take the interpreter's lock from us."""
+        with self._writer.lock:
+            drafts, self._unsettled = self._unsettled, []
+        with paused():
+            for draft in drafts:
+                if all(item.kind == FILE and item.size <= _SMALL_FILE_BYTES for item in draft.inputs.values()):
+                    draft.settled = self._watch.settle(draft.inputs.values())
 
     def end_group(self) -> None:
         with self._writer.lock:
@@ -156,11 +174,13 @@ class Computer:
             if group is not None and group.items == len(group.digests) > 0:
                 group.digest, group.digests = joint_digest(group.digests), []
                 self.drafts.append(group)
+                if group.inputs:
+                    self._unsettled.append(group)
 
     def take(self) -> list[Draft]:
         with self._writer.lock:
             self.end_group()
-            drafts, self.drafts = self.drafts, []
+            drafts, self.drafts, self._unsettled = self.drafts, [], []
             return drafts
 
     def attach_state(self, position: int, state: bytes) -> None:

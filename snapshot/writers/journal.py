@@ -91,7 +91,7 @@ class Journal:
                 break
             self.place(draft.position, draft.items, spans, draft.state)
             if draft.first != UNKNOWN:
-                inputs = self._watch.settle(draft.inputs.values())
+                inputs = draft.stored_inputs(self._watch)
                 units.append(Unit(draft.first, draft.digest, draft.items, draft.seconds, spans, inputs))
         if units:
             self.units += units

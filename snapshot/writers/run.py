@@ -88,6 +88,7 @@ class Run:
         self.on_close: list[Callable[[], None]] = []
         self.started = time.monotonic()
         self.is_forked = self._is_closed = self._has_warned = False
+        self._inputs: list[Input] | None = None  # As they were settled for the manifest.
         self._lease: Lease | None = None
         self._bar: Any = None
         self._stop = threading.Event()
@@ -201,7 +202,12 @@ class Run:
         return [i for i in _read_earlier.get(memory, ()) if i.identity not in known and status(place(i.path))]
 
     def _bequeath(self, memory: tuple[str, ...], read: Mapping[Identity, Input]) -> None:
-        settled = self.watch.settle(item for item in read.values() if item.kind == FILE and item.size >= 0)
+        files = {identity: item for identity, item in read.items() if item.kind == FILE and item.size >= 0}
+        settled = (
+            self.watch.settle(files.values())
+            if self._inputs is None
+            else [item for item in self._inputs if item.identity in files]
+        )
         _read_earlier[memory] = self._inherited(memory, read) + [item for item in settled if item.size >= 0]
 
     def publish(self, rows: int, items: int) -> None:
@@ -216,7 +222,8 @@ class Run:
         order, journal = self.order, self.journal
         assert journal.position == items, "every item has been placed"
         self.journal.consolidate()
-        inputs = self.watch.everything(final=True)
+        self._inputs = self.watch.everything(final=True)
+        inputs = self._inputs.copy()
         for memory in (self._work_memory, self._source_memory):
             inputs += self._inherited(memory, self.tracker.seen)
         manifest = Manifest(

@@ -11,6 +11,7 @@ from snapshot.writers.items import Item
 from snapshot.writers.run import Run
 
 _CLAIM_SECONDS = {False: 0.25, True: 2.0}  # By whether the store is remote.
+_LONE_CLAIM_SECONDS = 1.0  # A claim costs a millisecond, and with nobody to share with it need not be short.
 _CLAIM_SHARE = 0.005
 _CLAIM_GROWTH = 8
 _MAX_DEFERRED_CLAIMS, _MAX_DEFERRED_ITEMS = 256, 1_000_000
@@ -86,6 +87,7 @@ class Schedule:
     def _take(self, item: Item, last: Claim) -> None:
         run, now = self._run, time.monotonic()
         seconds = max(_CLAIM_SECONDS[run.store.remote], _CLAIM_SHARE * (now - run.started))
+        seconds = seconds if run.claims.has_company else max(seconds, _LONE_CLAIM_SECONDS)
         size = min(last.issued * seconds / max(now - self._claimed_at, 1e-6), _CLAIM_GROWTH * last.issued)
         claim = run.guarded(lambda: run.claims.take(item.position, max(int(size) // self.least, 1) * self.least))
         if claim is not None:

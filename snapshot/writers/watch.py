@@ -78,7 +78,7 @@ class Watch:
             if len(paths) > 1 and any(other.startswith(os.path.join(path, "")) for other in paths if other != path):
                 continue  # {"split": "train", "file": "train/1.png"} is about the file.
             if (found := self._owned.get(path)) is None:
-                found = self._owned[path] = self.finder.owned([path]) or self._absent(path)
+                found = self._owned[path] = self.finder.owned(path) or self._absent(path)
                 for identity, item in found.items():
                     self.unread.setdefault(identity, item)
                 self.owned.update(found)
@@ -102,6 +102,9 @@ class Watch:
     def sort(self, read: dict[Identity, Input], items: list[tuple[tuple[str, ...], dict[Identity, Input]]]) -> None:
         """Empties `read` into the inputs of those `items` (names, inputs) that name them, or into the shared ones."""
         found = [read.pop(identity) for identity in list(read)]
+        if len(items) == 1 and all(item.identity in items[0][1] for item in found):  # The usual case.
+            self.owned.update(item.identity for item in found)
+            return
         owners: dict[str, list[dict[Identity, Input]]] = {}
         for _, owned in items:
             for _, path, _ in owned:
@@ -124,10 +127,9 @@ class Watch:
     def _is_output(self, item: Input) -> bool:
         """Whether it is the pipeline's product: named but only written, or scratch that has been rewritten since."""
         tracker = self.tracker
-        was_read = item.identity in tracker.seen
         if item.kind in (ENVIRONMENT, GLOB) or not tracker.outputs:
             return False
-        if not was_read:
+        if item.identity not in tracker.seen:
             return item.path in tracker.outputs
         place = tracker.inspector.absolute(item.path)
         if item.path in tracker.scratch:
@@ -146,19 +148,22 @@ class Watch:
         """
         settled, inspector = [], self.tracker.inspector
         for item in items:
-            known = self._settled.get(item.identity)
+            known = self._settled.get(identity := item.identity)
             item = known if known is not None and known[3:5] == item[3:5] else item
             if self._is_output(item):
                 continue
-            is_read = item.identity in self.tracker.seen
+            is_read = identity in self.tracker.seen
             if item.size == ABSENT and not is_read and status(inspector.absolute(item.path)):
                 continue  # Only a guess at a path, and now somebody has written there.
-            wanted = is_read or item.identity not in self.nearby
+            wanted = is_read or identity not in self.nearby
             if not wanted and final and item.kind == FILE and not item.detail and item.size <= self._allowance:
                 wanted, self._allowance = True, self._allowance - item.size
-            item = self._settled[item.identity] = inspector.settle(item, self.tracker.outputs, wanted)
+            item = self._settled[identity] = inspector.settle(item, self.tracker.outputs, wanted)
             settled.append(item)
         return settled
+
+    def without_outputs(self, items: Iterable[Input]) -> list[Input]:
+        return [item for item in items if not self._is_output(item)]
 
     def everything(self, final: bool) -> list[Input]:
         return self.settle((self.unread | self.shared | self.tracker.seen).values(), final)

@@ -177,7 +177,8 @@ def run(job: Job, payload: bytes | None) -> Outcome | None:
             raise writer.error
         return Outcome(storage_error=str(writer.error))
     for draft in outcome.drafts:
-        draft.inputs = {item.identity: item for item in watch.settle(draft.inputs.values())}
+        draft.settled = draft.stored_inputs(watch)
+        draft.inputs = {item.identity: item for item in draft.settled}
     for other in list(setup.computers.values()):
         other.share_reads()
     shared = list(watch.shared.values())
