@@ -24,8 +24,8 @@ from snapshot.writers.run import Run
 from snapshot.writers.schedule import Schedule
 from snapshot.writers.worker import Failure, Outcome
 
-_TASK_SHARE = 0.25  # Of the time between two records, which is what a kill may cost.
-_OVERRUN = 3
+_TASK_SHARE = 0.4  # Of the time between two records, which is what a kill may cost.
+_OVERRUN = 2
 _GROWTH = 8
 _MAX_TASK_ITEMS, _MAX_TASK_BYTES = 1 << 15, 16 << 20
 _RUNNING_PER_WORKER, _WAITING_PER_WORKER, _MAX_WAITING = 2, 8, 4096
