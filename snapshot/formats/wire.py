@@ -1,8 +1,6 @@
 """The smallest pieces that the formats share: varints, checksums and the handling of malformed bytes."""
 
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import google_crc32c
@@ -19,15 +17,19 @@ _SNAPPY_MAX_RATIO = 32
 _MALFORMED = (ValueError, LookupError, TypeError, ArithmeticError, RecursionError, struct.error, DecodeError)
 
 
-@contextmanager
-def parsing(where: str) -> Iterator[None]:
+class parsing:
     """Turns whatever a parser raises on malformed bytes into a `CorruptError` that names the place."""
-    try:
-        yield
-    except SnapshotError:
-        raise
-    except _MALFORMED as error:
-        raise CorruptError(f"{where} is damaged ({error}). Restore it from a copy or write it again.") from error
+
+    def __init__(self, where: str) -> None:
+        self._where = where
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, _MALFORMED) and not isinstance(error, SnapshotError):
+            remedy = "Restore it from a copy or write it again."
+            raise CorruptError(f"{self._where} is damaged ({error}). {remedy}") from error
 
 
 def check_version(where: str, producer: int, min_consumer: int, ours: int, bad_consumers: Any = ()) -> None:

@@ -2,9 +2,9 @@
 
 import errno
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 from functools import lru_cache
-from itertools import groupby, pairwise
+from itertools import groupby, pairwise, repeat
 
 import numpy as np
 
@@ -61,12 +61,10 @@ class BlockReader:
                     count = self.store.read_into(span.shard.path, span.offset, target)
                     shard.verify(target[:count].data, span.size, span.checksum)
                 return targets
-            size = run[-1].offset + run[-1].size - first.offset
-            data = memoryview(self.store.read_range(first.shard.path, first.offset, size))
-            for index, span in enumerate(run):
-                stored = data[span.offset - first.offset :][: span.size]
-                shard.verify(stored, span.size, span.checksum)
-                filled.append(_expand(span, stored, None if targets is None else targets[index]))
+            with closing(self.store.read_pieces(first.shard.path, first.offset, [s.size for s in run])) as pieces:
+                for span, place in zip(run, targets or repeat(None)):
+                    shard.verify(stored := next(pieces), span.size, span.checksum)
+                    filled.append(_expand(span, stored, place))
             return filled
         except FileNotFoundError:
             raise self.damage(span, "the file is missing") from None

@@ -1,10 +1,11 @@
 """What the layers above may ask of a folder, wherever it is. Paths are relative, use "/", and are never patterns."""
 
+import os
 import re
-import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import accumulate, pairwise
 from typing import NamedTuple, Protocol
 
 from snapshot.errors import CorruptError, SnapshotError, StorageError
@@ -14,7 +15,7 @@ TEMPORARY = r"\.[0-9a-f]{8}\.tmp"
 
 
 def temporary_name(path: str) -> str:
-    return f"{path}.{secrets.token_hex(4)}.tmp"
+    return f"{path}.{os.urandom(4).hex()}.tmp"
 
 
 def redact(text: str) -> str:
@@ -72,6 +73,12 @@ class Store(ABC):
     @abstractmethod
     def read_range(self, path: str, offset: int, size: int) -> Buffer:
         """Fewer bytes come back where the file ends early, and no more are allocated than it has."""
+
+    def read_pieces(self, path: str, offset: int, sizes: Sequence[int]) -> Generator[Buffer, None, None]:
+        """Like `read_range`, for consecutive ranges."""
+        data = memoryview(self.read_range(path, offset, sum(sizes)))
+        for start, stop in pairwise(accumulate(sizes, initial=0)):
+            yield data[start:stop]
 
     def read_into(self, path: str, offset: int, out: Array) -> int:
         data = self.read_range(path, offset, len(out))

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from typing import BinaryIO
 
@@ -106,19 +106,27 @@ class LocalStore(Store):
             raise FileNotFoundError(*error.args, error.filename) from None
 
     def read_range(self, path: str, offset: int, size: int) -> Buffer:
+        (data,) = self.read_pieces(path, offset, [size])
+        return data
+
+    def read_pieces(self, path: str, offset: int, sizes: Sequence[int]) -> Generator[Buffer, None, None]:
+        """Each is read as it is asked for, so that it is still in the processor's cache when it is used."""
         with self._open(path) as file:
-            out = _memory.take(max(min(size, os.fstat(file.fileno()).st_size - offset), 0))
-            return out[: self._fill(file, offset, out)].data
+            left = max(os.fstat(file.fileno()).st_size - offset, 0)
+            file.seek(offset if left else 0)
+            for size in sizes:
+                out = _memory.take(min(size, left))
+                left -= len(out)
+                yield out[: self._fill(file, out)].data
 
     def read_into(self, path: str, offset: int, out: Array) -> int:
         with self._open(path) as file:
-            return self._fill(file, offset, out)
+            file.seek(offset if len(out) else 0)
+            return self._fill(file, out)
 
     @staticmethod
-    def _fill(file: BinaryIO, offset: int, out: Array) -> int:
+    def _fill(file: BinaryIO, out: Array) -> int:
         filled = 0
-        if len(out):
-            file.seek(offset)
         while filled < len(out) and (count := file.readinto(out[filled:])):  # type: ignore[attr-defined]
             filled += count
         return filled

@@ -90,7 +90,7 @@ class Faults:
 def test_a_fault_at_every_storage_operation(request, monkeypatch, log, lasting, bare, store):
     if store == "disk":
         targets = [(local._Upload, "__init__"), (local._Upload, "write"), (os, "fsync"), (os, "replace")]
-        targets += [(local.LocalStore, name) for name in ("list", "remove", "read_range")]
+        targets += [(local.LocalStore, name) for name in ("list", "remove", "read_pieces")]
         root, options, error = "cache", {}, OSError(errno.ENOSPC, "No space left on device")
     else:
         s3 = request.getfixturevalue("s3")
