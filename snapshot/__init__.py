@@ -1,6 +1,9 @@
 """Preprocess once, replay fast, never get stale data, and resume at the very next batch."""
 
+import gc
 import importlib
+import os
+import sys
 from typing import TYPE_CHECKING, Any
 
 from snapshot import errors
@@ -26,7 +29,7 @@ __all__ = [
     "write_checkpoint",
 ]
 
-# Imported on first use, so that the command starts at once and a worker loads only what it runs.
+# Imported on first use.
 _LATER = {
     "Saver": "checkpoint.saver",
     "SnapshotDataset": "dataset",
@@ -51,3 +54,18 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
+
+
+def _load_replay() -> None:
+    """Loads now all that a replay needs, so that a dataset opens at once. Imports make no garbage worth a search."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        __getattr__("cached")
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+if os.path.basename(sys.argv[0] if sys.argv else "") != "snapshot":  # The command loads only what it runs.
+    _load_replay()

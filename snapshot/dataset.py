@@ -12,24 +12,25 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any, Self
 
+from snapshot._checks import whole_number
 from snapshot.errors import CorruptError, NotFoundError, SnapshotError, UsageError
 from snapshot.fingerprint import key as keys
 from snapshot.fingerprint.code import Upstream
 from snapshot.fingerprint.key import Recipe
 from snapshot.fingerprint.verdict import Explanation
 from snapshot.formats import shard
+from snapshot.formats.shard import Format
 from snapshot.formats.values.classes import Resolver
-from snapshot.iterator.iterator import SnapshotIterator
-from snapshot.iterator.options import Options, whole_number
 from snapshot.provider.base import Provider, Stored
 from snapshot.provider.pipeline import PipelineProvider
 from snapshot.readers import catalog
 from snapshot.readers.elements import ElementReader
 from snapshot.storage.locations import Location, default_root, open_store
-from snapshot.writers.shards import Format
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+    from snapshot.iterator.iterator import SnapshotIterator
 
 _MODES = ("auto", "read", "write", "passthrough")
 _FREE_CHECK_SECONDS, _CHECK_SHARE = 0.25, 0.02
@@ -165,8 +166,11 @@ class SnapshotDataset(Upstream):
         world_size: int = 1,
         equal_ranks: bool = True,
         buffer_bytes: int = 256 << 20,
-    ) -> SnapshotIterator:
+    ) -> "SnapshotIterator":
         """Epochs of elements or batches that can be resumed exactly. See docs/training.md."""
+        from snapshot.iterator.iterator import SnapshotIterator
+        from snapshot.iterator.options import Options
+
         options = Options(
             shuffle, seed, epochs, batch_size, drop_last, pad, transform, rank, world_size, equal_ranks, buffer_bytes
         )

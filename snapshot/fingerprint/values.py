@@ -1,6 +1,5 @@
 """Hashes values by content and type. Functions, classes and modules are left to the subclass in `code`."""
 
-import argparse
 import copyreg
 import enum
 import functools
@@ -178,7 +177,7 @@ class ValueHasher(ABC):
     def attributes(self, cls: type, state: Mapping[str, Any]) -> bytes:
         state = known.significant(state, _lineage(cls))
         names = [name for name in state if not isinstance(getattr(cls, name, None), functools.cached_property)]
-        if cls in (argparse.Namespace, types.SimpleNamespace) or _is_users(cls):
+        if cls in (getattr(sys.modules.get("argparse"), "Namespace", None), types.SimpleNamespace) or _is_users(cls):
             self.orders[tuple(name for name in names if not name.startswith("_"))] = None
             for name in names if self.role > Role.DATA else ():
                 self.mentions.hold(name, state[name])

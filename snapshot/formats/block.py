@@ -25,6 +25,7 @@ class Block(NamedTuple):
     buffers: list[list[Buffer]]
     digests: Array
     weights: Array
+    is_mostly_ints: bool  # By size, lists of Python ints.
 
     def pieces(self, with_schema: bool) -> list[Buffer]:
         schema = schema_message(self.structure) if with_schema else b""
@@ -57,6 +58,7 @@ class _Builder:
         self.rows = rows
         self.nodes: list[tuple[int, int]] = []
         self.buffers: list[list[Buffer]] = []
+        self.int_bytes = 0
 
     def field(self, length: int, valid: Array | None, *buffers: list[Buffer]) -> None:
         self.nodes.append((length, 0 if valid is None else length - int(np.count_nonzero(valid))))
@@ -98,6 +100,8 @@ class _Builder:
         else:
             lengths = self.ranges(leaf, cells, valid)
         weights += lengths
+        if leaf.kind == "list" and leaf.carrier.kind == "i":
+            self.int_bytes += int(lengths.sum())
         hashes += digest.column_hashes(position, leaf, cells, shapes, lengths > 0 if leaf.kind == "list" else valid)
 
 
@@ -117,7 +121,8 @@ def build(rows: Rows) -> Block:
         builder.ranges(st.VALUE, [row.data if row else b"" for row in overflow], valid)
         hashes[valid] = np.array([row.hash for row in overflow if row], np.uint64)
         weights[1:][valid] = [row.weight for row in overflow if row]
-    return Block(rows.structure, count, builder.nodes, builder.buffers, digest.prefix_digests(hashes), weights.cumsum())
+    digests, sums = digest.prefix_digests(hashes), weights.cumsum()
+    return Block(rows.structure, count, builder.nodes, builder.buffers, digests, sums, 2 * builder.int_bytes > sums[-1])
 
 
 class Tally:

@@ -12,10 +12,17 @@ from snapshot.formats.wire import Array, Buffer
 MAX_BLOCK_BYTES = (1 << 31) + (1 << 26)
 MAX_RATIO = 1 << 15  # zstd's densest block is four bytes for 128 KiB.
 _DEFAULT_LEVEL = 3
+_LIST_LEVEL = 5  # Lists of ints are stored wider than they need be, and are slow enough to collect to leave the time.
 _RAW_LEVEL = -10_000  # So fast that it finds nothing: the frame is a copy, and so is its decompression.
 _WORTH_IT = 0.915
 _PROBE_EVERY = 16
 _contexts = threading.local()
+
+
+class Format(NamedTuple):
+    compression: str | None
+    shard_bytes: int
+    allow_pickle: bool
 
 
 class Frame(NamedTuple):
@@ -45,14 +52,14 @@ class Framer:
         self._adaptive = compression == "zstd"
         self._skip = 0
 
-    def frame(self, pieces: list[Buffer]) -> Frame:
+    def frame(self, pieces: list[Buffer], is_mostly_ints: bool) -> Frame:
         data = raw = b"".join(pieces)
         if self._level is not None:
             if self._skip > 0:
                 self._skip -= 1
                 data = _compressor(_RAW_LEVEL).compress(raw)
             else:
-                data = _compressor(self._level).compress(raw)
+                data = _compressor(_LIST_LEVEL if self._adaptive and is_mostly_ints else self._level).compress(raw)
             if self._adaptive and len(data) < _WORTH_IT * len(raw):
                 self._skip = 0
             elif self._adaptive and self._skip <= 0 and len(data) < 0.99 * len(raw):

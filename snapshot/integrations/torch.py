@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
+from snapshot._checks import whole_number
 from snapshot.dataset import SnapshotDataset
 from snapshot.errors import UsageError
 from snapshot.formats.block import Tally
@@ -22,7 +23,7 @@ from snapshot.formats.values import arrays, records
 from snapshot.formats.values.classes import Resolver
 from snapshot.iterator.cursor import Cursor
 from snapshot.iterator.delivery import Delivery
-from snapshot.iterator.options import Options, whole_number
+from snapshot.iterator.options import Options
 from snapshot.iterator.state import State
 from snapshot.readers.epochs import Rows
 from snapshot.readers.order import derive

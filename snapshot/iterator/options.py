@@ -1,22 +1,14 @@
 """The options of `iterate`, checked at the call."""
 
 import numbers
-import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from snapshot._checks import whole_number
 from snapshot.errors import UsageError
-
-
-def whole_number(name: str, value: Any, least: int | None) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or (least is not None and value < least):
-        raise UsageError(
-            f"{name} must be a whole number{'' if least is None else f' of at least {least}'}, not {value!r}."
-        )
-    return operator.index(value)
 
 
 def _is_pad(pad: Any) -> bool:

@@ -1,7 +1,7 @@
 """The provider of a dataset that has its code: it follows the mode, and rebuilds what turns out to be damaged."""
 
 import copy
-import secrets
+import os
 import warnings
 import weakref
 from collections.abc import Generator
@@ -15,6 +15,7 @@ from snapshot.fingerprint import tracker
 from snapshot.fingerprint.key import Fingerprint, Recipe
 from snapshot.fingerprint.stamps import Inspector
 from snapshot.fingerprint.verdict import Explanation
+from snapshot.formats.shard import Format
 from snapshot.formats.values.classes import Resolver
 from snapshot.provider import versions
 from snapshot.provider.base import Fresh, Provider, Stored, tally
@@ -24,7 +25,6 @@ from snapshot.storage import layout
 from snapshot.storage.base import Store
 from snapshot.storage.remote import RemoteStore
 from snapshot.writers import progress
-from snapshot.writers.shards import Format
 
 if TYPE_CHECKING:  # Imported when a pass computes, which keeps `import snapshot` and replay quick.
     from snapshot.writers.passes import Pass
@@ -160,7 +160,7 @@ class PipelineProvider(Provider):
         if self.mode != "passthrough":
             return self.finished()
         # Random access needs the elements somewhere, so they go to a scratch snapshot in memory.
-        scratch, root = copy.copy(self), RemoteStore(f"memory://dataset-snapshot-{secrets.token_hex(8)}", None)
+        scratch, root = copy.copy(self), RemoteStore(f"memory://dataset-snapshot-{os.urandom(8).hex()}", None)
         scratch.root, scratch.store, scratch.mode = root, root.at("scratch"), "write"
         scratch.recipe = replace(self.recipe, fingerprint="scratch", inputs=(), is_anonymous=True)
         self._check_can_run()

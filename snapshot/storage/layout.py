@@ -6,8 +6,8 @@
 A run has the id of the version that it is writing.
 """
 
+import os
 import re
-import secrets
 from datetime import UTC, datetime
 from urllib.parse import unquote
 
@@ -41,7 +41,7 @@ def new_version(after: str = "") -> str:
     stamp = datetime.now(UTC).strftime(_TIME)
     if after and stamp <= after[:21]:
         stamp = f"{after[:9]}{int(after[9:21]) + 1:012d}"
-    return f"{stamp}-{secrets.token_hex(4)}"
+    return f"{stamp}-{os.urandom(4).hex()}"
 
 
 def created(version: str) -> float:

@@ -1,7 +1,6 @@
 """Gets jobs to an executor, ours or the user's, and the run's setup to each of its workers once."""
 
 import os
-import secrets
 import sys
 import time
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ThreadPoolExecutor
@@ -24,7 +23,7 @@ class WorkerPool:
         assert recipe.preprocess is not None
         self._walker = order.fingerprint.preprocess
         self._modules = self._walker.modules | order.fingerprint.source.modules
-        self._token, self._attempts = secrets.token_hex(8), 0
+        self._token, self._attempts = os.urandom(8).hex(), 0
         self._own = order.workers if isinstance(order.workers, int) else 0
         self._executor: Executor | None = None if self._own else order.workers
         self._client = getattr(order.workers, "_client", None)  # Dask's

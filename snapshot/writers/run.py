@@ -21,6 +21,7 @@ from snapshot.fingerprint.stamps import Inspector, status
 from snapshot.fingerprint.tracker import Identity, Tracker, paused
 from snapshot.formats.inputs import FILE, UNTRUSTED, Input, InputTable
 from snapshot.formats.manifest import Manifest
+from snapshot.formats.shard import Format
 from snapshot.formats.spans import SpanTable
 from snapshot.readers.catalog import Version
 from snapshot.readers.elements import ElementReader
@@ -31,7 +32,7 @@ from snapshot.writers import progress
 from snapshot.writers.claims import Claims
 from snapshot.writers.journal import Journal
 from snapshot.writers.ledger import Ledger
-from snapshot.writers.shards import Format, ShardWriter
+from snapshot.writers.shards import ShardWriter
 from snapshot.writers.watch import Watch
 
 _TICK_SECONDS, _QUIET_TICK_SECONDS = 0.05, 0.25

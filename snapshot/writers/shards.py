@@ -1,28 +1,23 @@
 """Turns elements into shards. Columns are built on the caller's thread; compression and I/O run behind it."""
 
-import secrets
+import os
 import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from snapshot import _threads
 from snapshot.formats import block, digest, shard, structure
 from snapshot.formats.rows import BLOCK_BYTES, RowBuffer
+from snapshot.formats.shard import Format
 from snapshot.formats.spans import Shard, Span
 from snapshot.formats.wire import Array
 from snapshot.storage.base import Store, Upload
 
 _IN_FLIGHT_BYTES = 32 << 20
 _MIN_BLOCK_COST = 256 << 10
-
-
-class Format(NamedTuple):
-    compression: str | None
-    shard_bytes: int
-    allow_pickle: bool
 
 
 @dataclass
@@ -51,7 +46,7 @@ class ShardWriter:
         self.cuts = True  # Whether `take` may be asked to stop inside a block.
         self.sealed = self.taken = self.stored_bytes = 0
         self._store, self._settings, self._on_block = store, settings, on_block
-        self._stem, self._count = f"{home}/{secrets.token_hex(6)}", 0
+        self._stem, self._count = f"{home}/{os.urandom(6).hex()}", 0
         self._framer = shard.Framer(settings.compression)
         self._compressors = _threads.Pool("compress", _threads.CPU_THREADS)
         self._io = _threads.Pool("write", 1)
@@ -101,7 +96,7 @@ class ShardWriter:
             if self._shard is None:
                 self._shard = Shard(f"{self._stem}-{self._count:05d}{shard.suffix(self._settings.compression)}", text)
                 self._count, self._shard_bytes = self._count + 1, 0
-            frame = self._compressors.submit(self._framer.frame, built.pieces(is_first))
+            frame = self._compressors.submit(self._framer.frame, built.pieces(is_first), built.is_mostly_ints)
             done = self.later(self._write, self._shard, frame, self.sealed, built.digests, built.weights)
             self.sealed += built.rows
             self._shard_bytes += size

@@ -22,13 +22,14 @@ from snapshot.fingerprint import randomness
 from snapshot.fingerprint.stamps import Inspector
 from snapshot.fingerprint.tracker import Identity, Tracker
 from snapshot.formats.inputs import Input
+from snapshot.formats.shard import Format
 from snapshot.formats.values.limits import Refusal
 from snapshot.storage import layout
 from snapshot.storage.base import Store
 from snapshot.writers import shipping
 from snapshot.writers.compute import Computer, Draft
 from snapshot.writers.items import Item
-from snapshot.writers.shards import Format, ShardWriter
+from snapshot.writers.shards import ShardWriter
 from snapshot.writers.watch import Watch
 
 _KEPT_SETUPS = 2

@@ -6,12 +6,10 @@ import pathlib
 import time
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
-from decimal import Decimal
-from fractions import Fraction
+from functools import cache
+from importlib import import_module
 from types import MappingProxyType, SimpleNamespace
 from typing import Any, TypeAlias
-from uuid import UUID
-from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -32,7 +30,7 @@ def _defaultdict(value: Any) -> Reduced:
     return "defaultdict", getattr(value.default_factory, "__name__", None), dict(value)
 
 
-def _zone(value: ZoneInfo) -> Reduced:
+def _zone(value: Any) -> Reduced:
     if value.key is None:
         raise unsupported(value, " without a key")
     return "zone", value.key
@@ -51,12 +49,27 @@ def reduce(value: Any) -> Reduced | None:
     reducer = _REDUCERS.get(type(value))
     if reducer is not None:
         return reducer(value)
+    if (rare := _RARE.get(type(value).__module__)) and type(value) is _class(type(value).__module__):
+        return rare[1](value)
     if isinstance(value, np.dtype):
         return "dtype", arrays.dtype_text(value)
     if isinstance(value, np.ndarray) and type(value) is np.ma.MaskedArray:
         return _masked(value)
     return None
 
+
+@cache
+def _class(module: str) -> Any:
+    return getattr(import_module(module), _RARE[module][0])
+
+
+# By module, since importing these would take a tenth of the library's own start.
+_RARE: dict[str, tuple[str, Callable[[Any], Reduced]]] = {
+    "decimal": ("Decimal", lambda v: ("decimal", str(v))),
+    "fractions": ("Fraction", lambda v: ("fraction", v.numerator, v.denominator)),
+    "uuid": ("UUID", lambda v: ("uuid", v.bytes)),
+    "zoneinfo": ("ZoneInfo", _zone),
+}
 
 _REDUCERS: dict[type, Callable[[Any], Reduced]] = {
     complex: lambda v: ("complex", v.real, v.imag),
@@ -68,15 +81,11 @@ _REDUCERS: dict[type, Callable[[Any], Reduced]] = {
     MappingProxyType: lambda v: ("mappingproxy", dict(v)),
     SimpleNamespace: lambda v: ("namespace", vars(v)),
     array.array: lambda v: ("array", v.typecode, v.tobytes()),
-    Decimal: lambda v: ("decimal", str(v)),
-    Fraction: lambda v: ("fraction", v.numerator, v.denominator),
-    UUID: lambda v: ("uuid", v.bytes),
     dt.date: lambda v: ("date", v.year, v.month, v.day),
     dt.time: lambda v: ("time", v.fold, *_clock(v)),
     dt.datetime: lambda v: ("datetime", v.fold, v.year, v.month, v.day, *_clock(v)),
     dt.timedelta: lambda v: ("timedelta", v.days, v.seconds, v.microseconds),
     dt.timezone: lambda v: ("timezone", *v.__getinitargs__()),
-    ZoneInfo: _zone,
     time.struct_time: lambda v: ("struct_time", *v, v.tm_zone, v.tm_gmtoff),
     np.memmap: lambda v: ("memmap", np.asarray(v)),
     np.matrix: lambda v: ("matrix", np.asarray(v)),
@@ -96,15 +105,15 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "mappingproxy": MappingProxyType,
     "namespace": lambda items: SimpleNamespace(**items),
     "array": lambda code, data: array.array(code, memoryview(data).tobytes()),
-    "decimal": Decimal,
-    "fraction": lambda numerator, denominator: Fraction(numerator, int(denominator)),
-    "uuid": lambda data: UUID(bytes=data),
+    "decimal": lambda text: _class("decimal")(text),
+    "fraction": lambda numerator, denominator: _class("fractions")(numerator, int(denominator)),
+    "uuid": lambda data: _class("uuid")(bytes=data),
     "date": dt.date,
     "time": lambda fold, *parts: dt.time(*parts, fold=fold),
     "datetime": lambda fold, *parts: dt.datetime(*parts, fold=fold),
     "timedelta": dt.timedelta,
     "timezone": dt.timezone,
-    "zone": ZoneInfo,
+    "zone": lambda key: _class("zoneinfo")(key),
     "struct_time": lambda *fields: time.struct_time(fields),
     "path": lambda kind, text: _PATHS.get(kind, pathlib.Path)(text),
     "dtype": arrays.parse_dtype,
