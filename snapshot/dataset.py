@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any, Self
 from snapshot._checks import whole_number
 from snapshot.errors import CorruptError, NotFoundError, SnapshotError, UsageError
 from snapshot.fingerprint import key as keys
-from snapshot.fingerprint.code import Upstream
 from snapshot.fingerprint.key import Recipe
+from snapshot.fingerprint.upstream import Upstream
 from snapshot.fingerprint.verdict import Explanation
 from snapshot.formats import shard
 from snapshot.formats.shard import Format

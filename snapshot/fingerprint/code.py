@@ -19,8 +19,6 @@ from snapshot.fingerprint.mentions import Role
 from snapshot.fingerprint.upstream import UPSTREAM, Upstream
 from snapshot.fingerprint.values import IGNORED, PRIMITIVES, Unhashable, ValueHasher, digest_of
 
-__all__ = ["UPSTREAM", "Upstream", "Walker"]
-
 _MISSING = b"missing"
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _BOOKKEEPING = frozenset(

@@ -15,8 +15,8 @@ from snapshot.errors import NotFoundError, SnapshotError
 from snapshot.fingerprint import stamps
 from snapshot.fingerprint.key import warn_once
 from snapshot.fingerprint.mentions import Mentions, Role
-from snapshot.fingerprint.tracker import Identity, Tracker
-from snapshot.formats.inputs import FILE, GLOB, TREE, URL, Input
+from snapshot.fingerprint.tracker import Tracker
+from snapshot.formats.inputs import FILE, GLOB, TREE, URL, Input, InputId
 from snapshot.storage.base import redact
 from snapshot.storage.locations import local_path
 
@@ -216,7 +216,7 @@ class Finder:
             found += [os.path.join(folder, text) for folder in self.folders if self._may_exist(folder, text)]
         return found
 
-    def owned(self, path: str) -> dict[Identity, Input]:
+    def owned(self, path: str) -> dict[InputId, Input]:
         item = self._files.pop(path, None)
         found = [item] if item and stamps.stands(item, stamps.status(path)) else self._named(path, Role.DATA, False, [])
         return {item.identity: item for item in found}

@@ -11,9 +11,7 @@ from typing import Any
 
 from snapshot import _threads
 from snapshot.fingerprint import native, packages, stamps
-from snapshot.formats.inputs import ABSENT, ENVIRONMENT, FILE, FOLDER, GLOB, Input
-
-Identity = tuple[int, str, str]
+from snapshot.formats.inputs import ABSENT, ENVIRONMENT, FILE, FOLDER, GLOB, Input, InputId
 
 _WRITE = -1
 _NATIVE = "snapshot.native"  # An event of our own, handled like the interpreter's.
@@ -44,10 +42,10 @@ class Tracker:
     def __init__(self, inspector: stamps.Inspector, ignored: Iterable[str] = (), discovers: bool = True) -> None:
         self.inspector = inspector
         self.active = False
-        self.seen: dict[Identity, Input] = {}
+        self.seen: dict[InputId, Input] = {}
         self.outputs: set[str] = set()
         self.scratch: set[str] = set()  # Outputs that were written before they were ever read.
-        self.recent: dict[Identity, Input] | None = None  # Set by the driver to learn what one item read.
+        self.recent: dict[InputId, Input] | None = None  # Set by the driver to learn what one item read.
         self._discovers = discovers
         self._ignored = tuple(os.path.join(inspector.absolute(os.path.normpath(path)), "") for path in ignored)
         self._prefix = os.path.join(inspector.cwd, "")

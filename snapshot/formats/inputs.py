@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,8 @@ ABSENT = -1  # as a size
 UNTRUSTED = -2  # as a size: it changed while it was being read, so it matches nothing
 RECHECK = -1  # as a change time: it was too fresh for its times to prove anything
 
+InputId: TypeAlias = tuple[int, str, str]  # Its kind, path and home.
+
 
 class Input(NamedTuple):
     kind: int
@@ -27,7 +29,7 @@ class Input(NamedTuple):
     detail: bytes  # A digest of the content, or the names in a listing.
 
     @property
-    def identity(self) -> tuple[int, str, str]:
+    def identity(self) -> InputId:
         return self.kind, self.path, self.home
 
 

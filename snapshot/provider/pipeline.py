@@ -93,7 +93,7 @@ class PipelineProvider(Provider):
 
     def _pass(self, lookup: Lookup, streams: bool, repairs: bool = False) -> "Pass":
         from snapshot.writers.passes import Pass
-        from snapshot.writers.run import Order
+        from snapshot.writers.run import Request
 
         self._check_can_run()
         shows = progress.is_watched() if self._shows_progress is None else self._shows_progress
@@ -107,7 +107,7 @@ class PipelineProvider(Provider):
 
         reuses, label = self.mode != "write", f"{self.name}: {why}" if why else self.name
         parts = self.recipe, lookup.fingerprint, lookup.inspector, lookup.reader, self.settings, self.workers
-        return Pass(Order(*parts, label, shows, streams, reuses, repairs, lookup.newest, find))
+        return Pass(Request(*parts, label, shows, streams, reuses, repairs, lookup.newest, find))
 
     def _check_can_run(self) -> None:
         if self.recipe.spent is not None or (self._has_run and self.recipe.runs_once):

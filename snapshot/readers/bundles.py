@@ -11,7 +11,7 @@ from snapshot.formats import bundle, dtypes, slices, wire
 from snapshot.formats.protos.bundle_pb2 import BundleEntryProto, BundleHeaderProto
 from snapshot.formats.slices import Box
 from snapshot.formats.wire import Array, parsing
-from snapshot.readers.tensors import Checkpoint, Stored
+from snapshot.readers.tensors import Checkpoint, StoredTensor
 from snapshot.storage.base import Store
 
 _CHUNK_BYTES = 8 << 20
@@ -39,7 +39,7 @@ class BundleReader(Checkpoint):
                     if (part.dtype, bundle.shape_of(part.shape)) != (entry.dtype, box.shape):
                         raise ValueError(f"a slice of {key!r} does not match its description")
                     pieces.append((box, part))
-                tensors[key] = Stored(entry.dtype, shape, pieces)
+                tensors[key] = StoredTensor(entry.dtype, shape, pieces)
         named = {key.decode("utf-8", "surrogateescape"): stored for key, stored in tensors.items() if key not in parts}
         super().__init__(store.where(name), named)
 
@@ -54,7 +54,7 @@ class BundleReader(Checkpoint):
             except FileNotFoundError:
                 raise ValueError("the file is missing") from None
 
-    def _check(self, key: str, stored: Stored, box: Box, place: BundleEntryProto) -> None:
+    def _check(self, key: str, stored: StoredTensor, box: Box, place: BundleEntryProto) -> None:
         with self._reading(key, place):
             if place.shard_id not in self._sizes:
                 self._sizes[place.shard_id] = self._store.size(self._file(place))
@@ -82,7 +82,7 @@ class BundleReader(Checkpoint):
         if wire.mask(crc) != entry.crc32c:
             raise ValueError("checksum mismatch")
 
-    def _load(self, key: str, stored: Stored, box: Box, place: BundleEntryProto, wanted: Box) -> Array:
+    def _load(self, key: str, stored: StoredTensor, box: Box, place: BundleEntryProto, wanted: Box) -> Array:
         is_big_endian = self._header.endianness == BundleHeaderProto.BIG
         with self._reading(key, place):
             if stored.dtype in (dtypes.STRING, dtypes.VARIANT):

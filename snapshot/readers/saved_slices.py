@@ -7,7 +7,7 @@ from snapshot.formats.protos.bundle_pb2 import SavedTensorSlices
 from snapshot.formats.slices import Box
 from snapshot.formats.table import Table
 from snapshot.formats.wire import Array, parsing
-from snapshot.readers.tensors import Checkpoint, Stored
+from snapshot.readers.tensors import Checkpoint, StoredTensor
 from snapshot.storage.base import Store
 
 _MAX_ITEMS_PER_BYTE = 32  # An item takes a byte at least, before Snappy.
@@ -19,7 +19,7 @@ class SavedSlicesReader(Checkpoint):
     version = 1
 
     def __init__(self, store: Store, name: str, files: list[str]) -> None:
-        found: dict[str, Stored] = {}
+        found: dict[str, StoredTensor] = {}
         for file in files:
             where = store.where(file)
             with parsing(where):
@@ -33,7 +33,7 @@ class SavedSlicesReader(Checkpoint):
                 bundle.check_version_def(where, head.meta.versions)
                 for meta in head.meta.tensor:
                     shape = bundle.shape_of(meta.shape)
-                    stored = found.setdefault(meta.name, Stored(meta.type, shape, []))
+                    stored = found.setdefault(meta.name, StoredTensor(meta.type, shape, []))
                     if stored[:2] != (meta.type, shape):
                         raise ValueError(f"{meta.name!r} has another type or shape than in an earlier shard")
                     for proto in meta.slice:
@@ -41,12 +41,12 @@ class SavedSlicesReader(Checkpoint):
                         stored.pieces.append((slices.from_proto(proto, shape), place))
         super().__init__(store.where(name), dict(sorted(found.items())))
 
-    def _check(self, key: str, stored: Stored, box: Box, place: Place) -> None:
+    def _check(self, key: str, stored: StoredTensor, box: Box, place: Place) -> None:
         with parsing(f"{place[0]}: {key!r}"):
             if box.size > _MAX_ITEMS_PER_BYTE * place[2]:
                 raise ValueError(f"{box.size} items cannot fit in the file")
 
-    def _load(self, key: str, stored: Stored, box: Box, place: Place, wanted: Box) -> Array:
+    def _load(self, key: str, stored: StoredTensor, box: Box, place: Place, wanted: Box) -> Array:
         where, table, _, slice_key = place
         with parsing(f"{where}: {key!r}"):
             if (data := table.get(slice_key)) is None:

@@ -18,7 +18,7 @@ class TensorSpec(NamedTuple):
     shape: tuple[int, ...]
 
 
-class Stored(NamedTuple):
+class StoredTensor(NamedTuple):
     """A tensor's pieces, each with whatever its reader needs to find it."""
 
     dtype: int
@@ -38,16 +38,16 @@ class Checkpoint(Mapping[str, Array]):
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 
-    def __init__(self, prefix: str, tensors: dict[str, Stored]) -> None:
+    def __init__(self, prefix: str, tensors: dict[str, StoredTensor]) -> None:
         self.prefix = prefix
         self._tensors = tensors
 
     @abstractmethod
-    def _check(self, key: str, stored: Stored, box: Box, place: Any) -> None:
+    def _check(self, key: str, stored: StoredTensor, box: Box, place: Any) -> None:
         """Refuses a piece whose size the file cannot back, before anything is allocated for it."""
 
     @abstractmethod
-    def _load(self, key: str, stored: Stored, box: Box, place: Any, wanted: Box) -> Array:
+    def _load(self, key: str, stored: StoredTensor, box: Box, place: Any, wanted: Box) -> Array:
         """The part `wanted` of a piece."""
 
     def __iter__(self) -> Iterator[str]:
@@ -65,7 +65,7 @@ class Checkpoint(Mapping[str, Array]):
     def __repr__(self) -> str:
         return f"<checkpoint V{self.version} with {len(self)} tensors at {self.prefix}>"
 
-    def _stored(self, key: str) -> Stored:
+    def _stored(self, key: str) -> StoredTensor:
         if key not in self._tensors:
             raise _NoSuchTensor(f"{self.prefix} has no tensor {key!r}. Iterate over the checkpoint to list its keys.")
         return self._tensors[key]
@@ -101,7 +101,7 @@ class Checkpoint(Mapping[str, Array]):
             result[common.within(wanted)] = self._load(key, stored, box, place, common)
         return result[rest]
 
-    def _empty(self, key: str, stored: Stored, box: Box) -> Array:
+    def _empty(self, key: str, stored: StoredTensor, box: Box) -> Array:
         try:
             return np.empty(box.shape, dtypes.to_numpy(stored.dtype))
         except ValueError as error:

@@ -11,8 +11,8 @@ from xxhash import xxh3_128_digest
 
 from snapshot.errors import FingerprintError, UsageError
 from snapshot.fingerprint import randomness
-from snapshot.fingerprint.tracker import Identity, paused
-from snapshot.formats.inputs import FILE, Input
+from snapshot.fingerprint.tracker import paused
+from snapshot.formats.inputs import FILE, Input, InputId
 from snapshot.formats.spans import Span
 from snapshot.writers.items import UNKNOWN, Item
 from snapshot.writers.shards import ShardWriter
@@ -41,7 +41,7 @@ class Draft:
 
     position: int
     first: bytes
-    inputs: dict[Identity, Input]
+    inputs: dict[InputId, Input]
     digests: list[bytes] = field(default_factory=list)
     digest: bytes = b""
     items: int = 0
@@ -71,9 +71,9 @@ class Computer:
         self.group: Draft | None = None
         self.rows = 0  # Added so far, those of the item in flight included.
         self.finished_rows = 0
-        self._read: dict[Identity, Input] = {}
-        self._owned: dict[Identity, Input] = {}
-        self._in_flight: list[tuple[tuple[str, ...], dict[Identity, Input]]] = []  # Each item's names and inputs.
+        self._read: dict[InputId, Input] = {}
+        self._owned: dict[InputId, Input] = {}
+        self._in_flight: list[tuple[tuple[str, ...], dict[InputId, Input]]] = []  # Each item's names and inputs.
         self._unsettled: list[Draft] = []
         self.seconds = 0.0
 

@@ -8,9 +8,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 
-from snapshot.fingerprint.tracker import Identity
 from snapshot.formats import spans as span_lists
-from snapshot.formats.inputs import Input
+from snapshot.formats.inputs import Input, InputId
 from snapshot.formats.manifest import Unit, Work
 from snapshot.formats.spans import Span
 from snapshot.storage.base import Store
@@ -40,7 +39,7 @@ class Journal:
         self._arrived: list[Draft] = []
         self.units: list[Unit] = []
         self._sequence = 0
-        self._listed: set[Identity | str] = set()
+        self._listed: set[InputId | str] = set()
         self._marked_rows = 0
 
     def place(self, position: int, items: int, spans: list[Span], state: bytes = b"") -> None:

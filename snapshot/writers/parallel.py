@@ -54,7 +54,7 @@ class _Task:
 class Dispatcher:
     def __init__(self, run: Run, schedule: Schedule, source: Source, feed: Feed) -> None:
         self._run, self._schedule, self._source, self._feed = run, schedule, source, feed
-        self._least = run.order.recipe.batch or 1
+        self._least = run.request.recipe.batch or 1
         self._size, self._most = self._least, _MAX_TASK_ITEMS
         self._length = source.length
         self._queue: deque[_Task | Unit] = deque()
@@ -261,7 +261,7 @@ class Dispatcher:
         raise error from WorkerTraceback(f"\n{failure.text}")
 
     def _close(self) -> None:
-        if isinstance(self._run.order.workers, int):
+        if isinstance(self._run.request.workers, int):
             return  # Our own pool is killed, and loky cannot fail a future that was cancelled.
         for task in self._running:
             if task.future is not None:

@@ -22,7 +22,7 @@ from snapshot.writers.claims import EVERYTHING
 from snapshot.writers.compute import Computer, batch_results, describe
 from snapshot.writers.feed import Feed, Source, iterable_of
 from snapshot.writers.items import Item, detached
-from snapshot.writers.run import Order, Run
+from snapshot.writers.run import Request, Run
 from snapshot.writers.schedule import Schedule
 
 _WATCHED_STEPS = 32  # Global generators are compared around these first steps, and then ever more rarely.
@@ -46,11 +46,11 @@ def uncached(recipe: Recipe) -> Generator[Any, None, None]:
 
 
 class Pass:
-    """`elements()` yields the dataset if the order `streams`. Afterwards `version` is what was published."""
+    """`elements()` yields the dataset if the request `streams`. Afterwards `version` is what was published."""
 
-    def __init__(self, order: Order) -> None:
-        self._order = order
-        self._run = Run(order)
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._run = Run(request)
         self._own_changes: set[str] | None = None
         self._marks = randomness.global_marks()
         self._drew: list[str] = []
@@ -61,26 +61,26 @@ class Pass:
     def elements(self) -> Generator[Any, None, None]:
         generator = self._drive()
         reference = weakref.ref(generator)  # The timer thread must not keep a dropped iterator alive.
-        if self._order.streams:
+        if self._request.streams:
             self._run.has_control = lambda: getattr(reference(), "gi_running", False)
         return generator
 
     def _drive(self) -> Generator[Any, None, None]:
-        run, order, recipe = self._run, self._order, self._order.recipe
+        run, request, recipe = self._run, self._request, self._request.recipe
         source, forgiven = None, None
         try:
             run.open()
             if recipe.preprocess is None and self._await_turn():
                 return
             if recipe.runs_once:
-                recipe.spent = order.fingerprint
+                recipe.spent = request.fingerprint
             marks = randomness.global_marks()
             source = Source(recipe.source, run.tracker)
             self._drew += randomness.drawn_since(marks)
             stored, state = self._resume(source)
             iterator = source.start(state)
-            for span, columns in order.reader.blocks.stream(stored) if order.streams else ():
-                yield from order.reader.decode(span, columns)
+            for span, columns in request.reader.blocks.stream(stored) if request.streams else ():
+                yield from request.reader.decode(span, columns)
             if recipe.preprocess is None:
                 run.writer.cuts = source.is_stateful
                 run.progress = lambda: self._replayed + run.writer.rows.count
@@ -119,32 +119,32 @@ class Pass:
             if claims.rival(0) is not None:
                 claims.pause()
             elif run.guarded(lambda: claims.take(0, EVERYTHING)) is not None:
-                self.version = run.guarded(self._order.find)
+                self.version = run.guarded(self._request.find)
                 self.was_replaced = self.version is not None
                 break
         return self.was_replaced
 
     def _resume(self, source: Source) -> tuple[list[Span], tuple[Any] | None]:
-        run, order = self._run, self._order
-        if not (source.is_stateful and order.reuses):
+        run, request = self._run, self._request
+        if not (source.is_stateful and request.reuses):
             return [], None
-        folders = [f"{layout.WORK}/{key}" for key in keys.equivalents(order.fingerprint.key)]
+        folders = [f"{layout.WORK}/{key}" for key in keys.equivalents(request.fingerprint.key)]
         record = run.guarded(lambda: run.ledger.furthest_state(folders, run.journal.state_paths.append))
         if record is None:
             return [], None
         (done,) = record.units
         run.journal.place(0, done.items, done.spans)
         run.journal.base, self._replayed = done.items, sum(span.rows for span in done.spans)
-        return done.spans, (decode(record.state, order.reader.resolver),)
+        return done.spans, (decode(record.state, request.reader.resolver),)
 
     def _after_watched_step(self, marks: dict[str, Any]) -> None:
         self._drew += randomness.drawn_since(marks)
         if self._own_changes is None:
-            now = self._order.recipe.recompute() if self._order.streams else None
-            self._own_changes = set() if now is None else keys.differing(self._order.fingerprint, now)
+            now = self._request.recipe.recompute() if self._request.streams else None
+            self._own_changes = set() if now is None else keys.differing(self._request.fingerprint, now)
 
     def _plain(self, source: Source, iterator: Iterator[Any]) -> Iterator[Any]:
-        run, streams = self._run, self._order.streams
+        run, streams = self._run, self._request.streams
         tracker, rows, journal = run.tracker, run.writer.rows, run.journal
         count, is_stateful = 0, source.is_stateful
         while True:
@@ -172,22 +172,22 @@ class Pass:
                 return
 
     def _preprocessed(self, source: Source, feed: Feed) -> Iterator[Any]:
-        run, order = self._run, self._order
-        assert order.recipe.preprocess is not None
-        computer = Computer(order.recipe.preprocess, run.writer, run.watch, order.fingerprint.preprocess.generators)
+        run, request = self._run, self._request
+        assert request.recipe.preprocess is not None
+        computer = Computer(request.recipe.preprocess, run.writer, run.watch, request.fingerprint.preprocess.generators)
         run.journal.computer = computer
-        order.reader.resolver.include(feed.hasher.classes)
+        request.reader.resolver.include(feed.hasher.classes)
         schedule = Schedule(run, feed)
         run.progress = lambda: schedule.done
         run.show(source.length, " items")
         steps: Iterator[Item | Unit | None] = iter(schedule)
         # A daemon, such as a data loader's worker, may not start processes.
-        if order.workers and not (isinstance(order.workers, int) and multiprocessing.current_process().daemon):
+        if request.workers and not (isinstance(request.workers, int) and multiprocessing.current_process().daemon):
             from snapshot.writers.parallel import Dispatcher
 
             steps = self._from_workers(Dispatcher(run, schedule, source, feed).results(steps))
-        if order.recipe.batch:
-            yield from self._in_batches(steps, computer, source, feed, order.recipe.batch)
+        if request.recipe.batch:
+            yield from self._in_batches(steps, computer, source, feed, request.recipe.batch)
         else:
             yield from self._one_by_one(steps, computer, source, feed)
 
@@ -202,17 +202,17 @@ class Pass:
                 yield result
 
     def _replay(self, unit: Unit) -> Iterator[Any]:
-        reader = self._order.reader
+        reader = self._request.reader
         self._replayed += sum(span.rows for span in unit.spans)
-        if self._order.streams and len(unit.spans) > 2:
+        if self._request.streams and len(unit.spans) > 2:
             for span, columns in reader.blocks.stream(unit.spans):
                 yield from reader.decode(span, columns)
-        elif self._order.streams:
+        elif self._request.streams:
             for span in unit.spans:
                 yield from reader.copies(span)
 
     def _one_by_one(self, steps: Iterator[Any], computer: Computer, source: Source, feed: Feed) -> Iterator[Any]:
-        run, streams, is_stateful = self._run, self._order.streams, source.is_stateful
+        run, streams, is_stateful = self._run, self._request.streams, source.is_stateful
         count, next_watched, flushed = 0, 0, time.monotonic()
         marks = randomness.global_marks()
         for step in steps:
@@ -272,29 +272,29 @@ class Pass:
                 for entry in waiting:
                     if isinstance(entry, Unit):
                         yield from self._replay(entry)
-                    elif self._order.streams:
+                    elif self._request.streams:
                         yield next(results)
                 waiting, items = [], []
 
     @property
     def _mentions_draws(self) -> bool:
-        return self._order.fingerprint.source.draws or self._order.fingerprint.preprocess.draws
+        return self._request.fingerprint.source.draws or self._request.fingerprint.preprocess.draws
 
     def _suspect(self, generators: list[str]) -> None:
         """For draws seen over a long stretch, in which the threads of Dask or of an S3 client also use `random`."""
         self._drew += [name for name in generators if name != "random" or self._mentions_draws]
 
     def _conclude(self, forgiven: set[str] | None) -> None:
-        order = self._order
+        request = self._request
         if self._run.is_forked:
             return
-        if (end := order.recipe.recompute()) is not None:
-            keys.reconcile(order.fingerprint, end, forgiven)
-        if not order.streams or self._mentions_draws:
+        if (end := request.recipe.recompute()) is not None:
+            keys.reconcile(request.fingerprint, end, forgiven)
+        if not request.streams or self._mentions_draws:
             self._suspect(randomness.drawn_since(self._marks))
         if self._drew:
             keys.warn_once(
-                f"draws {keys.original(order.fingerprint.key)}",
+                f"draws {keys.original(request.fingerprint.key)}",
                 f"The cached stage draws from the global random generator of {self._drew[0]}. The draws are now "
                 "frozen in the snapshot, and their seed is not in its key. Pass a seed as an argument, or draw "
                 "after the cache with ds.iterate(transform=...).",

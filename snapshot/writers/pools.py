@@ -19,14 +19,14 @@ _RECOUNT_SECONDS = 5.0
 
 class WorkerPool:
     def __init__(self, run: Run) -> None:
-        order, recipe = run.order, run.order.recipe
+        request, recipe = run.request, run.request.recipe
         assert recipe.preprocess is not None
-        self._walker = order.fingerprint.preprocess
-        self._modules = self._walker.modules | order.fingerprint.source.modules
+        self._walker = request.fingerprint.preprocess
+        self._modules = self._walker.modules | request.fingerprint.source.modules
         self._token, self._attempts = os.urandom(8).hex(), 0
-        self._own = order.workers if isinstance(order.workers, int) else 0
-        self._executor: Executor | None = None if self._own else order.workers
-        self._client = getattr(order.workers, "_client", None)  # Dask's
+        self._own = request.workers if isinstance(request.workers, int) else 0
+        self._executor: Executor | None = None if self._own else request.workers
+        self._client = getattr(request.workers, "_client", None)  # Dask's
         self._scattered: Any = None
         self._has_workers = False
         self._count, self._counted = self._own, -_RECOUNT_SECONDS
@@ -37,7 +37,7 @@ class WorkerPool:
             self._walker.generators,
             run.store,
             run.home,
-            order.format,
+            request.format,
             run.watch.discovers,
             recipe.ignored_paths,
             run.watch.finder.folders,

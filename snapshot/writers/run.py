@@ -18,8 +18,8 @@ from snapshot.errors import SnapshotWarning, StorageError
 from snapshot.fingerprint import key as keys
 from snapshot.fingerprint.key import Fingerprint, Recipe
 from snapshot.fingerprint.stamps import Inspector, status
-from snapshot.fingerprint.tracker import Identity, Tracker, paused
-from snapshot.formats.inputs import FILE, UNTRUSTED, Input, InputTable
+from snapshot.fingerprint.tracker import Tracker, paused
+from snapshot.formats.inputs import FILE, UNTRUSTED, Input, InputId, InputTable
 from snapshot.formats.manifest import Manifest
 from snapshot.formats.shard import Format
 from snapshot.formats.spans import SpanTable
@@ -47,7 +47,7 @@ _read_earlier: dict[tuple[str, ...], list[Input]] = {}
 
 
 @dataclass
-class Order:
+class Request:
     """What a run is asked to do."""
 
     recipe: Recipe
@@ -66,20 +66,20 @@ class Order:
 
 
 class Run:
-    def __init__(self, order: Order) -> None:
-        self.order, recipe, fingerprint = order, order.recipe, order.fingerprint
-        self.store: Store = order.reader.blocks.store
-        self.id = layout.new_version(order.newest)
+    def __init__(self, request: Request) -> None:
+        self.request, recipe, fingerprint = request, request.recipe, request.fingerprint
+        self.store: Store = request.reader.blocks.store
+        self.id = layout.new_version(request.newest)
         self.home = f"{fingerprint.key}/{self.id}"
-        self.tracker = Tracker(order.inspector, recipe.ignored_paths, discovers=recipe.fingerprint is None)
+        self.tracker = Tracker(request.inspector, recipe.ignored_paths, discovers=recipe.fingerprint is None)
         self.watch = Watch(self.tracker, recipe.fingerprint is None)
-        self.writer = ShardWriter(self.store, self.home, order.format, self.check)
-        self.ledger = Ledger(order.reader, self.watch, self.id, order.streams or order.repairs)
+        self.writer = ShardWriter(self.store, self.home, request.format, self.check)
+        self.ledger = Ledger(request.reader, self.watch, self.id, request.streams or request.repairs)
         self._folder = f"{layout.WORK}/{fingerprint.work_key}"
         self.claims = Claims(self.store, self._folder, self.id, self._on_listing)
         stems = f"{self._folder}/{self.id}", f"{layout.WORK}/{fingerprint.key}/{self.id}"
         self.journal = Journal(self.store, stems, self.writer, self.watch, self.claims)
-        place = self.store.root, order.inspector.cwd
+        place = self.store.root, request.inspector.cwd
         self._work_memory = *place, f"work {keys.original(fingerprint.work_key)}"
         self._source_memory = *place, f"source {keys.original(fingerprint.key)}"
         self.journal.inherited = lambda: self._inherited(self._work_memory)
@@ -96,36 +96,36 @@ class Run:
         self._timer = threading.Thread(target=self._keep_time, name=_threads.PREFIX + "timer", daemon=True)
 
     def open(self) -> None:
-        order, finder = self.order, self.watch.finder
+        request, finder = self.request, self.watch.finder
         _live.add(self)
-        self.claims.is_aloof = not order.reuses
-        if order.repairs:
+        self.claims.is_aloof = not request.reuses
+        if request.repairs:
             self.ledger.stay_quiet()
         self.guarded(self._announce)
         self._timer.start()
         with paused():
-            self.watch.name(((item, False) for item in finder.declared(order.recipe.inputs)), for_items=True)
+            self.watch.name(((item, False) for item in finder.declared(request.recipe.inputs)), for_items=True)
             self.watch.nearby.clear()
             if self.watch.discovers:
-                self.watch.name(finder.mentioned(order.fingerprint.preprocess.mentions), for_items=True)
+                self.watch.name(finder.mentioned(request.fingerprint.preprocess.mentions), for_items=True)
                 folders = list(finder.folders)
-                self.watch.name(finder.mentioned(order.fingerprint.source.mentions), for_items=False)
+                self.watch.name(finder.mentioned(request.fingerprint.source.mentions), for_items=False)
                 finder.folders = folders
         self.tracker.start()
 
     def _announce(self) -> None:
         self._lease = Lease(self.store, f"{self._folder}/{self.id}.lease")
-        for work_key in keys.equivalents(self.order.fingerprint.work_key) if self.order.reuses else ():
+        for work_key in keys.equivalents(self.request.fingerprint.work_key) if self.request.reuses else ():
             if (folder := f"{layout.WORK}/{work_key}") != self._folder:
                 self.ledger.read(folder, self.store.list(folder))
 
     def _on_listing(self, entries: dict[str, Entry]) -> bool:
-        return not self.order.reuses or self.ledger.read(self._folder, entries)
+        return not self.request.reuses or self.ledger.read(self._folder, entries)
 
     def show(self, total: int | None, unit: str) -> None:
-        log.info("Computing %s", self.order.label)
-        if self.order.shows_progress:
-            self._bar = progress.open_bar(self.order.label, total, unit)
+        log.info("Computing %s", self.request.label)
+        if self.request.shows_progress:
+            self._bar = progress.open_bar(self.request.label, total, unit)
 
     @property
     def has_failed(self) -> bool:
@@ -149,7 +149,7 @@ class Run:
         if not isinstance(error, OSError):
             raise error
         message = f"Cannot write the snapshot at {self.store.where()}: {redact(str(error))}."
-        if not self.order.streams:
+        if not self.request.streams:
             raise StorageError(
                 f"{message} Make room or restore access, and run again; finished work is kept."
             ) from error
@@ -187,9 +187,9 @@ class Run:
                     self.writer.later(claims.release_all)
             # Sharing takes frequent records, so a pass that mostly waits for its consumer shares only in company.
             is_alone = idle_spells > 1 and not claims.has_company
-            stands_apart = idle_spells > 0 if self.order.recipe.preprocess is None else is_alone
+            stands_apart = idle_spells > 0 if self.request.recipe.preprocess is None else is_alone
             was_aloof = claims.is_aloof
-            claims.is_aloof = stands_apart or eager_flushes > _EAGER_FLUSHES or not self.order.reuses
+            claims.is_aloof = stands_apart or eager_flushes > _EAGER_FLUSHES or not self.request.reuses
             if claims.is_aloof and not was_aloof:
                 self.writer.later(claims.release_all)
 
@@ -197,12 +197,12 @@ class Run:
     def flush_interval(self) -> float:
         return max(_FLUSH_SECONDS, _FLUSH_SHARE * (time.monotonic() - self.started))
 
-    def _inherited(self, memory: tuple[str, ...], known: Container[Identity] = ()) -> list[Input]:
+    def _inherited(self, memory: tuple[str, ...], known: Container[InputId] = ()) -> list[Input]:
         """Files that an earlier pass in this process read: a cache in memory may still be serving them."""
-        place = self.order.inspector.absolute
+        place = self.request.inspector.absolute
         return [i for i in _read_earlier.get(memory, ()) if i.identity not in known and status(place(i.path))]
 
-    def _bequeath(self, memory: tuple[str, ...], read: Mapping[Identity, Input]) -> None:
+    def _bequeath(self, memory: tuple[str, ...], read: Mapping[InputId, Input]) -> None:
         files = {identity: item for identity, item in read.items() if item.kind == FILE and item.size >= 0}
         settled = (
             self.watch.settle(files.values())
@@ -220,7 +220,7 @@ class Run:
         self.guarded(lambda: self._publish(items))
 
     def _publish(self, items: int) -> None:
-        order, journal = self.order, self.journal
+        request, journal = self.request, self.journal
         assert journal.position == items, "every item has been placed"
         self.journal.consolidate()
         self._inputs = self.watch.everything(final=True)
@@ -228,16 +228,19 @@ class Run:
         for memory in (self._work_memory, self._source_memory):
             inputs += self._inherited(memory, self.tracker.seen)
         manifest = Manifest(
-            order.fingerprint.identity, SpanTable.of(journal.spans), InputTable.of(inputs), sorted(self.tracker.outputs)
+            request.fingerprint.identity,
+            SpanTable.of(journal.spans),
+            InputTable.of(inputs),
+            sorted(self.tracker.outputs),
         )
-        twin = order.find() if order.reuses and not order.repairs else None
+        twin = request.find() if request.reuses and not request.repairs else None
         if twin is not None and twin.manifest.spans.digest == manifest.spans.digest:
             self.version = twin
             return
         index, data = manifest.to_bundle(self.home)
-        if not order.reuses:
+        if not request.reuses:
             firsts = {unit.first for unit in journal.units}
-            for work_key in keys.equivalents(order.fingerprint.work_key) if firsts else ():
+            for work_key in keys.equivalents(request.fingerprint.work_key) if firsts else ():
                 self.ledger.supersede(f"{layout.WORK}/{work_key}", firsts)
         self.store.write(f"{self.home}/{layout.DATA}", [data])
         # Invariant: a visible index names only durable files. Readers trust it without a lock.

@@ -26,12 +26,12 @@ class Schedule:
 
     def __init__(self, run: Run, feed: Feed) -> None:
         self._run, self._feed = run, feed
-        self.least = run.order.recipe.batch or 1  # Items in a claim.
+        self.least = run.request.recipe.batch or 1  # Items in a claim.
         self.done = feed.position
         self.claim = Claim("", 0, 0, is_open=False)
         self._claimed_at = 0.0
         self._deferred: deque[list[Item]] = deque()
-        self._waits = run.order.streams
+        self._waits = run.request.streams
 
     def __iter__(self) -> Iterator[Item | Unit | None]:
         run, feed, units = self._run, self._feed, self._run.ledger.units

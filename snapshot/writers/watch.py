@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from snapshot.fingerprint.named import Finder
 from snapshot.fingerprint.stamps import content, status
-from snapshot.fingerprint.tracker import Identity, Tracker
-from snapshot.formats.inputs import ABSENT, ENVIRONMENT, FILE, GLOB, TREE, Input
+from snapshot.fingerprint.tracker import Tracker
+from snapshot.formats.inputs import ABSENT, ENVIRONMENT, FILE, GLOB, TREE, Input, InputId
 
 _SMALL_FOLDER = 64
 _UNREAD_CONTENT_BYTES = 2 << 30  # Of files that only lie in a named folder. Past this, a new time counts as an edit.
@@ -60,20 +60,20 @@ class Watch:
         tracker.outputs = self.made = Outputs(tracker)
         self.finder = Finder(tracker)
         self.discovers = discovers
-        self.shared: dict[Identity, Input] = {}  # What every result of `preprocess` depends on.
-        self.loose: dict[Identity, Input] = {}  # The same, unless it proves to be an item's own.
-        self.unread: dict[Identity, Input] = {}  # All that is watched because it is named.
-        self.nearby: set[Identity] = set()  # Those of them that only lie in a named folder.
-        self.owned: set[Identity] = set()  # What single items name, or have read as their own.
-        self._owned: dict[str, dict[Identity, Input]] = {}
+        self.shared: dict[InputId, Input] = {}  # What every result of `preprocess` depends on.
+        self.loose: dict[InputId, Input] = {}  # The same, unless it proves to be an item's own.
+        self.unread: dict[InputId, Input] = {}  # All that is watched because it is named.
+        self.nearby: set[InputId] = set()  # Those of them that only lie in a named folder.
+        self.owned: set[InputId] = set()  # What single items name, or have read as their own.
+        self._owned: dict[str, dict[InputId, Input]] = {}
         self._first_names: dict[str, tuple[str, ...]] = {}
-        self._settled: dict[Identity, Input] = {}
+        self._settled: dict[InputId, Input] = {}
         self._allowance = _UNREAD_CONTENT_BYTES
 
-    def before_item(self, names: tuple[str, ...]) -> dict[Identity, Input]:
+    def before_item(self, names: tuple[str, ...]) -> dict[InputId, Input]:
         """What an item names, as it is before `preprocess` reads it."""
         paths = [path for name in names for path in self.finder.candidates(name)] if self.discovers else ()
-        owned: dict[Identity, Input] = {}
+        owned: dict[InputId, Input] = {}
         for path in paths:
             if len(paths) > 1 and any(other.startswith(os.path.join(path, "")) for other in paths if other != path):
                 continue  # {"split": "train", "file": "train/1.png"} is about the file.
@@ -90,7 +90,7 @@ class Watch:
             owned.update(found)
         return owned
 
-    def _absent(self, path: str) -> dict[Identity, Input]:
+    def _absent(self, path: str) -> dict[InputId, Input]:
         """A file that is missing from a folder that exists. Testing for one leaves no other trace."""
         folder, name = os.path.split(path)
         if not (folder.strip("./") and os.path.splitext(name)[1][1:].isalnum() and os.path.isdir(folder)):
@@ -99,13 +99,13 @@ class Watch:
         item = located and self.tracker.inspector.observe(FILE, *located)
         return {item.identity: item} if item and item.size == ABSENT else {}
 
-    def sort(self, read: dict[Identity, Input], items: list[tuple[tuple[str, ...], dict[Identity, Input]]]) -> None:
+    def sort(self, read: dict[InputId, Input], items: list[tuple[tuple[str, ...], dict[InputId, Input]]]) -> None:
         """Empties `read` into the inputs of those `items` (names, inputs) that name them, or into the shared ones."""
         found = [read.pop(identity) for identity in list(read)]
         if len(items) == 1 and all(item.identity in items[0][1] for item in found):  # The usual case.
             self.owned.update(item.identity for item in found)
             return
-        owners: dict[str, list[dict[Identity, Input]]] = {}
+        owners: dict[str, list[dict[InputId, Input]]] = {}
         for _, owned in items:
             for _, path, _ in owned:
                 owners.setdefault(path, []).append(owned)

@@ -20,8 +20,8 @@ from snapshot import _threads
 from snapshot.errors import SnapshotError, UsageError
 from snapshot.fingerprint import randomness
 from snapshot.fingerprint.stamps import Inspector
-from snapshot.fingerprint.tracker import Identity, Tracker
-from snapshot.formats.inputs import Input
+from snapshot.fingerprint.tracker import Tracker
+from snapshot.formats.inputs import Input, InputId
 from snapshot.formats.shard import Format
 from snapshot.formats.values.limits import Refusal
 from snapshot.storage import layout
@@ -54,7 +54,7 @@ class Setup:
     pid: int = field(default_factory=os.getpid)
     watches: dict[int, tuple[Watch, list[int]]] = field(default_factory=dict)  # By thread.
     # Threads share memory, so what one of them loads is an input of all.
-    shared: dict[Identity, Input] = field(default_factory=dict)
+    shared: dict[InputId, Input] = field(default_factory=dict)
     computers: dict[int, Computer] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
