@@ -7,9 +7,11 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 import snapshot
+from snapshot.cli.main import _parser
 from snapshot.integrations import tfdata
 from snapshot.integrations.torch import SnapshotLoader
 from snapshot.readers.order import Shuffle
+from snapshot.readers.tensors import Checkpoint
 
 
 def orders(root):
@@ -39,12 +41,24 @@ def keys(root):
     return found | {"code, on Python 3.11": snapshot.SnapshotDataset(scope["numbers"], root).fingerprint}
 
 
+def names():
+    """The errors with their bases, and the command's options."""
+
+    def options(parser, words):
+        for action in parser._actions:
+            yield from (" ".join([*words, option]) for option in action.option_strings if option != "-h")
+            for word, command in action.choices.items() if isinstance(action.choices, dict) else ():
+                yield from options(command, [*words, word])
+
+    errors = [getattr(snapshot.errors, name) for name in snapshot.errors.__all__]
+    return [*(f"{cls.__name__}({base.__name__})" for cls in errors for base in cls.__bases__), *options(_parser(), [])]
+
+
 def signatures():
     """Each public callable's parameters, and None for each property."""
     public = {name: getattr(snapshot, name) for name in snapshot.__all__ if name != "errors"}
-    public |= {f"tfdata.{name}": getattr(tfdata, name) for name in ("read", "write")} | {
-        "SnapshotLoader": SnapshotLoader
-    }
+    public |= {f"tfdata.{name}": getattr(tfdata, name) for name in ("read", "write")}
+    public |= {"SnapshotLoader": SnapshotLoader, "Checkpoint.read": Checkpoint.read, "Checkpoint.spec": Checkpoint.spec}
     for owner, cls in list(public.items()):
         if isinstance(cls, type):
             public |= {f"{owner}.{name}": member for name, member in vars(cls).items() if not name.startswith("_")}

@@ -69,3 +69,7 @@ def test_public_signatures_only_grow():
         added = set(now[name] or ()) - set(old or ())
         assert set(old or ()) <= set(now[name] or ()), name
         assert all("=" in parameter or "*" in parameter for parameter in added), name
+
+
+def test_errors_and_options_only_grow():
+    assert set(PINS["names"]) <= set(pins.names())
