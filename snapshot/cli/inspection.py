@@ -1,20 +1,19 @@
-"""`ls`, `show`, `head`, `diff` and `verify`."""
+"""`ls`, `show`, `head` and `diff`."""
 
 import argparse
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from datetime import UTC, datetime
 from typing import Any
 
-from snapshot.checkpoint import state_file
 from snapshot.checkpoint.files import read_checkpoint
+from snapshot.checkpoint.flatten import GRAPH_KEY
 from snapshot.checkpoint.saved import Saved, read_tree
-from snapshot.checkpoint.saver import Saver
 from snapshot.cli import units
-from snapshot.cli.inventory import survey
+from snapshot.cli.inventory import Inventory, Run, block_sizes, survey
 from snapshot.cli.output import Report, as_json, table
-from snapshot.errors import CorruptError, FormatVersionError, NotFoundError, SnapshotError
+from snapshot.errors import NotFoundError
 from snapshot.fingerprint.verdict import part_changes, stored_input_changes
 from snapshot.formats.values.classes import Resolver
 from snapshot.readers import catalog, summary
@@ -24,7 +23,6 @@ from snapshot.readers.elements import ElementReader
 from snapshot.readers.tensors import Checkpoint
 from snapshot.storage import layout
 from snapshot.storage.locations import open_store
-from snapshot.writers import progress
 
 _INPUT_KINDS = ("file", "listed folder", "named folder", "glob", "environment variable", "URL")
 _SHOWN_INPUTS = 20
@@ -34,17 +32,20 @@ def _moment(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 
-def _sizes(version: Version) -> tuple[int, float | None]:
-    """The bytes of the blocks that it uses, and their compression ratio."""
-    columns = version.manifest.spans.columns
-    blocks = dict(
-        zip(
-            zip(columns["shard"].tolist(), columns["offset"].tolist()),
-            zip(columns["size"].tolist(), columns["raw_size"].tolist()),
-        )
-    )
-    stored, raw = (sum(sizes[i] for sizes in blocks.values()) for i in (0, 1))
-    return stored, round(raw / stored, 2) if stored else None
+def _facts(inventory: Inventory, run: Run, state: str, now: float) -> dict[str, Any]:
+    return {
+        "name": inventory.name,
+        "key": run.key,
+        "version": run.id,
+        "state": state,
+        "elements": run.version and run.version.manifest.spans.count,
+        "size": sum(inventory.sizes.get(path, 0) for path in run.shards.union(run.files)),
+        "ratio": run.version and block_sizes(run.version)[1],
+        "created": _moment(run.created),
+        "age": max(now - run.created, 0),
+        "last_use": _moment(run.last_use),
+        "path": inventory.store.where(run.home),
+    }
 
 
 def ls(arguments: argparse.Namespace) -> Report:
@@ -53,39 +54,14 @@ def ls(arguments: argparse.Namespace) -> Report:
     for inventory, runs in survey(store) if arguments.was_given or store.list() else ():
         in_use = {shard for run in inventory.runs for shard in run.shards}
         for run in runs if arguments.name in (None, inventory.name) else ():
-            state, version = inventory.state(run, in_use), run.version
+            state = inventory.state(run, in_use)
             if state == "shared" or (state == "orphaned" and not run.files):
                 continue
-            size = sum(inventory.sizes.get(path, 0) for path in run.shards.union(run.files))
-            count, ratio = (version.manifest.spans.count, _sizes(version)[1]) if version else (None, None)
-            key, path = run.key, inventory.store.where(run.home)
-            facts = {
-                "name": inventory.name,
-                "key": key,
-                "version": run.id,
-                "state": state,
-                "elements": count,
-                "size": size,
-            }
-            times = {
-                "created": _moment(run.created),
-                "age": max(now - run.created, 0),
-                "last_use": _moment(run.last_use),
-            }
-            found.append(facts | {"ratio": ratio} | times | {"path": path})
+            found.append(facts := _facts(inventory, run, state, now))
+            count, ratio = facts["elements"], facts["ratio"]
+            sizes = count and f"{count:,}", units.show_size(facts["size"]), ratio and f"{ratio:.1f}x"
             ages = units.show_age(now - run.created), units.show_age(now - run.last_use) + " ago"
-            rows.append(
-                (
-                    inventory.name,
-                    key[:8],
-                    state,
-                    count and f"{count:,}",
-                    units.show_size(size),
-                    ratio and f"{ratio:.1f}x",
-                    *ages,
-                    path,
-                )
-            )
+            rows.append((inventory.name, run.key[:8], state, *sizes, *ages, facts["path"]))
     head = "NAME", "KEY", "STATE", "ELEMENTS", "SIZE", "RATIO", "AGE", "LAST USE", "PATH"
     return Report(found, table(head, rows, range(3, 8)) if rows else [f"No snapshots in {store.where()}."])
 
@@ -103,7 +79,7 @@ def show(arguments: argparse.Namespace) -> Report:
         except NotFoundError:
             raise NotFoundError(f"There is no checkpoint there either. {absent}") from None
     manifest, spans = version.manifest, version.manifest.spans
-    size, ratio = _sizes(version)
+    size, ratio = block_sizes(version)
     columns = summary.column_types(BlockReader(version.store).columns(spans[0])) if len(spans) else {}
     inputs = [
         {"kind": _INPUT_KINDS[i.kind], "path": i.path, "size": None if i.kind or i.size < 0 else i.size}
@@ -154,7 +130,7 @@ def _show_checkpoint(checkpoint: Checkpoint) -> Report:
             yield "  " * depth + name, "" if isinstance(child, dict) else child
             yield from indented(child, depth + 1) if isinstance(child, dict) else ()
 
-    tree = outline(read_tree(checkpoint, Resolver()).root) if "_CHECKPOINTABLE_OBJECT_GRAPH" in checkpoint else None
+    tree = outline(read_tree(checkpoint, Resolver()).root) if GRAPH_KEY in checkpoint else None
     lines = [f"V{checkpoint.version} checkpoint at {checkpoint.prefix}", ""]
     lines += table(("TENSOR", "DTYPE", "SHAPE"), [(key, *facts.values()) for key, facts in tensors.items()])
     lines += [] if tree is None else ["", "Object tree:", *table((), indented(tree, 1))]
@@ -181,63 +157,3 @@ def diff(arguments: argparse.Namespace) -> Report:
     )
     lines = [*(changes or ["The code, the values and the inputs are the same."]), verdict]
     return Report({"changes": changes, "same_elements": is_same}, lines, bool(changes) or not is_same)
-
-
-def verify(arguments: argparse.Namespace) -> Report:
-    store, options = open_store(arguments.path, arguments.storage_options), arguments.storage_options
-    results: dict[str, list[str]] = {}
-    versions: list[Version] = []
-    try:
-        found = survey(store)
-    except NotFoundError:
-        found = []
-    for inventory, runs in found:
-        for run in runs if arguments.name in (None, inventory.name) else ():
-            versions += [run.version] if run.version else []
-            results |= {inventory.store.where(run.home): [str(run.problem)]} if run.problem else {}
-    if not found and store.exists(layout.INDEX):
-        versions.append(_version(arguments.path, arguments))
-    if found and not versions and not results:
-        raise NotFoundError(f"There is no finished snapshot at {store.where()}. `snapshot ls` shows what is there.")
-    prefixes = [] if found or versions else [arguments.path]
-    if prefixes and store.exists(state_file.NAME):
-        prefixes = Saver(arguments.path, storage_options=options).checkpoints
-    total = sum(_sizes(version)[0] for version in versions) or None
-    with closing(progress.open_bar("Verifying", total, "B", unit_scale=True, leave=False, disable=None)) as bar:
-        for version in versions:
-            results[version.store.where(version.home)] = _verify_version(version, bar)
-        for prefix in prefixes:
-            problems = results[open_store(prefix, options).where()] = []
-            with _noting(problems, NotFoundError if prefix != arguments.path else CorruptError):
-                checkpoint = read_checkpoint(prefix, storage_options=options)
-                for key in checkpoint:
-                    with _noting(problems):
-                        bar.update(checkpoint._verify(key))
-    lines = [
-        line
-        for path, problems in results.items()
-        for line in (f"{'DAMAGED' if problems else 'ok'}  {path}", *(f"  {p}" for p in problems))
-    ]
-    data = [{"path": path, "ok": not problems, "problems": problems} for path, problems in results.items()]
-    return Report(data, lines, any(results.values()))
-
-
-@contextmanager
-def _noting(problems: list[str], also: type[SnapshotError] = CorruptError) -> Iterator[None]:
-    try:
-        yield
-    except (CorruptError, FormatVersionError, also) as error:
-        problems.append(str(error))
-
-
-def _verify_version(version: Version, bar: Any) -> list[str]:
-    """The first damage in each shard."""
-    reader, problems = BlockReader(version.store), list[str]()
-    by_shard: dict[str, dict[int, Any]] = {}
-    for span in version.manifest.spans:
-        by_shard.setdefault(span.shard.path, {})[span.offset] = span
-    for spans in by_shard.values():
-        with _noting(problems):
-            for span, _ in reader.stream(sorted(spans.values())):
-                bar.update(span.size)
-    return problems

@@ -52,6 +52,15 @@ def shards_of(record: Work) -> set[str]:
     return {span.shard.path for unit in record.units for span in unit.spans}
 
 
+def block_sizes(version: Version) -> tuple[int, float | None]:
+    """The bytes of the blocks that it uses, and their compression ratio."""
+    columns = version.manifest.spans.columns
+    places, sizes = (zip(*(columns[n].tolist() for n in pair)) for pair in (("shard", "offset"), ("size", "raw_size")))
+    blocks = dict(zip(places, sizes)).values()
+    stored, raw = (sum(block[i] for block in blocks) for i in (0, 1))
+    return stored, round(raw / stored, 2) if stored else None
+
+
 class Inventory:
     """Folders are listed before leases and leases before manifests, so a run that is not live is seen whole."""
 
@@ -81,8 +90,7 @@ class Inventory:
             try:
                 run.version = catalog.open_version(store, run.home)
                 if run.version is None and self._has_lost_index(run):
-                    where = store.where(f"{run.home}/{layout.INDEX}")
-                    raise CorruptError(f"{where} is missing from byte offset 0. Restore it, or rebuild the snapshot.")
+                    raise catalog.missing(store, f"{run.home}/{layout.INDEX}")
             except (CorruptError, FormatVersionError) as error:
                 run.problem = error
         self.sizes = {path: e.size for run in self.runs for path, e in (run.files | run.work).items()}

@@ -56,7 +56,7 @@ def _parser() -> _Parser:
     sub = command("diff", "inspection.diff", "say why two versions differ")
     sub.add_argument("a")
     sub.add_argument("b")
-    root(command("verify", "inspection.verify", "check every checksum of snapshots or checkpoints"))
+    root(command("verify", "verification.verify", "check every checksum of snapshots or checkpoints"))
     sub = command("gc", "cleanup.gc", "remove orphans, and the versions that pass any given limit")
     root(sub)
     sub.add_argument("--keep-last", type=units.count, metavar="N", help="versions for each name and set of arguments")

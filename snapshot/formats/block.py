@@ -1,6 +1,7 @@
 """Rows to one Arrow record batch."""
 
 import threading
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -149,3 +150,13 @@ class Tally:
         """The count and the digest."""
         self._absorb()
         return self._count, self._digest
+
+
+def to_columns(elements: Iterable[Any], allow_pickle: bool) -> list[Columns]:
+    """Copies of the elements, as if they had been stored and read again."""
+    tally, kept = Tally(allow_pickle), list[Columns]()
+    tally.kept = kept
+    for element in elements:
+        tally.add(element)
+    tally.result()
+    return kept

@@ -123,14 +123,18 @@ class Ranges(NamedTuple):
         memory = self.memory[origin : self.ends[-1]].copy()
         return self._replace(memory=memory, starts=self.starts - origin, ends=self.ends - origin)
 
+    def each_shape(self) -> Array:
+        """A row of sizes for each row's array or list."""
+        return (
+            ((self.ends - self.starts) // self.leaf.carrier.itemsize)[:, None] if self.shapes is None else self.shapes
+        )
+
     def common_shape(self) -> tuple[int, ...] | None:
         """The shape of every row's array, if they have one."""
         if self.shape is not None:
             return self.shape
-        if self.shapes is not None:
-            return tuple(self.shapes[0].tolist()) if (self.shapes == self.shapes[0]).all() else None
-        lengths = self.ends - self.starts
-        return (int(lengths[0]) // self.leaf.carrier.itemsize,) if (lengths == lengths[0]).all() else None
+        shapes = self.each_shape()
+        return tuple(shapes[0].tolist()) if (shapes == shapes[0]).all() else None
 
     def decoded(self, resolver: Resolver) -> Iterable[Any]:
         """Arrays are views of `memory`."""

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 from snapshot._checks import whole_number
 from snapshot.dataset import SnapshotDataset
 from snapshot.errors import UsageError
-from snapshot.formats.block import Tally
+from snapshot.formats.block import to_columns
 from snapshot.formats.columns import Columns
 from snapshot.formats.values import arrays, records
 from snapshot.formats.values.classes import Resolver
@@ -62,19 +62,9 @@ class _Steps:
                 for part in rows.parts:
                     if isinstance(part, Columns):
                         parts.append(part.packed())
-                    else:
-                        parts += _as_columns(part, step.resolver) if self._has_workers else [part]
+                    else:  # Columns can always be sent. A loader waits for ever for an element that pickle refuses.
+                        parts += to_columns(part, step.resolver.allow_pickle) if self._has_workers else [part]
                 yield _Task(Rows(rows.numbers, parts), step.epoch, consumed, self._cursor.digest_so_far())
-
-
-def _as_columns(elements: list[Any], resolver: Resolver) -> list[Columns]:
-    """Columns can always be sent to a worker. A loader waits for ever for an element that pickle refuses."""
-    tally, kept = Tally(resolver.allow_pickle), list[Columns]()
-    tally.kept = kept
-    for element in elements:
-        tally.add(element)
-    tally.result()
-    return kept
 
 
 class _Sent:

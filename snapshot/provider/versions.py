@@ -53,8 +53,7 @@ def _without_index(store: Store, home: str, fingerprint: Fingerprint) -> Version
         return None
     version = catalog.open_version(store, home)
     if version is None and store.exists(f"{home}/{layout.DATA}"):
-        where = store.where(f"{home}/{layout.INDEX}")
-        raise CorruptError(f"{where} is missing from byte offset 0. Restore it, or rebuild the snapshot.")
+        raise catalog.missing(store, f"{home}/{layout.INDEX}")
     return version
 
 

@@ -36,8 +36,7 @@ class Batcher:
     def of_columns(self, columns: Columns, numbers: Array, size: int) -> Iterator[Any]:
         """The rows are a whole number of batches. What those have in common is worked out once."""
         if columns.overflow is not None or not columns.leaves:
-            elements = list(columns.packed().elements(self._resolver))
-            return (self.of_elements(elements[cut], numbers[cut]) for cut in _cuts(len(numbers), size))
+            return self._one_by_one(columns, numbers, size)
         if (places := self._places.get(columns.structure)) is None:
             places = self._places[columns.structure] = [
                 _Place(reduce(pad_for, path, self._pad), "".join(f"[{key!r}]" for key in path))
@@ -45,6 +44,15 @@ class Batcher:
             ]
         values = [self._column(column, place, numbers, size) for column, place in zip(columns.leaves, places)]
         return assembler(columns.structure, self._resolver)(*values)
+
+    def _one_by_one(self, columns: Columns, numbers: Array, size: int) -> Iterator[Any]:
+        """A row of another structure slows only its own batch."""
+        for cut in _cuts(len(numbers), size):
+            rows = columns.select(cut)
+            if rows.overflow is None and rows.leaves:
+                yield from self.of_columns(rows, numbers[cut], size)
+            else:
+                yield self.of_elements(list(rows.packed().elements(self._resolver)), numbers[cut])
 
     def _column(self, column: Column, place: _Place, numbers: Array, size: int) -> Iterable[Any]:
         """The leaf's value in each batch."""

@@ -67,6 +67,11 @@ class Version:
         return changes
 
 
+def missing(store: Store, path: str) -> CorruptError:
+    """The error for a manifest that has lost one of its two files."""
+    return CorruptError(f"{store.where(path)} is missing from byte offset 0. Restore it, or rebuild the snapshot.")
+
+
 def open_version(store: Store, home: str) -> Version | None:
     """None if it is unfinished."""
 
@@ -74,8 +79,7 @@ def open_version(store: Store, home: str) -> Version | None:
         try:
             return store.read(f"{home}/{layout.DATA}", manifest.MAX_BYTES)
         except FileNotFoundError:
-            where = store.where(f"{home}/{layout.DATA}")
-            raise CorruptError(f"{where} is missing from byte offset 0. Restore it, or rebuild the snapshot.") from None
+            raise missing(store, f"{home}/{layout.DATA}") from None
 
     try:
         index = store.read(f"{home}/{layout.INDEX}", bundle.MAX_INDEX_BYTES)

@@ -1,6 +1,5 @@
 """Defines a batch: the element's structure, with numbers and arrays of one shape stacked and other leaves as lists."""
 
-import reprlib
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,11 +12,10 @@ from snapshot.errors import UsageError
 from snapshot.formats.values import arrays, records
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.wire import Array
+from snapshot.readers.summary import brief
 
 _NUMBERS = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
 _EXACT_IN_FLOAT = 1 << 53
-_BRIEF = reprlib.Repr()
-_BRIEF.maxdict = 24
 
 
 def pad_for(pad: Any, key: Any) -> Any:
@@ -82,7 +80,7 @@ def _containers(values: list[Any], parts: list[Any], pad: Any, place: str, numbe
 def _mismatch(values: list[Any], other: int, place: str, numbers: Array) -> UsageError:
     shown = [
         f"\n  element {numbers[i]}{place}: "
-        + (f"an array of shape {tuple(v.shape)}" if hasattr(v, "shape") else _BRIEF.repr(v))
+        + (f"an array of shape {tuple(v.shape)}" if hasattr(v, "shape") else brief(v))
         for i, v in ((0, values[0]), (other, values[other]))
     ]
     return UsageError(

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from snapshot.formats.block import Tally
 from snapshot.formats.columns import Columns
@@ -19,11 +19,19 @@ _RUN_ROWS = 2048  # The objects of more rows at once would take fresh pages from
 _CACHE_BYTES = 64 << 20
 
 
+class _Cached(NamedTuple):
+    """A block, and the span of it that was asked for last."""
+
+    whole: Columns
+    span: Span
+    rows: Columns
+
+
 class ElementReader:
     def __init__(self, store: Store, resolver: Resolver) -> None:
         self.blocks = BlockReader(store)
         self.resolver = resolver
-        self._cache: OrderedDict[tuple[str, int], Any] = OrderedDict()
+        self._cache: OrderedDict[tuple[str, int], _Cached] = OrderedDict()
         self._cached_bytes = 0
         self._lock, self._pid = threading.Lock(), os.getpid()
 
@@ -52,15 +60,15 @@ class ElementReader:
         with self._lock:
             entry = self._cache.pop(span.block, None)
             if entry is None:
-                memory = self.blocks.fill([span])[0]
-                entry = memory, None, None, self.blocks.whole(span, memory)
+                whole = self.blocks.whole(span, self.blocks.fill([span])[0])
+                entry = _Cached(whole, span, self.blocks.select(span, whole))
                 self._cached_bytes += span.raw_size
-            if entry[1] != span:
-                entry = entry[0], span, self.blocks.select(span, entry[3]), entry[3]
+            elif entry.span != span:
+                entry = _Cached(entry.whole, span, self.blocks.select(span, entry.whole))
             while self._cache and self._cached_bytes > _CACHE_BYTES:
-                self._cached_bytes -= len(self._cache.popitem(last=False)[1][0])
+                self._cached_bytes -= self._cache.popitem(last=False)[1].span.raw_size
             self._cache[span.block] = entry
-        return entry[2]  # type: ignore[no-any-return]
+        return entry.rows
 
     def copies(self, span: Span, rows: slice = slice(None)) -> Iterator[Any]:
         return self.decode(span, self.cached(span).select(rows).copied())

@@ -31,7 +31,7 @@ class _Brief(reprlib.Repr):
 
 
 _BRIEF = _Brief()
-_BRIEF.maxstring = _BRIEF.maxother = 100
+_BRIEF.maxstring = _BRIEF.maxother = 200
 _BRIEF.maxlist = _BRIEF.maxtuple = 8
 brief = _BRIEF.repr
 
@@ -67,12 +67,7 @@ def column_types(sample: Columns) -> dict[str, str]:
     for (path, leaf), column in zip(st.walk(sample.structure), sample.leaves):
         shape = None
         if isinstance(column, Ranges) and leaf.ndim:
-            sizes = (
-                column.shapes
-                if column.shapes is not None
-                else ((column.ends - column.starts) // leaf.carrier.itemsize)[:, None]
-            )
-            sizes = sizes if column.valid is None else sizes[column.valid]
+            sizes = column.each_shape() if column.valid is None else column.each_shape()[column.valid]
             shape = tuple(axis[0] if len(set(axis)) == 1 else None for axis in sizes.T.tolist())
         types[st.column_name(path)] = leaf_type(leaf, shape)
     return types

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from snapshot.errors import UsageError
 from snapshot.formats import structure as st
-from snapshot.formats.block import Tally
+from snapshot.formats.block import to_columns
 from snapshot.formats.columns import Column, Columns, Numbers, Ranges
 from snapshot.formats.spans import SpanTable
 from snapshot.formats.values import arrays, records
@@ -60,12 +60,7 @@ class Table:
                 yield columns
                 continue
             for _, run in groupby(self._reader.decode(span, columns), lambda e: st.flatten(e, allow_pickle)[0]):
-                tally = Tally(allow_pickle)
-                tally.kept = []
-                for element in run:
-                    tally.add(element)
-                tally.result()
-                yield from tally.kept
+                yield from to_columns(run, allow_pickle)
 
     def _struct(self, columns: Columns, first: int, fixed: bool) -> pa.StructArray:
         leaves = iter(columns.leaves)
@@ -158,9 +153,7 @@ def _natural(values: Array, leaf: st.Leaf) -> Array:
 
 
 def _nested(column: Ranges, items: pa.Array, missing: Array | None) -> pa.Array:
-    shapes = column.shapes
-    if shapes is None:
-        shapes = ((column.ends - column.starts) // column.leaf.carrier.itemsize)[:, None]
+    shapes = column.each_shape()
     for axis in reversed(range(shapes.shape[1])):
         lengths = np.repeat(shapes[:, axis], shapes[:, :axis].prod(axis=1))
         offsets = pa.array(np.concatenate([[0], lengths.cumsum()]), pa.int32())

@@ -47,6 +47,7 @@ class Window:
         self._pid = 0
         self._groups: list[Columns] = []
         self._group_of = self._shifts = self._starts = self._indexes
+        self._is_flat = False  # Whether one shift takes every element's number to its row in the one group.
 
     def load(self, numbers: Array, budget: int) -> bool:
         """False, with nothing read, if their blocks would take far more than `budget`."""

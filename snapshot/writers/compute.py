@@ -1,6 +1,5 @@
 """Calls `preprocess`, stores what it gives, and groups the items into units. Drivers and workers both use it."""
 
-import reprlib
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from time import perf_counter
@@ -14,6 +13,7 @@ from snapshot.fingerprint import randomness
 from snapshot.fingerprint.tracker import paused
 from snapshot.formats.inputs import FILE, Input, InputId
 from snapshot.formats.spans import Span
+from snapshot.readers.summary import brief
 from snapshot.writers.items import UNKNOWN, Item
 from snapshot.writers.shards import ShardWriter
 from snapshot.writers.watch import Watch
@@ -27,12 +27,10 @@ _GROUP_ITEMS = 1 << 16
 _SETTLED_TOGETHER, _SMALL_FILE_BYTES = 32, 256 << 10
 
 _END = object()
-_BRIEF = reprlib.Repr()
-_BRIEF.maxstring = _BRIEF.maxother = 200
 
 
 def describe(item: Item) -> str:
-    return f"source item {item.position} ({_BRIEF.repr(item.value)})"
+    return f"source item {item.position} ({brief(item.value)})"
 
 
 @dataclass(eq=False)

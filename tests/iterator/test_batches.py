@@ -93,6 +93,12 @@ def test_a_batch_does_not_depend_on_those_gathered_with_it(data, leaf, pad, size
     assert_same(list(dataset.iterate(batch_size=size, pad=pad)), one_by_one)
 
 
+def test_a_row_of_another_structure_changes_only_its_own_batch():
+    elements = [{"a": 0.5 if i == 5 else i} for i in range(8)]
+    expected = [{"a": np.array(pair)} for pair in ([0, 1], [2, 3], [4, 0.5], [6, 7])]
+    assert_same(list(SnapshotDataset(elements).materialize().iterate(batch_size=2)), expected)
+
+
 def test_a_pad_that_does_not_fit_is_refused_only_by_the_batch_that_needs_it():
     dataset = SnapshotDataset([np.ones(n, "u1") for n in (1, 1, 2, 2, 1, 2)]).materialize()
     batches = dataset.iterate(batch_size=2, pad=-1)
