@@ -7,10 +7,12 @@ import io
 import os
 import pickle
 from collections import deque
-from itertools import islice
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby, islice
 
 import numpy as np
 import zstandard
+from xxhash import xxh3_64_intdigest
 
 from benchmarks.workloads import PICTURES
 
@@ -74,13 +76,29 @@ class SnapshotRaw(Snapshot):
 
 
 class Decompression(Snapshot):
-    """Reading, checking and decompressing our shards on all cores, and nothing else."""
+    """Reading, checking and decompressing our shards on all cores, each into one buffer, and nothing else."""
 
     batches = None
 
+    def write(self, elements):
+        super().write(elements)
+        self.version = self.dataset()._provider.finished().version
+
+    def expand(self, spans):
+        stored, raw = np.empty((2, 1 << 20), np.uint8)
+        decompressor = zstandard.ZstdDecompressor()
+        for shard, group in groupby(spans, lambda span: span.shard):
+            with open(self.version.store.url(shard.path), "rb", buffering=0) as file:
+                for span in group:
+                    os.preadv(file.fileno(), [frame := stored[: span.size]], span.offset)
+                    assert xxh3_64_intdigest(frame) == span.checksum
+                    assert decompressor.stream_reader(frame, span.size).readinto(raw) == span.raw_size
+        return sum(span.rows for span in spans)
+
     def replay(self):
-        stored = self.dataset()._provider.finished()
-        return (span.rows for span, _ in stored.reader.blocks.stream(stored.version.manifest.spans))
+        spans, cores = list(self.version.manifest.spans), len(os.sched_getaffinity(0))
+        with ThreadPoolExecutor(cores) as pool:
+            return pool.map(self.expand, [spans[core::cores] for core in range(cores)])
 
 
 class PickleZstd(Contender):

@@ -183,6 +183,7 @@ def run(scratch, options):
         [f"{m.capitalize()} to {PICKLE}", *ratios(m, OURS, {PICKLE} & set(peers))]
         for m in ("replay", "first pass", "size")
     ]
+    rows += [[f"{limit.capitalize()} to the best peer", *ratios("replay", limit, peers)] for limit in LIMITS]
     table("Ratios", chosen, rows)
     if options.chart:
         from benchmarks.chart import draw

@@ -5,6 +5,7 @@ import gc
 import multiprocessing
 import re
 import statistics
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -40,6 +41,8 @@ class Peak:
 
     def __init__(self):
         gc.collect()
+        if "snapshot" in sys.modules:  # What earlier passes left would hide what this one needs.
+            sys.modules["snapshot._memory"]._Lease.spare.clear()
         ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")
         self._start = _status("VmRSS")

@@ -14,9 +14,11 @@ import numpy as np
 
 import snapshot
 from benchmarks.measure import Peak, apart, medians, seconds, table
+from snapshot.fingerprint.stamps import content
 from snapshot.formats.spans import SpanTable
 from snapshot.storage import layout
 
+ITEMS = 10_000
 PATTERN = re.compile(r"\w+")
 VOCABULARY = {f"word{i}": i for i in range(30_000)}
 
@@ -40,6 +42,12 @@ def spin(item):
 
 def spin_on_file(path):
     return spin(Path(path).read_text())
+
+
+def spin_and_digest(path):
+    """The least that tracking needs: a file's times before it is read and after, and a digest of its content."""
+    before, element = os.stat(path), spin_on_file(path)
+    return element, before, content(path, before.st_size), os.stat(path)
 
 
 def _python(code):
@@ -92,18 +100,39 @@ def _open_terabyte(scratch):
     ), peak.megabytes
 
 
+def _first_passes(scratch, paths, runs):
+    fresh = (f"{scratch}/cold{n}" for n in count())
+
+    def overheads(function, items, **more):
+        ways = {
+            "plain": lambda: map(function, items),
+            "generator": lambda: snapshot.SnapshotDataset(lambda: map(function, items), next(fresh)),
+            "preprocess": lambda: snapshot.SnapshotDataset(items, next(fresh), preprocess=function),
+            **more,
+        }
+        plain, *others = medians(
+            runs, **{n: lambda w=w: seconds(lambda: deque(w(), 0)) for n, w in ways.items()}
+        ).values()
+        return [f"{other / plain - 1:+.1%}" for other in others]
+
+    rows = [
+        ["No file", *overheads(spin, range(ITEMS)), None],
+        ["A file for each element", *overheads(spin_on_file, paths, calls=lambda: map(spin_and_digest, paths))],
+    ]
+    table("First pass at 1 ms an element", ["A generator", "`preprocess`", "The system calls alone"], rows)
+
+
 def run(scratch, options):
-    runs, fresh = options.runs, (f"{scratch}/cold{n}" for n in count())
+    runs = options.runs
     start = "start = time.perf_counter()\n"
     opening = f"d = snapshot.cached('{scratch}/warm')(lambda: ({{'i': i, 't': 'text'}} for i in range(10**5)))()\n"
     _python(f"import snapshot\n{start}{opening}d.materialize()")
     command = [Path(sys.executable).with_name("snapshot"), "--help"]
     starts = medians(
-        runs + 2,
+        5 * runs,
         ours=lambda: _python(start + "import snapshot"),
-        used=lambda: _python(start + "from snapshot import cached"),
         base=lambda: _python(start + "import numpy, pyarrow"),
-        opening=lambda: _python(f"import snapshot; snapshot.cached\n{start}{opening}next(iter(d))"),
+        opening=lambda: _python(f"import snapshot\n{start}{opening}next(iter(d))"),
         help=lambda: seconds(lambda: subprocess.run(command, capture_output=True, check=True)),
     )
     os.mkdir(f"{scratch}/files")
@@ -118,37 +147,22 @@ def run(scratch, options):
         stat=lambda: seconds(lambda: deque(map(os.stat, paths), 0)),
         hashing=lambda: seconds(lambda: snapshot.SnapshotDataset(big).fingerprint),
         copying=lambda: seconds(big.copy),
-        bare=lambda: seconds(lambda: deque(map(spin, range(4000)), 0)),
-        generator=lambda: seconds(
-            lambda: deque(snapshot.SnapshotDataset(lambda: map(spin, range(4000)), next(fresh)), 0)
-        ),
-        items=lambda: seconds(lambda: deque(snapshot.SnapshotDataset(range(4000), next(fresh), preprocess=spin), 0)),
-        bare_files=lambda: seconds(lambda: deque(map(spin_on_file, paths[:4000]), 0)),
-        files=lambda: seconds(
-            lambda: deque(snapshot.SnapshotDataset(paths[:4000], next(fresh), preprocess=spin_on_file), 0)
-        ),
     )
     _make_terabyte(scratch)
     terabyte = apart(_open_terabyte, scratch)
     rows = [
         ["`import snapshot`, to NumPy and pyarrow", f"{starts['ours'] / starts['base']:.2f}x"],
-        [
-            "`from snapshot import cached`, which loads all that a replay needs",
-            f"{starts['used'] / starts['base']:.2f}x",
-        ],
         ["`snapshot --help`", f"{starts['help']:.2f} s"],
-        ["Warm open to the first element, in a new process, after that import", f"{starts['opening'] * 1e3:.0f} ms"],
+        ["Warm open to the first element, in a new process", f"{starts['opening'] * 1e3:.0f} ms"],
         ["First fingerprint of a typical pipeline", f"{apart(_fingerprint) * 1e3:.0f} ms"],
         [
             "Hashing a 512 MiB array",
             f"{big.nbytes / found['hashing'] / 1e9:.1f} GB/s (copying: {big.nbytes / found['copying'] / 1e9:.1f})",
         ],
         ["Checking 100,000 files, to an `os.stat` loop", f"{found['check'] / found['stat']:.2f}x"],
-        ["First pass at 1 ms an element: a generator", f"{found['generator'] / found['bare'] - 1:+.1%}"],
-        ["The same with `preprocess`", f"{found['items'] / found['bare'] - 1:+.1%}"],
-        ["The same where each item reads a file of its own", f"{found['files'] / found['bare_files'] - 1:+.1%}"],
         ["A 1 TB manifest, to the first shuffled batch", f"{terabyte[0]:.2f} s, {terabyte[1]:.0f} MB"],
     ]
     table("Overheads", ["Measured"], rows)
+    _first_passes(scratch, paths[:ITEMS], runs)
     head = ["Replay, µs each", "Peak MB", "Shuffled (64 MiB buffer), µs each", "Peak MB"]
     table("Vectors", head, [apart(_at_size, scratch, elements) for elements in (60_000, 600_000)])
