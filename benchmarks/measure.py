@@ -42,7 +42,7 @@ class Peak:
     def __init__(self):
         gc.collect()
         if "snapshot" in sys.modules:  # What earlier passes left would hide what this one needs.
-            sys.modules["snapshot._memory"]._Lease.spare.clear()
+            sys.modules["snapshot._memory"]._lent.clear()
         ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")
         self._start = _status("VmRSS")

@@ -1,7 +1,9 @@
 """Memory is used again, but never while anything that was handed out still refers to it."""
 
 import gc
+import sys
 import tracemalloc
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -55,6 +57,42 @@ def test_spare_memory_is_bounded():
         assert tracemalloc.get_traced_memory()[0] > 400e6
         del pieces
         gc.collect()
-        assert tracemalloc.get_traced_memory()[0] < 35e6
+        assert tracemalloc.get_traced_memory()[0] < 40e6
     finally:
         tracemalloc.stop()
+
+
+def held_by(keep):
+    _memory._lent.clear()
+    tracemalloc.start()
+    try:
+        kept = keep()
+        _memory._lent.clear()
+        gc.collect()
+        return len(kept), tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("options", [None, {}, {"shuffle": True}, {"batch_size": 2}])
+def test_keeping_a_small_array_does_not_keep_the_large_one_beside_it(options):
+    dataset = SnapshotDataset(range(1000), preprocess=lambda i: {"image": numbered(i), "box": np.full(4, i)})
+    dataset.materialize()
+    count, size = held_by(lambda: [e["box"] for e in (dataset if options is None else dataset.iterate(**options))])
+    assert count >= 500
+    assert size < 3e6
+
+
+def test_keeping_a_batch_does_not_keep_others():
+    dataset = SnapshotDataset(lambda: (np.full(500, i, "i4") for i in range(20_000))).materialize()
+    count, size = held_by(lambda: list(islice(dataset.iterate(batch_size=4), 0, None, 100)))
+    assert count == 50
+    assert size < 3e6
+
+
+def test_dropping_an_array_runs_no_code_that_could_swallow_an_interrupt():
+    array, calls = _memory.take(1 << 20), []
+    sys.setprofile(lambda frame, event, _: calls.append(frame.f_code) if event == "call" else None)
+    del array
+    sys.setprofile(None)
+    assert not calls

@@ -194,6 +194,15 @@ class Columns(NamedTuple):
     def copied(self) -> "Columns":
         return self._map(self.rows, lambda column: column.copied())
 
+    def with_small_copied(self, size: int) -> "Columns":
+        """Arrays that take less than `size` in all get memory of their own, so that keeping them keeps no more."""
+        small = [
+            isinstance(c, Ranges) and c.leaf.ndim and c.ends.item(-1) - c.starts.item(0) < size for c in self.leaves
+        ]
+        if not any(small):
+            return self
+        return self._replace(leaves=[c.copied() if is_small else c for c, is_small in zip(self.leaves, small)])
+
     def with_texts(self) -> "Columns":
         return self._map(self.rows, lambda c: c.texts() if isinstance(c, Ranges) and c.leaf == st.STR else c)
 

@@ -26,6 +26,14 @@ def windows(memory: Array, starts: Array, width: int) -> Array:
     return matrix
 
 
+def stacks(memory: Array, starts: Array, width: int) -> Iterator[Array]:
+    """For each row of `starts`, the ranges of `width` bytes there, back to back in memory of their own."""
+    if not 0 < width < _WIDE_BYTES:
+        return (windows(memory, row, width).reshape(-1) for row in starts)
+    source = _every(memory, width)
+    return (source[row].view(np.uint8) for row in starts)
+
+
 def padded(memory: Array, starts: Array, lengths: Array, dtype: np.dtype[Any], filler: Array) -> Iterator[Array]:
     """For each row of `starts`, a matrix of the runs of `dtype` there, cast to `filler`'s type and padded with it.
 

@@ -127,6 +127,8 @@ class Cursor:
                         consumed = step.consumed
                         yield step
                 return
+            except GeneratorExit:  # As the interpreter exits, the name below may be gone.
+                raise
             except CorruptError as damage:
                 if attempt == _REPAIRS:
                     raise

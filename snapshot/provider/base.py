@@ -101,6 +101,8 @@ class Provider:
                     yield run
                     position += count
             return
+        except GeneratorExit:  # As the interpreter exits, the name below may be gone.
+            raise
         except CorruptError as error:
             damage = error
         with closing(self.continued(begun, position, damage)) as rest:  # type: ignore[type-var]

@@ -72,11 +72,11 @@ class Batcher:
 
 
 def _stacked(column: Ranges, place: _Place, size: int) -> Iterable[Array] | None:
-    leaf, count = column.leaf, len(column.starts)
+    leaf, starts = column.leaf, column.starts.reshape(-1, size)
     dtype, shapes = leaf.carrier, column.shapes
     if leaf.kind in ("array", "tensor") and (shape := column.common_shape()) is not None:
-        matrix = gather.windows(column.memory, column.starts, column.ends.item(0) - column.starts.item(0))
-        return matrix.view(dtype).reshape(count // size, size, *shape)
+        stacks = gather.stacks(column.memory, starts, column.ends.item(0) - column.starts.item(0))
+        return (stack.view(dtype).reshape(size, *shape) for stack in stacks)
     is_numbers = leaf.kind == "array" or (leaf.kind == "list" and leaf.dtype not in ("", "str"))
     if not (is_numbers or (leaf.kind == "tensor" and dtype.name == leaf.dtype)):
         return None
@@ -91,5 +91,5 @@ def _stacked(column: Ranges, place: _Place, size: int) -> Iterable[Array] | None
         return None
     if filler is None:
         return None
-    matrices = gather.padded(column.memory, column.starts.reshape(-1, size), lengths, dtype, filler)
+    matrices = gather.padded(column.memory, starts, lengths, dtype, filler)
     return matrices if shapes is None else (matrix.reshape(size, -1, *shapes[0, 1:].tolist()) for matrix in matrices)

@@ -16,6 +16,7 @@ from snapshot.readers.blocks import BlockReader
 from snapshot.storage.base import Store
 
 _RUN_ROWS = 2048  # The objects of more rows at once would take fresh pages from the system each time.
+_SMALL_SHARE = 8
 _CACHE_BYTES = 64 << 20
 
 
@@ -47,6 +48,7 @@ class ElementReader:
         left = stop - start + skip  # From the first row of the next span.
         with closing(self.blocks.stream(islice(spans.after(index), last + 1 - index))) as stream:
             for span, columns in stream:
+                columns = columns.with_small_copied(span.raw_size // _SMALL_SHARE)
                 for first in range(skip, end := min(span.rows, left), _RUN_ROWS):
                     count = min(end - first, _RUN_ROWS)
                     rows = columns if count == span.rows else columns.select(slice(first, first + count))

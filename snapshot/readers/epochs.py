@@ -16,7 +16,8 @@ from snapshot.readers.order import Intervals, Shuffle
 from snapshot.readers.windows import Part, Window, scattered
 
 _SEQUENTIAL_BYTES = 8 << 20
-_CHUNK_BYTES, _CHUNK_ROWS = 2 << 20, 8192
+_CHUNK_ROWS = 8192
+_BATCHES_BYTES, _ELEMENTS_BYTES = 2 << 20, 512 << 10  # In a step. Its elements' arrays share one piece of memory.
 
 
 class Rows(NamedTuple):
@@ -52,7 +53,7 @@ class EpochReader:
             for start, stop in intervals:
                 yield from self._elements(start, stop)
             return
-        chunk = min(max(_CHUNK_BYTES // self._average, 1), _CHUNK_ROWS)
+        chunk = min(max((_BATCHES_BYTES if size else _ELEMENTS_BYTES) // self._average, 1), _CHUNK_ROWS)
         step = size or chunk
         stretches = self._in_order(intervals, size or 1) if shuffle is None else shuffle.windows(intervals)
         held = Rows(np.empty(0, np.int64), [])
