@@ -18,6 +18,7 @@ from snapshot.storage.remote import RemoteStore, modified
 ALL_VARIABLES = "*"
 _CHUNK_BYTES = 1 << 20
 _TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_100_000_000
+_INODE_MASK = (1 << 62) - 1
 _NOT_DATA = (".py", ".pyc", ".ipynb", "__pycache__", ".ipynb_checkpoints", ".git")
 _Environ = type(os.environ)
 
@@ -57,15 +58,24 @@ def status(path: str) -> os.stat_result | None:
         return None
 
 
+def change_mark(found: os.stat_result) -> int:
+    """The change time, mixed with the inode: files written in one tick have the same times, and may swap places.
+
+    Mounts of object stores number their inodes anew each time. They are told by their coarser times.
+    """
+    ctime = found.st_ctime_ns
+    return ctime ^ (found.st_ino & _INODE_MASK) if ctime % 1000 else ctime
+
+
 def stands(item: Input, found: os.stat_result | None) -> bool:
     """Whether size and times alone prove it unchanged."""
-    return found is not None and (found.st_size, found.st_mtime_ns, found.st_ctime_ns) == item[3:6]
+    return found is not None and (found.st_size, found.st_mtime_ns, change_mark(found)) == item[3:6]
 
 
 def _change_time(found: os.stat_result) -> int:
     """An edit within the same tick of the file system's clock would leave the times as they are."""
     tick = _TICK_NS if found.st_ctime_ns % 10**9 else _COARSE_TICK_NS
-    return RECHECK if time.time_ns() - found.st_ctime_ns < tick else found.st_ctime_ns
+    return RECHECK if time.time_ns() - found.st_ctime_ns < tick else change_mark(found)
 
 
 def _joined(names: Iterable[str]) -> bytes:
@@ -185,7 +195,9 @@ class Inspector:
             if stands(item, status(place)):
                 return Input(*item[:6], digest)
         why, fresh = self.check(item, outputs)
-        return item._replace(size=UNTRUSTED) if why else fresh
+        # Equal content proves nothing about the time between: the file may have been edited, read, and put back.
+        was_written = item.kind == FILE and fresh.mtime != item.mtime and item.path not in outputs
+        return item._replace(size=UNTRUSTED) if why or was_written else fresh
 
     def check(self, item: Input, outputs: Collection[str]) -> tuple[list[str], Input]:
         """How the input differs now, and if it does not, the same input with its present times."""

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from snapshot.fingerprint.stamps import Inspector
+from snapshot.fingerprint.stamps import Inspector, change_mark
 from snapshot.formats.inputs import ENVIRONMENT, FILE, TREE, InputTable
 from snapshot.formats.wire import Array
 
@@ -53,7 +53,7 @@ def input_changes(
         if is_quick:
             try:
                 found = stat(path)
-                if found.st_ctime_ns == ctime and found.st_mtime_ns == mtime and found.st_size == size:
+                if change_mark(found) == ctime and found.st_mtime_ns == mtime and found.st_size == size:
                     continue
             except OSError:
                 pass

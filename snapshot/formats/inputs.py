@@ -25,7 +25,7 @@ class Input(NamedTuple):
     home: str  # The working folder, if `path` was given as absolute and is stored relative to it.
     size: int
     mtime: int
-    ctime: int
+    ctime: int  # Mixed with the inode's number.
     detail: bytes  # A digest of the content, or the names in a listing.
 
     @property

@@ -139,6 +139,8 @@ class Computer:
     def _finish(self, item: Item, alone_seconds: float, alone_at_first: int) -> None:
         if self._read:
             self._watch.sort(self._read, [(item.names, self._owned)])
+        if self._owned:
+            self._watch.distrust_unopened(self._owned)
         position, seconds = item.position, self.seconds
         alone = seconds >= alone_seconds or position < alone_at_first or item.is_fleeting
         with self._writer.lock:

@@ -7,9 +7,10 @@ shard writer's I/O thread, behind the shards.
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from itertools import islice
 
 from snapshot.formats import spans as span_lists
-from snapshot.formats.inputs import Input, InputId
+from snapshot.formats.inputs import UNTRUSTED, Input, InputId
 from snapshot.formats.manifest import Unit, Work
 from snapshot.formats.spans import Span
 from snapshot.storage.base import Store
@@ -18,7 +19,7 @@ from snapshot.writers.compute import Computer, Draft
 from snapshot.writers.items import UNKNOWN
 from snapshot.writers.ledger import WHOLE
 from snapshot.writers.shards import ShardWriter
-from snapshot.writers.watch import Watch
+from snapshot.writers.watch import RECHECKED, Watch
 
 
 class Journal:
@@ -103,8 +104,11 @@ class Journal:
 
     def _work(self, units: list[Unit], final: bool = False) -> Work:
         watch, listed = self._watch, self._listed
-        shared = {item.identity: item for item in self.inherited()} | watch.shared.copy()
+        shared = watch.shared.copy() | {item.identity: item for item in self.inherited()}
+        # One that was listed, and has changed since, ends the trust in this run's records from here on.
+        again = watch.settle(islice((item for key, item in shared.items() if key in listed), RECHECKED))
         shared, loose = ({k: v for k, v in inputs.items() if k not in listed} for inputs in (shared, watch.loose))
+        shared |= {item.identity: item for item in again if item.size == UNTRUSTED}
         outputs = sorted(watch.tracker.outputs.copy() - listed)
         listed.update(shared, outputs)
         loose = {} if self._sequence and not final else loose

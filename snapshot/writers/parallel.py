@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from snapshot.errors import SnapshotError, StorageError
 from snapshot.formats import spans as span_lists
-from snapshot.formats.inputs import UNTRUSTED
+from snapshot.formats.inputs import FILE, UNTRUSTED, Input, InputId
 from snapshot.formats.manifest import Unit
 from snapshot.formats.spans import Span
 from snapshot.storage import layout
@@ -49,6 +49,18 @@ class _Task:
     needs_payload: bool = False
     losses: int = 0
     limit: int = _MAX_TASK_ITEMS  # Items to send at once, while searching for one that kills its worker.
+
+
+def _note(inputs: dict[InputId, Input], item: Input) -> Input:
+    """Adds what a worker saw. Where two saw different things, the input changed in between."""
+    known = inputs.setdefault(item.identity, item)
+    if known.detail:
+        is_other = (known.size, known.detail) != (item.size, item.detail)
+    else:
+        is_other = item.kind == FILE and known.size >= 0 and (known.size, known.mtime) != (item.size, item.mtime)
+    if is_other or item.size == UNTRUSTED:
+        known = inputs[item.identity] = known._replace(size=UNTRUSTED)
+    return known
 
 
 class Dispatcher:
@@ -170,16 +182,11 @@ class Dispatcher:
         try:
             if not future.cancelled() and future.exception() is None and (outcome := future.result()) is not None:
                 for item in outcome.shared:
-                    known = run.watch.shared.setdefault(item.identity, item)
-                    if (known.size, known.detail) != (item.size, item.detail) and known.detail:
-                        item = run.watch.shared[item.identity] = run.tracker.seen[item.identity] = known._replace(
-                            size=UNTRUSTED
-                        )
-                    run.tracker.seen.setdefault(item.identity, item)
+                    _note(run.tracker.seen, _note(run.watch.shared, item))
                 for draft in outcome.drafts:
                     run.watch.owned.update(draft.inputs)
-                    for identity, item in draft.inputs.items():
-                        run.tracker.seen.setdefault(identity, item)
+                    for item in draft.inputs.values():
+                        _note(run.tracker.seen, item)
                 run.tracker.outputs.update(outcome.outputs)
                 if sum(draft.items for draft in outcome.drafts) == len(task.items):
                     outcome.drafts[-1].state = task.state

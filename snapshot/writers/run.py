@@ -8,7 +8,7 @@ import time
 import warnings
 import weakref
 from collections import deque
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +19,7 @@ from snapshot.fingerprint import key as keys
 from snapshot.fingerprint.key import Fingerprint, Recipe
 from snapshot.fingerprint.stamps import Inspector, status
 from snapshot.fingerprint.tracker import Tracker, paused
-from snapshot.formats.inputs import FILE, UNTRUSTED, Input, InputId, InputTable
+from snapshot.formats.inputs import ABSENT, FILE, UNTRUSTED, Input, InputId, InputTable
 from snapshot.formats.manifest import Manifest
 from snapshot.formats.shard import Format
 from snapshot.formats.spans import SpanTable
@@ -44,6 +44,7 @@ _EAGER_FLUSHES = 500
 log = logging.getLogger("snapshot")
 _live: weakref.WeakSet["Run"] = weakref.WeakSet()
 _read_earlier: dict[tuple[str, ...], list[Input]] = {}
+_opened_earlier: dict[tuple[str, ...], dict[InputId, Input]] = {}
 
 
 @dataclass
@@ -82,6 +83,7 @@ class Run:
         place = self.store.root, request.inspector.cwd
         self._work_memory = *place, f"work {keys.original(fingerprint.work_key)}"
         self._source_memory = *place, f"source {keys.original(fingerprint.key)}"
+        self.watch.opened = _opened_earlier.setdefault(self._work_memory, {})
         self.journal.inherited = lambda: self._inherited(self._work_memory)
         self.version: Version | None = None
         self.has_control: Callable[[], bool] = lambda: True  # False while the consumer has it.
@@ -101,6 +103,9 @@ class Run:
         self.claims.is_aloof = not request.reuses
         if request.repairs:
             self.ledger.stay_quiet()
+        with paused():  # Being touched between two passes is no change.
+            earlier = _read_earlier.get(self._work_memory, ())
+            _read_earlier[self._work_memory] = [request.inspector.check(item, ())[1] for item in earlier]
         self.guarded(self._announce)
         self._timer.start()
         with paused():
@@ -197,19 +202,19 @@ class Run:
     def flush_interval(self) -> float:
         return max(_FLUSH_SECONDS, _FLUSH_SHARE * (time.monotonic() - self.started))
 
-    def _inherited(self, memory: tuple[str, ...], known: Container[InputId] = ()) -> list[Input]:
-        """Files that an earlier pass in this process read: a cache in memory may still be serving them."""
-        place = self.request.inspector.absolute
+    def _inherited(self, memory: tuple[str, ...]) -> list[Input]:
+        """Files that an earlier pass in this process read and this one has not: a cache may be serving them."""
+        place, known = self.request.inspector.absolute, self.tracker.seen
         return [i for i in _read_earlier.get(memory, ()) if i.identity not in known and status(place(i.path))]
 
     def _bequeath(self, memory: tuple[str, ...], read: Mapping[InputId, Input]) -> None:
-        files = {identity: item for identity, item in read.items() if item.kind == FILE and item.size >= 0}
+        files = {identity: item for identity, item in read.items() if item.kind == FILE and item.size != ABSENT}
         settled = (
             self.watch.settle(files.values())
             if self._inputs is None
             else [item for item in self._inputs if item.identity in files]
         )
-        _read_earlier[memory] = self._inherited(memory, read) + [item for item in settled if item.size >= 0]
+        _read_earlier[memory] = self._inherited(memory) + settled
 
     def publish(self, rows: int, items: int) -> None:
         self.tracker.stop()
@@ -226,7 +231,7 @@ class Run:
         self._inputs = self.watch.everything(final=True)
         inputs = self._inputs.copy()
         for memory in (self._work_memory, self._source_memory):
-            inputs += self._inherited(memory, self.tracker.seen)
+            inputs += self._inherited(memory)
         manifest = Manifest(
             request.fingerprint.identity,
             SpanTable.of(journal.spans),
@@ -249,8 +254,8 @@ class Run:
         journal.drop_states()
         if edited := [item.path for item in inputs if item.size == UNTRUSTED]:
             warnings.warn(
-                f"{', '.join(edited[:3])} changed while the snapshot was being written, so the next pass computes "
-                "again. If it is no input, pass its path in ignore=[...].",
+                f"{', '.join(edited[:3])} changed while the snapshot was being written, or after a cache in memory "
+                "had read it, so the next pass computes again. If it is no input, pass its path in ignore=[...].",
                 SnapshotWarning,
                 stacklevel=2,
             )
@@ -292,7 +297,7 @@ class Run:
         if (computer := self.journal.computer) is not None:
             computer.share_reads()
             shared = watch.shared.copy()
-            self._bequeath(self._work_memory, shared)
+            self._bequeath(self._work_memory, {identity: read[identity] for identity in shared.keys() & read.keys()})
             theirs = shared.keys() | watch.owned
             read = {identity: item for identity, item in read.items() if identity not in theirs}
         self._bequeath(self._source_memory, read)

@@ -8,8 +8,9 @@ from contextlib import suppress
 from snapshot.fingerprint.named import Finder
 from snapshot.fingerprint.stamps import content, status
 from snapshot.fingerprint.tracker import Tracker
-from snapshot.formats.inputs import ABSENT, ENVIRONMENT, FILE, GLOB, TREE, Input, InputId
+from snapshot.formats.inputs import ABSENT, ENVIRONMENT, FILE, GLOB, RECHECK, TREE, UNTRUSTED, Input, InputId
 
+RECHECKED = 256  # So many shared inputs are looked at again for each record.
 _SMALL_FOLDER = 64
 _UNREAD_CONTENT_BYTES = 2 << 30  # Of files that only lie in a named folder. Past this, a new time counts as an edit.
 
@@ -65,6 +66,7 @@ class Watch:
         self.unread: dict[InputId, Input] = {}  # All that is watched because it is named.
         self.nearby: set[InputId] = set()  # Those of them that only lie in a named folder.
         self.owned: set[InputId] = set()  # What single items name, or have read as their own.
+        self.opened: dict[InputId, Input] = {}  # Those that `preprocess` opened, in earlier passes of this process too.
         self._owned: dict[str, dict[InputId, Input]] = {}
         self._first_names: dict[str, tuple[str, ...]] = {}
         self._settled: dict[InputId, Input] = {}
@@ -103,7 +105,8 @@ class Watch:
         """Empties `read` into the inputs of those `items` (names, inputs) that name them, or into the shared ones."""
         found = [read.pop(identity) for identity in list(read)]
         if len(items) == 1 and all(item.identity in items[0][1] for item in found):  # The usual case.
-            self.owned.update(item.identity for item in found)
+            for item in found:
+                self._own(item)
             return
         owners: dict[str, list[dict[InputId, Input]]] = {}
         for _, owned in items:
@@ -120,9 +123,23 @@ class Watch:
             while path not in owners and path != (parent := os.path.dirname(path)):
                 path = parent
             if path in owners:
-                self.owned.add(item.identity)
+                self._own(item)
             for inputs in owners.get(path, [self.shared]):
                 inputs.setdefault(item.identity, item)
+
+    def _own(self, item: Input) -> None:
+        self.owned.add(identity := item.identity)
+        if item.kind == FILE:
+            self.opened[identity] = item
+
+    def distrust_unopened(self, owned: dict[InputId, Input]) -> None:
+        """After an item: a file that has changed since `preprocess` last opened it must have come from memory."""
+        for identity, item in owned.items():
+            last = self.opened.get(identity, item)
+            if last is self.tracker.seen.get(identity):  # In this pass, perhaps after making it.
+                continue
+            if last[3:5] != item[3:5] or (last.ctime != item.ctime and RECHECK not in (last.ctime, item.ctime)):
+                owned[identity] = self.tracker.seen[identity] = item._replace(size=UNTRUSTED)
 
     def _is_output(self, item: Input) -> bool:
         """Whether it is the pipeline's product: named but only written, or scratch that has been rewritten since."""

@@ -30,10 +30,9 @@ from snapshot.writers import shipping
 from snapshot.writers.compute import Computer, Draft
 from snapshot.writers.items import Item
 from snapshot.writers.shards import ShardWriter
-from snapshot.writers.watch import Watch
+from snapshot.writers.watch import RECHECKED, Watch
 
 _KEPT_SETUPS = 2
-_ALWAYS_REPORTED = 256  # The first shared inputs go with every result, in case an earlier one was lost.
 
 
 @dataclass
@@ -55,10 +54,11 @@ class Setup:
     watches: dict[int, tuple[Watch, list[int]]] = field(default_factory=dict)  # By thread.
     # Threads share memory, so what one of them loads is an input of all.
     shared: dict[InputId, Input] = field(default_factory=dict)
+    opened: dict[InputId, Input] = field(default_factory=dict)
     computers: dict[int, Computer] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"watches": {}, "shared": {}, "computers": {}}
+        return vars(self) | {"watches": {}, "shared": {}, "opened": {}, "computers": {}}
 
 
 class Job(NamedTuple):
@@ -144,7 +144,7 @@ def _watch(setup: Setup) -> tuple[Watch, list[int]]:
                 "file system that every machine mounts at the same place, or a bucket."
             )
         watch = Watch(Tracker(Inspector(setup.store.at("..").root), setup.ignored, setup.discovers), setup.discovers)
-        watch.finder.folders, watch.shared = setup.folders, setup.shared
+        watch.finder.folders, watch.shared, watch.opened = setup.folders, setup.shared, setup.opened
         setup.watches[threading.get_ident()] = watch, [0]
     return setup.watches[threading.get_ident()]
 
@@ -183,7 +183,8 @@ def run(job: Job, payload: bytes | None) -> Outcome | None:
     for other in list(setup.computers.values()):
         other.share_reads()
     shared = list(watch.shared.values())
-    outcome.shared = watch.settle(shared[:_ALWAYS_REPORTED] + shared[max(reported[0], _ALWAYS_REPORTED) :])
+    # The first ones go with every result, also in case an earlier one was lost.
+    outcome.shared = watch.settle(shared[:RECHECKED] + shared[max(reported[0], RECHECKED) :])
     reported[0] = len(shared)
     outcome.outputs = set(watch.tracker.outputs)
     return outcome

@@ -1,0 +1,168 @@
+"""Files that change while a pass runs, or behind a cache in memory. A later process must get what they hold now."""
+
+import os
+import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from threading import Event
+
+import pytest
+
+from snapshot import SnapshotDataset
+from snapshot.errors import SnapshotWarning
+from snapshot.fingerprint import stamps
+from snapshot.writers import run
+
+
+def read(path):
+    return Path(path).read_text()
+
+
+def write(texts):
+    for path, text in texts.items():
+        Path(path).parent.mkdir(exist_ok=True)
+        Path(path).write_text(text)
+    time.sleep(0.05)  # Until then, times prove nothing and content is compared.
+
+
+def as_in_a_new_process(dataset):
+    run._read_earlier.clear()
+    run._opened_earlier.clear()
+    return list(dataset)
+
+
+def wait_for_a_record(root):
+    deadline = time.monotonic() + 20
+    while not list(root.rglob("*.work")):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_an_items_file_is_edited_read_again_and_put_back(root):
+    paths = [f"d/{i}.txt" for i in range(40)]
+    write(dict.fromkeys(paths, "old"))
+    dataset = SnapshotDataset([*paths, paths[0]], root, preprocess=read)
+    with pytest.warns(SnapshotWarning, match="d/0.txt changed"):
+        for i, _ in enumerate(dataset):
+            if i >= 39:
+                write({paths[0]: "new" if i == 39 else "old"})
+    assert as_in_a_new_process(dataset) == ["old"] * 41
+
+
+@pytest.mark.parametrize("finishes", [False, True])
+def test_a_shared_file_is_edited_read_again_and_put_back(root, finishes):
+    write({"words.txt": "old"})
+    dataset = SnapshotDataset(range(3), root, preprocess=lambda _: read("words.txt"))
+    elements = iter(dataset)
+    next(elements)
+    wait_for_a_record(root)
+    write({"words.txt": "new"})
+    assert next(elements) == "new"
+    write({"words.txt": "old"})
+    with warnings.catch_warnings(action="ignore"):
+        list(elements) if finishes else elements.close()
+    assert as_in_a_new_process(dataset) == ["old"] * 3
+
+
+def test_a_change_of_permissions_during_the_pass_costs_nothing(root):
+    write({"words.txt": "old"})
+    dataset = SnapshotDataset(range(2), root, preprocess=lambda _: read("words.txt"))
+    elements = iter(dataset)
+    next(elements)
+    wait_for_a_record(root)
+    os.chmod("words.txt", 0o600)
+    assert list(elements) == ["old"]
+    assert dataset.complete
+
+
+@pytest.mark.parametrize("threads", [False, True])
+@pytest.mark.parametrize("whose", ["own", "shared"])
+def test_a_file_is_edited_behind_a_cache_between_passes(root, whose, threads):
+    load = cache(read)
+    write({"d/a.txt": "old"})
+    source, work = (["d/a.txt"], lambda path: load(path)) if whose == "own" else ([1], lambda _: load("d/a.txt"))
+    with ThreadPoolExecutor(1) as pool:
+        dataset = SnapshotDataset(source, root, preprocess=work, workers=pool if threads else 0).materialize()
+        write({"d/a.txt": "new"})
+        with warnings.catch_warnings(action="ignore"):
+            assert list(dataset) == list(dataset) == ["old"]  # As without the library.
+        load.cache_clear()
+        assert as_in_a_new_process(dataset) == ["new"]
+
+
+def test_a_file_is_edited_behind_a_cache_during_a_pass(root):
+    load = cache(read)
+    write({"words.txt": "old"})
+    dataset = SnapshotDataset(range(2), root, preprocess=lambda _: load("words.txt"))
+    with pytest.warns(SnapshotWarning, match="words.txt changed"):
+        for _ in dataset:
+            write({"words.txt": "new"})
+    with pytest.warns(SnapshotWarning, match="cache in memory"):
+        list(dataset)
+    load.cache_clear()
+    assert as_in_a_new_process(dataset) == ["new"] * 2
+
+
+@pytest.mark.parametrize("whose", ["own", "shared"])
+def test_an_edited_file_that_is_opened_again_is_trusted(root, whose):
+    write({"d/a.txt": "old"})
+    source, work = (["d/a.txt"], read) if whose == "own" else ([1], lambda _: read("d/a.txt"))
+    dataset = SnapshotDataset(source, root, preprocess=work).materialize()
+    write({"d/a.txt": "new"})
+    assert list(dataset) == ["new"]
+    assert dataset.complete
+
+
+def test_a_file_that_its_item_makes_and_reads_is_an_input(root):
+    def fetch(path):
+        if not os.path.exists(path):
+            write({path: "old"})
+        return read(path)
+
+    os.mkdir("d")
+    dataset = SnapshotDataset(["d/a.txt"], root, preprocess=fetch).materialize()
+    assert dataset.complete
+    write({"d/a.txt": "new"})
+    assert not dataset.complete
+
+
+def test_two_workers_read_two_versions_of_a_file(root):
+    has_read, is_second_done = Event(), Event()
+
+    def source():
+        yield "d/a.txt", 0
+        has_read.wait(20)
+        os.system("printf new > d/a.txt")
+        yield "d/a.txt", 1
+
+    def work(item):
+        text = read(item[0])
+        (is_second_done if item[1] else has_read).set()
+        if not item[1] and is_second_done.wait(20):
+            time.sleep(0.3)
+        return text
+
+    write({"d/a.txt": "old"})
+    with ThreadPoolExecutor(2) as pool:
+        dataset = SnapshotDataset(source, root, preprocess=work, workers=pool, ignore=[has_read, is_second_done])
+        with pytest.warns(SnapshotWarning, match="d/a.txt changed"):
+            assert list(dataset) == ["old", "new"]
+        assert not dataset.complete
+
+
+def test_a_link_is_turned_to_a_file_of_the_same_size_and_times(root, monkeypatch):
+    def in_one_tick(path, *arguments, **options):
+        found = stat(path, *arguments, **options)
+        times = dict.fromkeys(("st_mtime_ns", "st_ctime_ns"), 10**18 + 1)
+        return os.stat_result(tuple(found), times) if str(path).endswith("x.txt") else found
+
+    write({"a/x.txt": "old", "b/x.txt": "new"})
+    stat = os.stat
+    monkeypatch.setattr(stamps.os, "stat", in_one_tick)
+    os.symlink("a", "now")
+    dataset = SnapshotDataset(["now/x.txt"], root, preprocess=read).materialize()
+    os.remove("now")
+    os.symlink("b", "now")
+    assert list(dataset) == ["new"]
