@@ -192,7 +192,7 @@ class _Analyzer:
                 argument = self.constant(argument, variable)
                 if not is_code and _is_key(steps, index):
                     result.keys.update(range(first, len(result.literals)))
-            elif name in ("LOAD_ATTR", "LOAD_METHOD"):
+            elif name in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
                 result.attributes.add(argument)
                 result.names.add(argument)
                 if argument in ("parse_args", "parse_known_args"):

@@ -137,6 +137,13 @@ def _context_value(variable: Any) -> tuple[Any, ...]:
         return (variable.name,)
 
 
+def _alias(alias: Any) -> tuple[Any, ...]:
+    try:
+        return alias.__name__, alias.__value__
+    except NameError:  # It names something that only a type checker imports.
+        return (alias.__name__,)
+
+
 def _digest(text: str) -> bytes:
     return xxh3_128(text.encode("utf-8", "surrogatepass")).digest()
 
@@ -180,7 +187,7 @@ _ESSENCES: dict[tuple[str, str], Callable[[Any], tuple[Any, ...] | None]] = {
     ("functools", "singledispatchmethod"): lambda v: (v.dispatcher,),
     ("_thread", "_local"): lambda v: (vars(v),),
     (os.DirEntry.__module__, "DirEntry"): lambda v: (v.path,),
-    ("typing", "TypeAliasType"): lambda v: (v.__name__, v.__value__),
+    ("typing", "TypeAliasType"): _alias,
     ("_struct", "Struct"): lambda v: (v.format,),
     ("_hashlib", "HASH"): lambda v: (v.name, v.digest() if v.digest_size else v.digest(32)),
     ("_contextvars", "ContextVar"): _context_value,

@@ -8,10 +8,12 @@ import os
 import random
 import sys
 import types
+import warnings
 import weakref
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -278,7 +280,9 @@ class ValueHasher(ABC):
         """Follows the parts from which the object says that it can be rebuilt."""
         try:
             reducer = copyreg.dispatch_table.get(type(value))
-            reduced: Any = reducer(value) if reducer else value.__reduce_ex__(4)
+            is_deprecated = type(value).__module__ == "itertools"  # Since Python 3.12.
+            with warnings.catch_warnings(action="ignore") if is_deprecated else nullcontext():
+                reduced: Any = reducer(value) if reducer else value.__reduce_ex__(4)
         except Exception as error:
             raise Unhashable(value) from error
         if isinstance(reduced, str):

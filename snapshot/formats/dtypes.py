@@ -31,7 +31,7 @@ def is_readable(number: int) -> bool:
 
 def named(name: str) -> np.dtype[Any]:
     """A NumPy or ml_dtypes type by its name."""
-    if isinstance(getattr(np, name, None), type) or name == "bool":
+    if name == "bool" or isinstance(getattr(np, name, None), type):
         return np.dtype(name)
     import ml_dtypes
 

@@ -105,3 +105,26 @@ def key_of(source):
 )
 def test_edits(source, old, new, is_same):
     assert (key_of(source) == key_of(source.replace(old, new))) == is_same
+
+
+def test_the_command_line_counts_where_it_is_parsed_through_super(root, monkeypatch):
+    class Parser(argparse.ArgumentParser):
+        def word(self):
+            self.add_argument("n")
+            return super().parse_args().n
+
+    for word in "12":
+        monkeypatch.setattr(sys, "argv", ["train", word])
+        assert list(SnapshotDataset(lambda: [Parser().word()], root)) == [word]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="the type statement is new in 3.12")
+def test_an_alias_may_name_what_only_a_type_checker_imports():
+    source = "type Ids = list[Tensor]\nclass Row:\n ids: Ids\ng = lambda: [Row]"
+    assert key_of(source) == key_of(source) != key_of("Tensor = int\n" + source)
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_iterator_of_itertools_counts_without_a_warning():
+    source = "import itertools\nc = itertools.repeat(1)\ng = lambda: [next(c)]"
+    assert key_of(source) != key_of(source.replace("1", "2"))
