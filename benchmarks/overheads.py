@@ -14,7 +14,7 @@ import numpy as np
 
 import snapshot
 from benchmarks.measure import Peak, apart, medians, seconds, table
-from snapshot.fingerprint.stamps import content
+from snapshot.fingerprint.contents import content
 from snapshot.formats.spans import SpanTable
 from snapshot.storage import layout
 

@@ -14,6 +14,7 @@ from typing import Any
 from snapshot.errors import FingerprintError
 from snapshot.fingerprint import definitions, known, packages, randomness, stamps
 from snapshot.fingerprint.bytecode import IMPORTS_BY_NAME, Analysis, Chain, Import, analyze
+from snapshot.fingerprint.contents import content
 from snapshot.fingerprint.definitions import closure, file_of, is_published
 from snapshot.fingerprint.mentions import Role
 from snapshot.fingerprint.upstream import UPSTREAM, Upstream
@@ -330,7 +331,7 @@ class Walker(ValueHasher):
         self.bindings.setdefault(namespace.get("__name__", ""), {}).update({name: namespace[name] for name in names})
         file = file_of(namespace)
         if definitions.is_compiled(namespace):
-            return stamps.content(namespace["__file__"])
+            return content(namespace["__file__"])
         return digest_of(
             [(n, self._piece(f"global `{n}` in {file}", f"global {n}", namespace[n], namespace)) for n in names]
         )

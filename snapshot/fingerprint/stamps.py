@@ -10,13 +10,13 @@ from typing import Any
 from xxhash import xxh3_128, xxh3_128_digest
 
 from snapshot.errors import SnapshotError
+from snapshot.fingerprint.contents import content
 from snapshot.formats.inputs import ABSENT, ENVIRONMENT, FILE, FOLDER, GLOB, RECHECK, TREE, UNTRUSTED, URL, Input
 from snapshot.storage import layout
 from snapshot.storage.base import redact
 from snapshot.storage.remote import RemoteStore, modified
 
 ALL_VARIABLES = "*"
-_CHUNK_BYTES = 1 << 20
 _TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_100_000_000
 _INODE_MASK = (1 << 62) - 1
 _NOT_DATA = (".py", ".pyc", ".ipynb", "__pycache__", ".ipynb_checkpoints", ".git")
@@ -30,21 +30,6 @@ def variable(name: str) -> bytes:
         return xxh3_128_digest(os.fsencode(f"{name}={names or _Environ.__getitem__(os.environ, name)}"))
     except KeyError:
         return b""
-
-
-def content(path: str, size: int = -1) -> bytes:
-    """With the `size` that the file is thought to have, a small one takes a single read."""
-    hasher, step = xxh3_128(), size + 1 if 0 < size < _CHUNK_BYTES else _CHUNK_BYTES
-    descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
-    try:
-        while chunk := os.read(descriptor, step):
-            hasher.update(chunk)
-            if len(chunk) == size == step - 1:
-                break
-            step = _CHUNK_BYTES
-    finally:
-        os.close(descriptor)
-    return hasher.digest()
 
 
 def is_absolute(path: str) -> bool:
@@ -141,8 +126,9 @@ class Inspector:
         if not (stat.S_ISREG if kind == FILE else stat.S_ISDIR)(found.st_mode):
             return None
         ctime = _change_time(found)
+        is_in_doubt = ctime == RECHECK or place.endswith("-wal")  # Under root, SQLite resets the owner of its log.
         try:
-            detail = _joined(self.listing(kind, place)) if kind != FILE else content(place) if ctime == RECHECK else b""
+            detail = _joined(self.listing(kind, place)) if kind != FILE else content(place) if is_in_doubt else b""
         except OSError:
             detail = b""
         return Input(kind, path, home, found.st_size, found.st_mtime_ns, ctime, detail)

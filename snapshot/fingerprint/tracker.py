@@ -43,6 +43,9 @@ class Tracker:
         self.inspector = inspector
         self.active = False
         self.seen: dict[InputId, Input] = {}
+        self.read: set[InputId] = set()  # Those of them that were really read, and not taken over with a result.
+        self.rewritten: set[InputId] = set()  # Files that were different when they were opened again.
+        self.opened: dict[InputId, Input] | None = None  # Set it to get each file as it was last opened.
         self.outputs: set[str] = set()
         self.scratch: set[str] = set()  # Outputs that were written before they were ever read.
         self.recent: dict[InputId, Input] | None = None  # Set by the driver to learn what one item read.
@@ -116,9 +119,12 @@ class Tracker:
         return os.path.relpath(place, self.inspector.cwd) if is_relative else place, ""
 
     def add(self, item: Input) -> None:
-        item = self.seen.setdefault(item.identity, item)
+        item = self.seen.setdefault(identity := item.identity, item)
+        self.read.add(identity)
+        if self.opened is not None and item.kind == FILE:
+            self.opened[identity] = item
         if (recent := self.recent) is not None:
-            recent[item.identity] = item
+            recent[identity] = item
 
     def note(self, kind: int, path: str) -> None:
         if kind == ENVIRONMENT and path in self._assigned:
@@ -131,7 +137,12 @@ class Tracker:
             if not any(item is not None and item.size != ABSENT for item in known):
                 self.scratch.add(located[0])
             self.outputs.add(located[0])
-        elif (item := self.seen.get((kind, *located)) or self.inspector.observe(kind, *located)) is not None:
+        elif (item := self.seen.get((kind, *located))) is not None:
+            found = stamps.status(self.inspector.absolute(item.path)) if kind == FILE and item.size >= 0 else None
+            if found is not None and (found.st_size, found.st_mtime_ns) != (item.size, item.mtime):
+                self.rewritten.add(item.identity)
+            self.add(item)
+        elif (item := self.inspector.observe(kind, *located)) is not None:
             self.add(item)
 
 

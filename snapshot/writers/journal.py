@@ -41,6 +41,7 @@ class Journal:
         self.units: list[Unit] = []
         self._sequence = 0
         self._listed: set[InputId | str] = set()
+        self._doubted: set[InputId] = set()  # Changed since an earlier pass, and not yet read again when recorded.
         self._marked_rows = 0
 
     def place(self, position: int, items: int, spans: list[Span], state: bytes = b"") -> None:
@@ -104,7 +105,9 @@ class Journal:
 
     def _work(self, units: list[Unit], final: bool = False) -> Work:
         watch, listed = self._watch, self._listed
-        shared = watch.shared.copy() | {item.identity: item for item in self.inherited()}
+        inherited = {item.identity: item for item in self.inherited()}
+        self._doubted.update(key for key, item in inherited.items() if item.size == UNTRUSTED)
+        shared = watch.shared.copy() | inherited
         # One that was listed, and has changed since, ends the trust in this run's records from here on.
         again = watch.settle(islice((item for key, item in shared.items() if key in listed), RECHECKED))
         shared, loose = ({k: v for k, v in inputs.items() if k not in listed} for inputs in (shared, watch.loose))
@@ -150,10 +153,16 @@ class Journal:
             self.mark = None if self.computer else (rows, b"")
             self.flush()
 
+    def lift_doubts(self) -> None:
+        """At the end of an unfinished pass: its records hold after all, if it did read those files again."""
+        if self._doubted and self._doubted <= self._watch.tracker.read:
+            self.consolidate()
+
     def consolidate(self) -> None:
         """Replaces this run's records by one."""
         if self._sequence:
             self._listed.clear()
+            self._doubted.clear()
             self._write(f"{self._work_stem}.{WHOLE}.work", self._work(self.units, final=True))
             for number in range(self._sequence):
                 with suppress(OSError):

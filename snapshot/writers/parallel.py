@@ -77,6 +77,7 @@ class Dispatcher:
         self._news = threading.Event()
         self._pool: WorkerPool | None = None  # Started by the first item that needs it.
         run.on_close.append(self._close)
+        run.memory.has_new_workers = isinstance(run.request.workers, int)
 
     def results(self, steps: Iterator[Item | Unit | None]) -> Iterator[Step]:
         items: list[Item] = []
@@ -182,12 +183,15 @@ class Dispatcher:
         try:
             if not future.cancelled() and future.exception() is None and (outcome := future.result()) is not None:
                 for item in outcome.shared:
-                    _note(run.tracker.seen, _note(run.watch.shared, item))
+                    known = _note(run.watch.shared, item)
+                    _note(run.tracker.seen, known if known.size == UNTRUSTED else item)
+                    run.tracker.read.add(item.identity)
                 for draft in outcome.drafts:
                     run.watch.owned.update(draft.inputs)
                     for item in draft.inputs.values():
                         _note(run.tracker.seen, item)
                 run.tracker.outputs.update(outcome.outputs)
+                run.tracker.scratch.update(outcome.scratch)
                 if sum(draft.items for draft in outcome.drafts) == len(task.items):
                     outcome.drafts[-1].state = task.state
                 run.journal.receive(outcome.drafts)

@@ -43,7 +43,7 @@ class WorkerPool:
             run.watch.finder.folders,
             torch is None or torch.is_grad_enabled(),
             str(torch.get_default_dtype()).removeprefix("torch.") if torch else None,
-            opened=run.watch.opened,
+            opened=run.tracker.opened,
         )
         if not self._own:
             worker.setups[self._token] = self._setup  # For workers that are threads, or forks, of this process.

@@ -8,7 +8,7 @@ import time
 import warnings
 import weakref
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -17,9 +17,9 @@ from snapshot import _threads
 from snapshot.errors import SnapshotWarning, StorageError
 from snapshot.fingerprint import key as keys
 from snapshot.fingerprint.key import Fingerprint, Recipe
-from snapshot.fingerprint.stamps import Inspector, status
+from snapshot.fingerprint.stamps import Inspector
 from snapshot.fingerprint.tracker import Tracker, paused
-from snapshot.formats.inputs import ABSENT, FILE, UNTRUSTED, Input, InputId, InputTable
+from snapshot.formats.inputs import UNTRUSTED, Input, InputTable
 from snapshot.formats.manifest import Manifest
 from snapshot.formats.shard import Format
 from snapshot.formats.spans import SpanTable
@@ -32,6 +32,7 @@ from snapshot.writers import progress
 from snapshot.writers.claims import Claims
 from snapshot.writers.journal import Journal
 from snapshot.writers.ledger import Ledger
+from snapshot.writers.memory import ProcessMemory
 from snapshot.writers.shards import ShardWriter
 from snapshot.writers.watch import Watch
 
@@ -43,8 +44,6 @@ _EAGER_FLUSHES = 500
 
 log = logging.getLogger("snapshot")
 _live: weakref.WeakSet["Run"] = weakref.WeakSet()
-_read_earlier: dict[tuple[str, ...], list[Input]] = {}
-_opened_earlier: dict[tuple[str, ...], dict[InputId, Input]] = {}
 
 
 @dataclass
@@ -80,11 +79,8 @@ class Run:
         self.claims = Claims(self.store, self._folder, self.id, self._on_listing)
         stems = f"{self._folder}/{self.id}", f"{layout.WORK}/{fingerprint.key}/{self.id}"
         self.journal = Journal(self.store, stems, self.writer, self.watch, self.claims)
-        place = self.store.root, request.inspector.cwd
-        self._work_memory = *place, f"work {keys.original(fingerprint.work_key)}"
-        self._source_memory = *place, f"source {keys.original(fingerprint.key)}"
-        self.watch.opened = _opened_earlier.setdefault(self._work_memory, {})
-        self.journal.inherited = lambda: self._inherited(self._work_memory)
+        self.memory = ProcessMemory(self.store.root, fingerprint, self.watch, recipe.preprocess is not None)
+        self.journal.inherited = self.memory.of_work
         self.version: Version | None = None
         self.has_control: Callable[[], bool] = lambda: True  # False while the consumer has it.
         self.progress: Callable[[], int] = lambda: 0
@@ -103,9 +99,6 @@ class Run:
         self.claims.is_aloof = not request.reuses
         if request.repairs:
             self.ledger.stay_quiet()
-        with paused():  # Being touched between two passes is no change.
-            earlier = _read_earlier.get(self._work_memory, ())
-            _read_earlier[self._work_memory] = [request.inspector.check(item, ())[1] for item in earlier]
         self.guarded(self._announce)
         self._timer.start()
         with paused():
@@ -202,20 +195,6 @@ class Run:
     def flush_interval(self) -> float:
         return max(_FLUSH_SECONDS, _FLUSH_SHARE * (time.monotonic() - self.started))
 
-    def _inherited(self, memory: tuple[str, ...]) -> list[Input]:
-        """Files that an earlier pass in this process read and this one has not: a cache may be serving them."""
-        place, known = self.request.inspector.absolute, self.tracker.seen
-        return [i for i in _read_earlier.get(memory, ()) if i.identity not in known and status(place(i.path))]
-
-    def _bequeath(self, memory: tuple[str, ...], read: Mapping[InputId, Input]) -> None:
-        files = {identity: item for identity, item in read.items() if item.kind == FILE and item.size != ABSENT}
-        settled = (
-            self.watch.settle(files.values())
-            if self._inputs is None
-            else [item for item in self._inputs if item.identity in files]
-        )
-        _read_earlier[memory] = self._inherited(memory) + settled
-
     def publish(self, rows: int, items: int) -> None:
         self.tracker.stop()
         self._end_timer()
@@ -229,9 +208,7 @@ class Run:
         assert journal.position == items, "every item has been placed"
         self.journal.consolidate()
         self._inputs = self.watch.everything(final=True)
-        inputs = self._inputs.copy()
-        for memory in (self._work_memory, self._source_memory):
-            inputs += self._inherited(memory)
+        inputs = self._inputs + (self.memory.of_work() if journal.units else []) + self.memory.of_source()
         manifest = Manifest(
             request.fingerprint.identity,
             SpanTable.of(journal.spans),
@@ -255,7 +232,8 @@ class Run:
         if edited := [item.path for item in inputs if item.size == UNTRUSTED]:
             warnings.warn(
                 f"{', '.join(edited[:3])} changed while the snapshot was being written, or after a cache in memory "
-                "had read it, so the next pass computes again. If it is no input, pass its path in ignore=[...].",
+                "had read it, so the next pass computes again. For the latter, restart the process. "
+                "If it is no input, pass its path in ignore=[...].",
                 SnapshotWarning,
                 stacklevel=2,
             )
@@ -280,27 +258,20 @@ class Run:
         for action in self.on_close:
             action()
         self.journal.flush()
+        self.writer.later(self.journal.lift_doubts)
         self.writer.close()
         self.claims.close()
         with paused(), suppress(OSError):
             if self.watch.discovers:
-                self._remember()
+                if self.journal.computer is not None:
+                    self.journal.computer.share_reads()
+                self.memory.remember(self._inputs)
             self._tidy()
         if self._lease is not None:
             self._lease.close()
         if self._bar is not None:
             self._bar.update(self.progress() - self._bar.n)
             self._bar.close()
-
-    def _remember(self) -> None:
-        watch, read = self.watch, self.tracker.seen.copy()
-        if (computer := self.journal.computer) is not None:
-            computer.share_reads()
-            shared = watch.shared.copy()
-            self._bequeath(self._work_memory, {identity: read[identity] for identity in shared.keys() & read.keys()})
-            theirs = shared.keys() | watch.owned
-            read = {identity: item for identity, item in read.items() if identity not in theirs}
-        self._bequeath(self._source_memory, read)
 
     def _tidy(self) -> None:
         is_named = self.version is not None and self.version.home == self.home

@@ -5,10 +5,11 @@ import stat
 from collections.abc import Iterable
 from contextlib import suppress
 
+from snapshot.fingerprint.contents import content
 from snapshot.fingerprint.named import Finder
-from snapshot.fingerprint.stamps import content, status
+from snapshot.fingerprint.stamps import status
 from snapshot.fingerprint.tracker import Tracker
-from snapshot.formats.inputs import ABSENT, ENVIRONMENT, FILE, GLOB, RECHECK, TREE, UNTRUSTED, Input, InputId
+from snapshot.formats.inputs import ABSENT, ENVIRONMENT, FILE, GLOB, TREE, UNTRUSTED, Input, InputId
 
 RECHECKED = 256  # So many shared inputs are looked at again for each record.
 _SMALL_FOLDER = 64
@@ -66,7 +67,6 @@ class Watch:
         self.unread: dict[InputId, Input] = {}  # All that is watched because it is named.
         self.nearby: set[InputId] = set()  # Those of them that only lie in a named folder.
         self.owned: set[InputId] = set()  # What single items name, or have read as their own.
-        self.opened: dict[InputId, Input] = {}  # Those that `preprocess` opened, in earlier passes of this process too.
         self._owned: dict[str, dict[InputId, Input]] = {}
         self._first_names: dict[str, tuple[str, ...]] = {}
         self._settled: dict[InputId, Input] = {}
@@ -105,8 +105,7 @@ class Watch:
         """Empties `read` into the inputs of those `items` (names, inputs) that name them, or into the shared ones."""
         found = [read.pop(identity) for identity in list(read)]
         if len(items) == 1 and all(item.identity in items[0][1] for item in found):  # The usual case.
-            for item in found:
-                self._own(item)
+            self.owned.update(item.identity for item in found)
             return
         owners: dict[str, list[dict[InputId, Input]]] = {}
         for _, owned in items:
@@ -123,23 +122,18 @@ class Watch:
             while path not in owners and path != (parent := os.path.dirname(path)):
                 path = parent
             if path in owners:
-                self._own(item)
+                self.owned.add(item.identity)
             for inputs in owners.get(path, [self.shared]):
                 inputs.setdefault(item.identity, item)
 
-    def _own(self, item: Input) -> None:
-        self.owned.add(identity := item.identity)
-        if item.kind == FILE:
-            self.opened[identity] = item
-
     def distrust_unopened(self, owned: dict[InputId, Input]) -> None:
-        """After an item: a file that has changed since `preprocess` last opened it must have come from memory."""
-        for identity, item in owned.items():
-            last = self.opened.get(identity, item)
-            if last is self.tracker.seen.get(identity):  # In this pass, perhaps after making it.
-                continue
-            if last[3:5] != item[3:5] or (last.ctime != item.ctime and RECHECK not in (last.ctime, item.ctime)):
-                owned[identity] = self.tracker.seen[identity] = item._replace(size=UNTRUSTED)
+        """After an item: a file that has changed since this process last opened it must have come from memory."""
+        tracker = self.tracker
+        for identity, item in owned.items() if tracker.opened else ():
+            last = tracker.opened.get(identity, item)  # type: ignore[union-attr]
+            is_in_doubt = last[3:6] != item[3:6] and item.size != ABSENT and item.path not in tracker.outputs
+            if is_in_doubt and tracker.inspector.check(last, ())[0]:
+                owned[identity] = tracker.seen[identity] = item._replace(size=UNTRUSTED)
 
     def _is_output(self, item: Input) -> bool:
         """Whether it is the pipeline's product: named but only written, or scratch that has been rewritten since."""
@@ -163,7 +157,7 @@ class Watch:
 
         Before the `final` call, large files that are merely nearby are not read, so that records stay prompt.
         """
-        settled, inspector = [], self.tracker.inspector
+        settled, inspector, opened = [], self.tracker.inspector, self.tracker.opened
         for item in items:
             known = self._settled.get(identity := item.identity)
             item = known if known is not None and known[3:5] == item[3:5] else item
@@ -175,7 +169,11 @@ class Watch:
             wanted = is_read or identity not in self.nearby
             if not wanted and final and item.kind == FILE and not item.detail and item.size <= self._allowance:
                 wanted, self._allowance = True, self._allowance - item.size
+            if identity in self.tracker.rewritten and item.path not in self.tracker.outputs:
+                item = item._replace(size=UNTRUSTED)
             item = self._settled[identity] = inspector.settle(item, self.tracker.outputs, wanted)
+            if opened and identity in opened and opened[identity][3:5] == item[3:5]:
+                opened[identity] = item  # With its digest, it can be told from one that was only touched.
             settled.append(item)
         return settled
 

@@ -54,11 +54,11 @@ class Setup:
     watches: dict[int, tuple[Watch, list[int]]] = field(default_factory=dict)  # By thread.
     # Threads share memory, so what one of them loads is an input of all.
     shared: dict[InputId, Input] = field(default_factory=dict)
-    opened: dict[InputId, Input] = field(default_factory=dict)
+    opened: dict[InputId, Input] | None = None
     computers: dict[int, Computer] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"watches": {}, "shared": {}, "opened": {}, "computers": {}}
+        return vars(self) | {"watches": {}, "shared": {}, "opened": None, "computers": {}}
 
 
 class Job(NamedTuple):
@@ -82,6 +82,7 @@ class Outcome:
     drafts: list[Draft] = field(default_factory=list)
     shared: list[Input] = field(default_factory=list)
     outputs: set[str] = field(default_factory=set)
+    scratch: set[str] = field(default_factory=set)
     drew: list[str] = field(default_factory=list)
     seconds: float = 0.0
     failure: Failure | None = None
@@ -144,7 +145,7 @@ def _watch(setup: Setup) -> tuple[Watch, list[int]]:
                 "file system that every machine mounts at the same place, or a bucket."
             )
         watch = Watch(Tracker(Inspector(setup.store.at("..").root), setup.ignored, setup.discovers), setup.discovers)
-        watch.finder.folders, watch.shared, watch.opened = setup.folders, setup.shared, setup.opened
+        watch.finder.folders, watch.shared, watch.tracker.opened = setup.folders, setup.shared, setup.opened
         setup.watches[threading.get_ident()] = watch, [0]
     return setup.watches[threading.get_ident()]
 
@@ -186,7 +187,7 @@ def run(job: Job, payload: bytes | None) -> Outcome | None:
     # The first ones go with every result, also in case an earlier one was lost.
     outcome.shared = watch.settle(shared[:RECHECKED] + shared[max(reported[0], RECHECKED) :])
     reported[0] = len(shared)
-    outcome.outputs = set(watch.tracker.outputs)
+    outcome.outputs, outcome.scratch = set(watch.tracker.outputs), set(watch.tracker.scratch)
     return outcome
 
 

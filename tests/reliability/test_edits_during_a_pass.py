@@ -13,7 +13,7 @@ import pytest
 from snapshot import SnapshotDataset
 from snapshot.errors import SnapshotWarning
 from snapshot.fingerprint import stamps
-from snapshot.writers import run
+from snapshot.writers import memory
 
 
 def read(path):
@@ -28,8 +28,8 @@ def write(texts):
 
 
 def as_in_a_new_process(dataset):
-    run._read_earlier.clear()
-    run._opened_earlier.clear()
+    memory._read.clear()
+    memory._opened.clear()
     return list(dataset)
 
 
@@ -126,6 +126,101 @@ def test_a_file_that_its_item_makes_and_reads_is_an_input(root):
     assert dataset.complete
     write({"d/a.txt": "new"})
     assert not dataset.complete
+
+
+def test_a_file_is_moved_aside_and_back(root):
+    write({"words.txt": "old"})
+    dataset = SnapshotDataset(range(3), root, preprocess=lambda _: read("words.txt"))
+    elements = iter(dataset)
+    next(elements)
+    wait_for_a_record(root)
+    os.rename("words.txt", "aside")
+    write({"words.txt": "new"})
+    assert next(elements) == "new"
+    os.rename("aside", "words.txt")
+    with pytest.warns(SnapshotWarning, match="words.txt changed"):
+        list(elements)
+    assert as_in_a_new_process(dataset) == ["old"] * 3
+
+
+def test_reusing_a_result_does_not_vouch_for_a_cache(root):
+    load = cache(read)
+
+    def dataset(count):
+        return SnapshotDataset(range(count), root, preprocess=lambda _: load("words.txt"))
+
+    for text in ("b", "a"):
+        write({"words.txt": text})
+        load.cache_clear()
+        as_in_a_new_process(dataset(1))
+    write({"words.txt": "b"})
+    with pytest.warns(SnapshotWarning, match="cache in memory"):
+        assert list(dataset(2)) == ["b", "a"]
+    load.cache_clear()
+    assert as_in_a_new_process(dataset(2)) == ["b", "b"]
+
+
+def test_an_items_file_that_the_source_left_in_a_cache(root):
+    load = cache(read)
+    write({"d/a.txt": "old"})
+    dataset = SnapshotDataset(lambda: filter(load, ["d/a.txt"]), root, preprocess=lambda p: load(p)).materialize()
+    write({"d/a.txt": "new"})
+    with pytest.warns(SnapshotWarning, match="cache in memory"):
+        list(dataset)
+    load.cache_clear()
+    assert as_in_a_new_process(dataset) == ["new"]
+
+
+def test_a_file_behind_a_cache_may_be_touched(root):
+    load, items = cache(read), [("d/a.txt", 0)]
+    write({"d/a.txt": "old"})
+    dataset = SnapshotDataset(items, root, preprocess=lambda item: load(item[0])).materialize()
+    os.utime("d/a.txt", (1, 1))
+    items.append(("d/a.txt", 1))
+    assert dataset.materialize().complete
+
+
+def test_an_items_file_may_be_deleted(root):
+    write({"d/a.txt": "old", "d/b.txt": "b"})
+    dataset = SnapshotDataset(["d/a.txt"], root, preprocess=lambda p: os.path.exists(p) and read(p)).materialize()
+    os.remove("d/a.txt")
+    assert list(dataset) == [False]
+    assert dataset.complete
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_an_edit_beside_shared_and_scratch_files_costs_one_item(root, log, workers):
+    def work(path):
+        log.add(path)
+        Path("scratch").write_text(read(path))
+        return read("scratch") + read("words.txt")
+
+    write({"d/a.txt": "a", "d/b.txt": "b", "words.txt": "!"})
+    dataset = SnapshotDataset(["d/a.txt", "d/b.txt"], root, preprocess=work, workers=workers).materialize()
+    write({"d/a.txt": "c"})
+    log.take()
+    assert as_in_a_new_process(dataset) == ["c!", "b!"]
+    assert log.take() == ["d/a.txt"]
+    assert dataset.complete
+
+
+def test_an_interrupted_pass_after_an_edit_keeps_its_work(root, log):
+    def work(i):
+        log.add(i)
+        return i and read("words.txt")
+
+    write({"words.txt": "old"})
+    dataset = SnapshotDataset(range(3), root, preprocess=work).materialize()
+    write({"words.txt": "new"})
+    elements = iter(dataset)
+    next(elements)
+    while not list(root.rglob("*.0.work")):
+        time.sleep(0.05)
+    assert next(elements) == "new"
+    elements.close()
+    log.take()
+    assert list(dataset) == [0, "new", "new"]
+    assert len(log.take()) == 1
 
 
 def test_two_workers_read_two_versions_of_a_file(root):
