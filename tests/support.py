@@ -15,6 +15,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from snapshot.fingerprint import caches
+from snapshot.writers import memory
+
 REPOSITORY = Path(__file__).parent.parent
 GOLDEN = REPOSITORY.parent / "shared" / "tf-golden"
 STRESS = bool(os.environ.get("SNAPSHOT_STRESS"))
@@ -147,3 +150,21 @@ def golden_summary(array):
     else:
         name, data = (array.dtype.metadata or {}).get("tensorflow_dtype", array.dtype.name), array.tobytes()
     return {"dtype": name, "shape": list(array.shape), "sha256": hashlib.sha256(data).hexdigest()}
+
+
+def read(path):
+    return Path(path).read_text()
+
+
+def write(texts):
+    for path, text in texts.items():
+        Path(path).parent.mkdir(exist_ok=True)
+        Path(path).write_text(text)
+    time.sleep(0.05)  # Until then, times prove nothing and content is compared.
+
+
+def as_in_a_new_process(dataset):
+    memory._read.clear()
+    memory._opened.clear()
+    caches._reads.clear()
+    return list(dataset)

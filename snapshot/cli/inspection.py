@@ -24,7 +24,7 @@ from snapshot.readers.tensors import Checkpoint
 from snapshot.storage import layout
 from snapshot.storage.locations import open_store
 
-_INPUT_KINDS = ("file", "listed folder", "named folder", "glob", "environment variable", "URL")
+_INPUT_KINDS = ("file", "listed folder", "named folder", "glob", "environment variable", "URL", "tested path")
 _SHOWN_INPUTS = 20
 
 

@@ -18,7 +18,7 @@ from snapshot.fingerprint.contents import content
 from snapshot.fingerprint.definitions import closure, file_of, is_published
 from snapshot.fingerprint.mentions import Role
 from snapshot.fingerprint.upstream import UPSTREAM, Upstream
-from snapshot.fingerprint.values import IGNORED, PRIMITIVES, Unhashable, ValueHasher, digest_of
+from snapshot.fingerprint.values import CACHE, IGNORED, PRIMITIVES, Unhashable, ValueHasher, digest_of
 
 _MISSING = b"missing"
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
@@ -27,7 +27,7 @@ _BOOKKEEPING = frozenset(
     | {"__signature__", "__orig_bases__", "__parameters__", "__type_params__", "__annotate_func__", "__class_vars__"}
     | {"_value2member_map_", "_hashable_values_", "_unhashable_values_", "_unhashable_values_map_"}
 )
-_WRAPPERS = (property, staticmethod, classmethod, functools.cached_property, type(functools.cache(int)))
+_WRAPPERS = (property, staticmethod, classmethod, functools.cached_property, CACHE)
 _READS_ANNOTATIONS = frozenset({"__annotations__", "get_type_hints", "get_annotations", "signature"})
 _READS_GLOBALS = frozenset({"globals", "eval", "exec"})
 _READS_ENVIRONMENT = frozenset({"environ", "getenv", "environb", "getenvb"})
@@ -354,6 +354,7 @@ class Walker(ValueHasher):
         self.note(f"class `{cls.__qualname__}`", digest_of(digests), cls)
         for name, member in sorted(vars(cls).items()):
             is_generated = name.startswith("__pydantic") and name != "__pydantic_fields__"
+            is_generated = is_generated or (name == "__init__" and definitions.is_copied_by_a_protocol(cls))
             if name not in _BOOKKEEPING and not is_generated and not (name == "__annotations__" and not member):
                 self.role = Role.DATA if name.startswith("__") else Role.VALUE
                 digests.append(

@@ -14,6 +14,8 @@ from xxhash import xxh3_128
 if sys.platform != "win32":
     import fcntl
 
+    _ANY_LOCK, _NO_LOCK = struct.pack("hhqqq", fcntl.F_WRLCK, 0, 0, 0, 0), struct.pack("h", fcntl.F_UNLCK)
+
 _CHUNK_BYTES = 1 << 20
 _SQLITE = b"SQLite format 3\0"
 _KEPT_UNLOCKED = 32  # Another thread may lock a database at any moment, so the latest ones stay open anyway.
@@ -63,11 +65,12 @@ def _keep(descriptor: int) -> None:
 
 def _is_locked(descriptor: int) -> bool:
     """Only Linux can be asked in a way that shows this process's own locks."""
-    if sys.platform == "linux":
-        with suppress(OSError):
-            answer = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, struct.pack("hhqqq", fcntl.F_WRLCK, 0, 0, 0, 0))
-            return bool(struct.unpack_from("h", answer)[0] != fcntl.F_UNLCK)
-    return False
+    if sys.platform != "linux":
+        return False
+    try:
+        return not fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _ANY_LOCK).startswith(_NO_LOCK)
+    except OSError:
+        return False
 
 
 def _after_fork() -> None:

@@ -68,3 +68,10 @@ def modules_meant(literals: list[str], chosen: list[str], held: Iterable[str], p
         meant += [start] if is_whole else [start + text for text in chosen]
         meant += [name for text in held if (name := start + text) in sys.modules and packages.of_module(name) is None]
     return [name for name in dict.fromkeys(meant) if name != "__main__" and all(map(str.isidentifier, name.split(".")))]
+
+
+def is_copied_by_a_protocol(cls: type) -> bool:
+    """`typing.Protocol` puts the inherited `__init__` into a subclass as its first instance is made."""
+    found = [vars(base)["__init__"] for base in cls.__mro__ if "__init__" in vars(base)]
+    real = [init for init in found if getattr(init, "__name__", "") != "_no_init_or_replace_init"]
+    return len(real) < len(found) and len(real) > 1 and found[0] is real[0] is real[1]

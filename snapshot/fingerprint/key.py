@@ -42,6 +42,10 @@ class Fingerprint:
     def classes(self) -> list[type]:
         return self.source.classes + self.preprocess.classes
 
+    @property
+    def caches(self) -> list[Any]:
+        return list(dict.fromkeys(self.source.caches + self.preprocess.caches))
+
 
 def original(key: str) -> str:
     return _earlier.get(key, key)

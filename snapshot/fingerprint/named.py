@@ -26,6 +26,7 @@ _PATTERN = re.compile(r"([\w.~/-]*/[\w.-]*)(?:[{%].*)?|[\w.~/-]*\*[\w.*?/-]*\.\w
 _ENDING = re.compile(r"(?:[_-]\w+)?(?:\.[A-Za-z]\w{0,9})+")
 _QUOTED = re.compile(r"""['"]([^'"\s]+\.\w+)['"]""")
 _NUMBER = re.compile(r"^\d+")
+_DATABASES = (".db", ".db3", ".sqlite", ".sqlite3", ".duckdb", ".ddb")
 _WEB = ("http://", "https://")
 
 
@@ -43,7 +44,6 @@ class Finder:
         self.folders: list[str] = []  # Named by the pipeline: a relative name may be meant inside them.
         self._listings: dict[str, set[str]] = {}
         self._too_large: set[str] = set()
-        self._files: dict[str, Input] = {}  # As they were when the pipeline was seen to name them.
         self._logs = _open_logs()
         self._endings: tuple[str, ...] = ()
         self._scripts = {getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())}
@@ -54,6 +54,12 @@ class Finder:
         located = self._tracker.locate(path)
         item = None if located is None else self._inspector.observe(kind, *located, found=found)
         return [] if item is None else [item]
+
+    def _file(self, path: str, found: os.stat_result | None) -> list[Input]:
+        items = self._observe(FILE, path, found)
+        if items and path.endswith(_DATABASES):  # Its latest commits may be in its log alone.
+            items += [item for ending in stamps.LOGS for item in self._observe(FILE, path + ending)]
+        return items
 
     def _crawl(self, folder: str, limit: int | None) -> list[Input]:
         """Raises `OverflowError` past `limit` entries."""
@@ -83,7 +89,7 @@ class Finder:
         if found is None:
             return None
         if not stat.S_ISDIR(found.st_mode):
-            return self._observe(FILE, path, found)
+            return self._file(path, found)
         if limit is not None and (path in self._too_large or os.path.abspath(path) == os.sep):
             raise OverflowError(path)
         try:
@@ -122,10 +128,7 @@ class Finder:
                 continue
             if mentions.is_output(text):
                 continue
-            found = self._named(text, role, is_path, self.folders)
-            if len(found) == 1 and found[0].kind == FILE:
-                self._files[text] = found[0]
-            for item in found:
+            for item in self._named(text, role, is_path, self.folders):
                 yield item, role > Role.DATA and item.kind == FILE and not os.path.isdir(text)
         for folder in self._too_large.intersection(self.folders):
             for text in deliberate:
@@ -217,6 +220,7 @@ class Finder:
         return found
 
     def owned(self, path: str) -> dict[InputId, Input]:
-        item = self._files.pop(path, None)
-        found = [item] if item and stamps.stands(item, stamps.status(path)) else self._named(path, Role.DATA, False, [])
-        return {item.identity: item for item in found}
+        found = stamps.status(path)
+        is_file = found is not None and stat.S_ISREG(found.st_mode)
+        items = self._file(path, found) if is_file else self._named(path, Role.DATA, False, [])
+        return {item.identity: item for item in items}

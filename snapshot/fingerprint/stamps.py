@@ -11,16 +11,18 @@ from xxhash import xxh3_128, xxh3_128_digest
 
 from snapshot.errors import SnapshotError
 from snapshot.fingerprint.contents import content
-from snapshot.formats.inputs import ABSENT, ENVIRONMENT, FILE, FOLDER, GLOB, RECHECK, TREE, UNTRUSTED, URL, Input
+from snapshot.formats.inputs import ABSENT, ENTRY, ENVIRONMENT, FILE, FOLDER, GLOB, RECHECK, TREE, UNTRUSTED, URL, Input
 from snapshot.storage import layout
 from snapshot.storage.base import redact
 from snapshot.storage.remote import RemoteStore, modified
 
 ALL_VARIABLES = "*"
+LOGS = ("-wal", ".wal")  # Of SQLite and of DuckDB. An empty one comes and goes with each reader.
 _TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_100_000_000
 _INODE_MASK = (1 << 62) - 1
 _NOT_DATA = (".py", ".pyc", ".ipynb", "__pycache__", ".ipynb_checkpoints", ".git")
 _Environ = type(os.environ)
+plain_stat = os.stat  # That name is wrapped while a pass computes.
 
 
 def variable(name: str) -> bytes:
@@ -38,7 +40,7 @@ def is_absolute(path: str) -> bool:
 
 def status(path: str) -> os.stat_result | None:
     try:
-        return os.stat(path)
+        return plain_stat(path)
     except (OSError, ValueError):
         return None
 
@@ -65,10 +67,6 @@ def _change_time(found: os.stat_result) -> int:
 
 def _joined(names: Iterable[str]) -> bytes:
     return os.fsencode("\0".join(sorted(names)))
-
-
-def names_in(item: Input) -> list[str]:
-    return os.fsdecode(item.detail).split("\0") if item.detail else []
 
 
 class Inspector:
@@ -121,12 +119,14 @@ class Inspector:
             return self.observe_url(path)
         place = place or self.absolute(path)
         found = found or status(place)
-        if found is None:
+        if found is None or (not found.st_size and path.endswith(LOGS)):
             return Input(kind, path, home, ABSENT, 0, 0, b"")
+        if kind == ENTRY:
+            return Input(kind, path, home, 0, 0, 0, b"d" if stat.S_ISDIR(found.st_mode) else b"f")
         if not (stat.S_ISREG if kind == FILE else stat.S_ISDIR)(found.st_mode):
             return None
         ctime = _change_time(found)
-        is_in_doubt = ctime == RECHECK or place.endswith("-wal")  # Under root, SQLite resets the owner of its log.
+        is_in_doubt = ctime == RECHECK or path.endswith(LOGS)  # Under root, SQLite resets the owner of its log.
         try:
             detail = _joined(self.listing(kind, place)) if kind != FILE else content(place) if is_in_doubt else b""
         except OSError:
@@ -212,26 +212,38 @@ class Inspector:
         except (OSError, SnapshotError) as error:
             return [f"{path} cannot be checked ({redact(str(error))})"], item
         if now is None or (now.size == ABSENT) != (item.size == ABSENT):
-            if item.size == ABSENT and path in outputs:
+            if item.size == ABSENT and path in outputs and not path.endswith(LOGS):
                 return [], item
             return [f"{path} is {'new' if item.size == ABSENT else 'gone' if now else 'no longer of its kind'}"], item
         if kind == ENVIRONMENT:
             return [] if now == item else [f"environment variable {path} changed"], item
+        if kind == ENTRY:
+            return [] if now == item else [f"{path} is no longer of its kind"], item
         if kind == FILE:
             same = now.size == item.size and (now.size == ABSENT or (item.detail and now.detail == item.detail))
             return ([], now) if same else ([f"{path} changed"], item)
-        why = [] if now.detail == item.detail else self._listing_changes(item, now, outputs)
+        why = [] if now.detail == item.detail else _listing_changes(item, now, outputs)
         return why, now if now.detail == item.detail else item
 
-    @staticmethod
-    def _listing_changes(item: Input, now: Input, outputs: Collection[str]) -> list[str]:
-        def entries(listing: Input) -> dict[str, str]:
-            if item.kind == URL:
-                lines = (line.rpartition("\t") for line in names_in(listing))
-                return {f"{item.path.rstrip('/')}/{name}".rstrip("/"): tag for name, _, tag in lines}
-            folder = "" if item.kind == GLOB else item.path
-            return {os.path.normpath(os.path.join(folder, name)): "" for name in names_in(listing)}
+    def added_to(self, listing: Input) -> set[str]:
+        """The paths that a folder or a glob has gained."""
+        if listing.kind != GLOB and stands(listing, status(self.absolute(listing.path))):
+            return set()
+        now = self.observe(*listing.identity)
+        return set() if now is None else _entries(now).keys() - _entries(listing)
 
-        before, after = entries(item), entries(now)
-        changed = sorted({path for path, _ in before.items() ^ after.items() if path not in outputs})
-        return [f"{p} {'is new' if p not in before else 'is gone' if p not in after else 'changed'}" for p in changed]
+
+def _entries(listing: Input) -> dict[str, str]:
+    """Each path, with what tells its versions apart if it is a URL."""
+    names = os.fsdecode(listing.detail).split("\0") if listing.detail else []
+    if listing.kind == URL:
+        lines = (line.rpartition("\t") for line in names)
+        return {f"{listing.path.rstrip('/')}/{name}".rstrip("/"): tag for name, _, tag in lines}
+    folder = "" if listing.kind == GLOB else listing.path
+    return {os.path.normpath(os.path.join(folder, name)): "" for name in names}
+
+
+def _listing_changes(item: Input, now: Input, outputs: Collection[str]) -> list[str]:
+    before, after = _entries(item), _entries(now)
+    changed = sorted({path for path, _ in before.items() ^ after.items() if path not in outputs})
+    return [f"{p} {'is new' if p not in before else 'is gone' if p not in after else 'changed'}" for p in changed]

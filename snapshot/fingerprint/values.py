@@ -29,6 +29,7 @@ from snapshot.formats.wire import Array, flat_bytes
 PRIMITIVES = frozenset({type(None), bool, int, float, complex, str, bytes, type(...)})
 IGNORED = b"ignored"
 _CHUNK_BYTES = 8 << 20
+CACHE = type(functools.cache(int))
 _SMALL_CONTAINER = 16
 _LARGEST_SETTINGS = 256
 _CODE = (types.FunctionType, types.ModuleType, types.CodeType, types.GeneratorType, type)
@@ -82,6 +83,7 @@ class ValueHasher(ABC):
         self.orders: dict[tuple[str, ...], None] = {}  # Of the attributes of the user's objects, which `vars` reveals.
         self.draws = False  # Whether the code mentions a global random generator.
         self.role = Role.VALUE
+        self.caches: list[Any] = []  # The user's functions that `functools` memoizes.
         self.where = ""
         self._ignored = {id(value) for value in ignored}
         self._done: dict[int, tuple[Any, bytes]] = {}
@@ -238,6 +240,8 @@ class ValueHasher(ABC):
         if (parts := _callable_parts(value)) is not None:
             origin = self.origin(value) if cls is types.BuiltinFunctionType else b""
             return digest_of([self.value(part) for part in parts], origin)
+        if cls is CACHE and packages.of_module(value.__module__) is None:
+            self.caches.append(value)
         if (parts := known.essence(value, bases)) is not None:
             is_tokenizer = any(package == "transformers" for package, _ in bases)
             return self.within(Role.NOTHING if is_tokenizer else Role.VALUE, parts)

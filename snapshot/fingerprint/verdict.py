@@ -1,9 +1,9 @@
 """Whether a stored version still stands, and the words for why not."""
 
-import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from snapshot.fingerprint import stamps
 from snapshot.fingerprint.stamps import Inspector, change_mark
 from snapshot.formats.inputs import ENVIRONMENT, FILE, TREE, InputTable
 from snapshot.formats.wire import Array
@@ -43,7 +43,7 @@ def input_changes(
     """The first change, or `every` one; and new times for the table if some files were only touched."""
     changes: dict[str, None] = {}
     times = None
-    numbers, stat = inputs.numbers, os.stat
+    numbers, stat = inputs.numbers, stamps.plain_stat
     quick = numbers[:, 0] <= TREE
     for number, home in enumerate(inputs.homes):
         if home and home != inspector.cwd:

@@ -10,7 +10,8 @@ import numpy as np
 from snapshot.formats.wire import Array
 
 # Permanent numbers. FOLDER is a listing that the pipeline made; TREE is one that we made of a folder that it names.
-FILE, FOLDER, TREE, GLOB, ENVIRONMENT, URL = range(6)
+# ENTRY is a path of which it asked only whether it exists.
+FILE, FOLDER, TREE, GLOB, ENVIRONMENT, URL, ENTRY = range(7)
 
 ABSENT = -1  # as a size
 UNTRUSTED = -2  # as a size: it changed while it was being read, so it matches nothing
@@ -30,7 +31,7 @@ class Input(NamedTuple):
 
     @property
     def identity(self) -> InputId:
-        return self.kind, self.path, self.home
+        return self[:3]
 
 
 class InputTable:
@@ -81,6 +82,6 @@ class InputTable:
         homes, numbers = json.loads(tensors[f"{prefix}/homes"].item()), tensors[f"{prefix}/numbers"]
         if numbers.dtype != np.int64 or numbers.shape != (len(paths), 6):
             raise ValueError("the table of inputs is malformed")
-        if (numbers[:, :2] < 0).any() or (numbers[:, 0] > URL).any() or (numbers[:, 1] >= len(homes)).any():
+        if (numbers[:, :2] < 0).any() or (numbers[:, 0] > ENTRY).any() or (numbers[:, 1] >= len(homes)).any():
             raise ValueError("an input is of an unknown kind")
         return cls(paths, homes, numbers, tensors[f"{prefix}/details"].tobytes())

@@ -84,6 +84,8 @@ class Computer:
             result = function(*arguments)
         finally:
             self.seconds += perf_counter() - started
+            if tracker.tested:
+                tracker.end_step()
             tracker.recent, tracker.active = None, False
         if marks:
             self._check_generators(marks)
@@ -137,10 +139,13 @@ class Computer:
             self._watch.sort(read, [(names, owned.copy()) for names, owned in in_flight])
 
     def _finish(self, item: Item, alone_seconds: float, alone_at_first: int) -> None:
-        if self._read:
-            self._watch.sort(self._read, [(item.names, self._owned)])
-        if self._owned:
-            self._watch.distrust_unopened(self._owned)
+        watch, read, owned = self._watch, self._read, self._owned
+        if read:
+            watch.sort(read, [(item.names, owned)])
+        if watch.made and item.names:
+            watch.presume_read(item.names, owned)
+        if owned:
+            watch.distrust_unopened(owned)
         position, seconds = item.position, self.seconds
         alone = seconds >= alone_seconds or position < alone_at_first or item.is_fleeting
         with self._writer.lock:

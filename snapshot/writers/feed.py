@@ -142,6 +142,8 @@ class Feed:
             return None
         finally:
             self._tracker.active = False
+            if self._tracker.tested:
+                self._tracker.end_step()
         self.position += 1
         names: tuple[str, ...]
         if type(value) in PRIMITIVES:

@@ -109,7 +109,8 @@ class Journal:
         self._doubted.update(key for key, item in inherited.items() if item.size == UNTRUSTED)
         shared = watch.shared.copy() | inherited
         # One that was listed, and has changed since, ends the trust in this run's records from here on.
-        again = watch.settle(islice((item for key, item in shared.items() if key in listed), RECHECKED))
+        first = islice((item for key, item in shared.items() if key in listed), RECHECKED)
+        again = watch.settle([*first, *(shared[key] for key in watch.tracker.rewritten.copy() & shared.keys())])
         shared, loose = ({k: v for k, v in inputs.items() if k not in listed} for inputs in (shared, watch.loose))
         shared |= {item.identity: item for item in again if item.size == UNTRUSTED}
         outputs = sorted(watch.tracker.outputs.copy() - listed)

@@ -1,6 +1,5 @@
 """Looks up finished work. Resuming, reusing unchanged items and sharing among processes are all this one look."""
 
-import os
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable
@@ -9,13 +8,14 @@ from dataclasses import dataclass, field
 from snapshot import _threads
 from snapshot.errors import CorruptError, FormatVersionError, SnapshotWarning
 from snapshot.formats import manifest
-from snapshot.formats.inputs import FILE, GLOB, TREE, Input
+from snapshot.formats.inputs import FILE, Input
 from snapshot.formats.manifest import Unit, Work
 from snapshot.formats.spans import Span
 from snapshot.readers.elements import ElementReader
 from snapshot.storage import layout
 from snapshot.storage.base import Entry
 from snapshot.writers.compute import joint_digest
+from snapshot.writers.coverage import Coverage, stem
 from snapshot.writers.feed import Feed
 from snapshot.writers.items import UNKNOWN, Item
 from snapshot.writers.watch import Watch
@@ -33,6 +33,7 @@ class _Run:
     is_whole: bool = False
     is_valid: bool = True
     inputs: list[Input] = field(default_factory=list)  # Its shared inputs, until the first reuse adopts them.
+    affected: set[str] = field(default_factory=set)  # The stems of items' files that have a new file beside them.
     last: "_Known | None" = None
 
 
@@ -51,7 +52,7 @@ class Ledger:
         self.units: dict[bytes, list[_Known]] = {}  # By the digest of the first item.
         self._expected: _Known | None = None
         self._runs: dict[str, _Run] = defaultdict(_Run)
-        self._owned: set[str] = set()  # Files of single items, and the folders above them.
+        self._coverage = Coverage()
         self._outputs = watch.tracker.outputs
         self._sound: dict[tuple[str, int], bool] = {}
         self._sizes: dict[str, dict[str, Entry]] = {}
@@ -83,11 +84,7 @@ class Ledger:
         records = list(_threads.map_ahead(self._load, [path for _, _, path in wanted], threads, threads))
         for work in filter(None, records):
             self._outputs.update(work.outputs)
-            for item in (item for unit in work.units for item in unit.inputs):
-                path = item.path
-                while path not in self._owned:
-                    self._owned.add(path)
-                    path = os.path.dirname(path) or "."
+            self._coverage.add(item for unit in work.units for item in unit.inputs)
         for (run_id, number, _), record in zip(wanted, records):
             if record is not None and number < 0:
                 self._runs[run_id] = _Run(is_whole=True)
@@ -96,21 +93,27 @@ class Ledger:
                 self._admit(self._runs[run_id], record)
         return None not in records
 
-    def _is_items_own(self, item: Input) -> bool:
-        """Whether a named input is covered by the items: one's file, or the listing of a folder with such files."""
-        if item.kind == GLOB:
-            return (os.path.dirname(item.path.partition("*")[0]) or ".") in self._owned
-        return item.kind in (FILE, TREE) and item.path in self._owned
+    def _named_hold(self, run: _Run, named: list[Input]) -> bool:
+        """Whether what `preprocess` or `inputs=` names is as it was, apart from the items' own files."""
+        named = [item for item in named if item.path not in self._outputs]
+        inspector, declared = self._watch.tracker.inspector, self._watch.declared
+        listings = [item for item in named if item.kind != FILE and self._coverage.covers(item)]
+        added = {item.identity: inspector.added_to(item) - self._outputs for item in listings}
+        affected, strangers = self._coverage.judge(set().union(*added.values()))
+        run.affected |= affected
+        if any(identity in declared and paths & strangers for identity, paths in added.items()):
+            return False
+        return self._current(item for item in named if not self._coverage.covers(item)) is not None
 
     def _admit(self, run: _Run, record: Work) -> None:
         run.records += 1
-        loose = [item for item in record.named if not self._is_items_own(item) and item.path not in self._outputs]
         shared = self._current(record.shared) if run.is_valid and record is not _UNREADABLE else None
-        run.is_valid = shared is not None and self._current(loose) is not None
+        run.is_valid = shared is not None and self._named_hold(run, record.named)
         if shared is not None and run.is_valid:
             run.inputs += shared
             for unit in record.units:
-                if unit.digest != UNKNOWN:
+                is_affected = run.affected and any(stem(item.path) in run.affected for item in unit.inputs)
+                if unit.digest != UNKNOWN and not is_affected:
                     known = _Known(unit, run)
                     self.units.setdefault(unit.first, []).append(known)
                     if run.last is not None:
@@ -127,7 +130,8 @@ class Ledger:
             fresh.append(item)
         return fresh
 
-    def _adopt(self, inputs: Iterable[Input]) -> None:
+    def _adopt(self, inputs: list[Input]) -> None:
+        self._watch.announce(inputs)
         for item in inputs:
             self._watch.tracker.seen.setdefault(item.identity, item)
 

@@ -186,8 +186,10 @@ class Dispatcher:
                     known = _note(run.watch.shared, item)
                     _note(run.tracker.seen, known if known.size == UNTRUSTED else item)
                     run.tracker.read.add(item.identity)
+                run.watch.announce(outcome.shared)
                 for draft in outcome.drafts:
                     run.watch.owned.update(draft.inputs)
+                    run.watch.announce(draft.inputs.values())
                     for item in draft.inputs.values():
                         _note(run.tracker.seen, item)
                 run.tracker.outputs.update(outcome.outputs)

@@ -3,7 +3,9 @@
 import multiprocessing
 import time
 import weakref
+from collections import deque
 from collections.abc import Generator, Iterator
+from contextlib import closing
 from itertools import islice
 from types import GeneratorType
 from typing import Any
@@ -12,6 +14,7 @@ from snapshot.errors import FingerprintError
 from snapshot.fingerprint import key as keys
 from snapshot.fingerprint import randomness
 from snapshot.fingerprint.key import Recipe
+from snapshot.fingerprint.tracker import readers
 from snapshot.formats.manifest import Unit
 from snapshot.formats.spans import Span
 from snapshot.formats.values.decoder import decode
@@ -63,7 +66,19 @@ class Pass:
         reference = weakref.ref(generator)  # The timer thread must not keep a dropped iterator alive.
         if self._request.streams:
             self._run.has_control = lambda: getattr(reference(), "gi_running", False)
-        return generator
+        return self._passing_inputs_on(generator) if self._request.streams and readers() else generator
+
+    def _passing_inputs_on(self, elements: Generator[Any, None, None]) -> Generator[Any, None, None]:
+        """Another pipeline is reading this one, and may stop before there is a manifest to take the inputs from."""
+        with closing(elements):
+            news = self._run.watch.news = deque()
+            for count, element in enumerate(elements):
+                news += () if count else self._run.inputs_so_far()
+                while news:
+                    item = news.popleft()
+                    for reader in readers():
+                        reader.add(item)
+                yield element
 
     def _drive(self) -> Generator[Any, None, None]:
         run, request, recipe = self._run, self._request, self._request.recipe
@@ -152,6 +167,8 @@ class Pass:
             before, stride = count, 1 if count < _WATCHED_STEPS else count // 4
             for element in islice(iterator, stride):
                 tracker.active = False
+                if tracker.tested:
+                    tracker.end_step()
                 rows.add(element)
                 if marks:
                     self._after_watched_step(marks)
@@ -175,7 +192,7 @@ class Pass:
         run, request = self._run, self._request
         assert request.recipe.preprocess is not None
         computer = Computer(request.recipe.preprocess, run.writer, run.watch, request.fingerprint.preprocess.generators)
-        run.journal.computer = computer
+        run.journal.computer, run.memory.share_reads = computer, computer.share_reads
         request.reader.resolver.include(feed.hasher.classes)
         schedule = Schedule(run, feed)
         run.progress = lambda: schedule.done

@@ -35,6 +35,7 @@ class WorkerPool:
             recipe.preprocess,
             recipe.batch,
             self._walker.generators,
+            self._walker.caches,
             run.store,
             run.home,
             request.format,

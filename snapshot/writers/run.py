@@ -71,7 +71,7 @@ class Run:
         self.store: Store = request.reader.blocks.store
         self.id = layout.new_version(request.newest)
         self.home = f"{fingerprint.key}/{self.id}"
-        self.tracker = Tracker(request.inspector, recipe.ignored_paths, discovers=recipe.fingerprint is None)
+        self.tracker = Tracker(request.inspector, recipe.ignored_paths, recipe.fingerprint is None, fingerprint.caches)
         self.watch = Watch(self.tracker, recipe.fingerprint is None)
         self.writer = ShardWriter(self.store, self.home, request.format, self.check)
         self.ledger = Ledger(request.reader, self.watch, self.id, request.streams or request.repairs)
@@ -99,26 +99,38 @@ class Run:
         self.claims.is_aloof = not request.reuses
         if request.repairs:
             self.ledger.stay_quiet()
-        self.guarded(self._announce)
+        self._lease = self.guarded(lambda: Lease(self.store, f"{self._folder}/{self.id}.lease"))
         self._timer.start()
         with paused():
-            self.watch.name(((item, False) for item in finder.declared(request.recipe.inputs)), for_items=True)
-            self.watch.nearby.clear()
+            self.watch.declare(finder.declared(request.recipe.inputs))
             if self.watch.discovers:
                 self.watch.name(finder.mentioned(request.fingerprint.preprocess.mentions), for_items=True)
+            if self.watch.discovers and not self._has_only_items:
                 folders = list(finder.folders)
                 self.watch.name(finder.mentioned(request.fingerprint.source.mentions), for_items=False)
                 finder.folders = folders
+        self.guarded(self._read_equivalents)
         self.tracker.start()
 
-    def _announce(self) -> None:
-        self._lease = Lease(self.store, f"{self._folder}/{self.id}.lease")
+    @property
+    def _has_only_items(self) -> bool:
+        """Whether the source is a list of plain items, each of whose files is looked at when its turn comes."""
+        recipe, reaches_code = self.request.recipe, bool(self.request.fingerprint.source.modules)
+        return recipe.preprocess is not None and type(recipe.source) in (list, tuple) and not reaches_code
+
+    def _read_equivalents(self) -> None:
         for work_key in keys.equivalents(self.request.fingerprint.work_key) if self.request.reuses else ():
             if (folder := f"{layout.WORK}/{work_key}") != self._folder:
                 self.ledger.read(folder, self.store.list(folder))
 
     def _on_listing(self, entries: dict[str, Entry]) -> bool:
         return not self.request.reuses or self.ledger.read(self._folder, entries)
+
+    def inputs_so_far(self) -> list[Input]:
+        """All that the elements given so far may depend on, as it was first seen."""
+        with paused():
+            watched = self.watch.without_outputs(list(self.watch.so_far().values()))
+            return watched + self.memory.of_work() + self.memory.of_source()
 
     def show(self, total: int | None, unit: str) -> None:
         log.info("Computing %s", self.request.label)
@@ -229,7 +241,7 @@ class Run:
         self.store.write(f"{self.home}/{layout.INDEX}", [index])
         self.version = Version(self.store, self.home, manifest)
         journal.drop_states()
-        if edited := [item.path for item in inputs if item.size == UNTRUSTED]:
+        if edited := list({item.path: None for item in inputs if item.size == UNTRUSTED}):
             warnings.warn(
                 f"{', '.join(edited[:3])} changed while the snapshot was being written, or after a cache in memory "
                 "had read it, so the next pass computes again. For the latter, restart the process. "
@@ -263,8 +275,6 @@ class Run:
         self.claims.close()
         with paused(), suppress(OSError):
             if self.watch.discovers:
-                if self.journal.computer is not None:
-                    self.journal.computer.share_reads()
                 self.memory.remember(self._inputs)
             self._tidy()
         if self._lease is not None:

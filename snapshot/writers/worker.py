@@ -42,6 +42,7 @@ class Setup:
     preprocess: Callable[..., Any]
     batch: int | None
     generators: list[tuple[Any, str]]
+    caches: list[Any]
     store: Store
     home: str
     format: Format
@@ -144,7 +145,8 @@ def _watch(setup: Setup) -> tuple[Watch, list[int]]:
                 f"The workers cannot see {setup.store.at('..').where()}, which they must write to. Use a path on a "
                 "file system that every machine mounts at the same place, or a bucket."
             )
-        watch = Watch(Tracker(Inspector(setup.store.at("..").root), setup.ignored, setup.discovers), setup.discovers)
+        tracker = Tracker(Inspector(setup.store.at("..").root), setup.ignored, setup.discovers, setup.caches)
+        watch = Watch(tracker, setup.discovers)
         watch.finder.folders, watch.shared, watch.tracker.opened = setup.folders, setup.shared, setup.opened
         setup.watches[threading.get_ident()] = watch, [0]
     return setup.watches[threading.get_ident()]

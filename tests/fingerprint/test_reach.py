@@ -128,3 +128,17 @@ def test_an_alias_may_name_what_only_a_type_checker_imports():
 def test_an_iterator_of_itertools_counts_without_a_warning():
     source = "import itertools\nc = itertools.repeat(1)\ng = lambda: [next(c)]"
     assert key_of(source) != key_of(source.replace("1", "2"))
+
+
+def test_making_an_instance_of_a_protocols_subclass_changes_nothing():
+    class Step(typing.Protocol):
+        def apply(self): ...
+
+    class Double(Step):
+        def apply(self):
+            return [2]
+
+    dataset = SnapshotDataset(lambda: Double().apply())
+    before = dataset.fingerprint
+    assert list(dataset) == [2]
+    assert dataset.fingerprint == before

@@ -1,10 +1,9 @@
-"""Files that change while a pass runs, or behind a cache in memory. A later process must get what they hold now."""
+"""Files that change while a pass runs. A later process must get what they hold now."""
 
 import os
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from pathlib import Path
 from threading import Event
 
@@ -13,24 +12,7 @@ import pytest
 from snapshot import SnapshotDataset
 from snapshot.errors import SnapshotWarning
 from snapshot.fingerprint import stamps
-from snapshot.writers import memory
-
-
-def read(path):
-    return Path(path).read_text()
-
-
-def write(texts):
-    for path, text in texts.items():
-        Path(path).parent.mkdir(exist_ok=True)
-        Path(path).write_text(text)
-    time.sleep(0.05)  # Until then, times prove nothing and content is compared.
-
-
-def as_in_a_new_process(dataset):
-    memory._read.clear()
-    memory._opened.clear()
-    return list(dataset)
+from tests.support import as_in_a_new_process, read, write
 
 
 def wait_for_a_record(root):
@@ -77,34 +59,6 @@ def test_a_change_of_permissions_during_the_pass_costs_nothing(root):
     assert dataset.complete
 
 
-@pytest.mark.parametrize("threads", [False, True])
-@pytest.mark.parametrize("whose", ["own", "shared"])
-def test_a_file_is_edited_behind_a_cache_between_passes(root, whose, threads):
-    load = cache(read)
-    write({"d/a.txt": "old"})
-    source, work = (["d/a.txt"], lambda path: load(path)) if whose == "own" else ([1], lambda _: load("d/a.txt"))
-    with ThreadPoolExecutor(1) as pool:
-        dataset = SnapshotDataset(source, root, preprocess=work, workers=pool if threads else 0).materialize()
-        write({"d/a.txt": "new"})
-        with warnings.catch_warnings(action="ignore"):
-            assert list(dataset) == list(dataset) == ["old"]  # As without the library.
-        load.cache_clear()
-        assert as_in_a_new_process(dataset) == ["new"]
-
-
-def test_a_file_is_edited_behind_a_cache_during_a_pass(root):
-    load = cache(read)
-    write({"words.txt": "old"})
-    dataset = SnapshotDataset(range(2), root, preprocess=lambda _: load("words.txt"))
-    with pytest.warns(SnapshotWarning, match="words.txt changed"):
-        for _ in dataset:
-            write({"words.txt": "new"})
-    with pytest.warns(SnapshotWarning, match="cache in memory"):
-        list(dataset)
-    load.cache_clear()
-    assert as_in_a_new_process(dataset) == ["new"] * 2
-
-
 @pytest.mark.parametrize("whose", ["own", "shared"])
 def test_an_edited_file_that_is_opened_again_is_trusted(root, whose):
     write({"d/a.txt": "old"})
@@ -141,43 +95,6 @@ def test_a_file_is_moved_aside_and_back(root):
     with pytest.warns(SnapshotWarning, match="words.txt changed"):
         list(elements)
     assert as_in_a_new_process(dataset) == ["old"] * 3
-
-
-def test_reusing_a_result_does_not_vouch_for_a_cache(root):
-    load = cache(read)
-
-    def dataset(count):
-        return SnapshotDataset(range(count), root, preprocess=lambda _: load("words.txt"))
-
-    for text in ("b", "a"):
-        write({"words.txt": text})
-        load.cache_clear()
-        as_in_a_new_process(dataset(1))
-    write({"words.txt": "b"})
-    with pytest.warns(SnapshotWarning, match="cache in memory"):
-        assert list(dataset(2)) == ["b", "a"]
-    load.cache_clear()
-    assert as_in_a_new_process(dataset(2)) == ["b", "b"]
-
-
-def test_an_items_file_that_the_source_left_in_a_cache(root):
-    load = cache(read)
-    write({"d/a.txt": "old"})
-    dataset = SnapshotDataset(lambda: filter(load, ["d/a.txt"]), root, preprocess=lambda p: load(p)).materialize()
-    write({"d/a.txt": "new"})
-    with pytest.warns(SnapshotWarning, match="cache in memory"):
-        list(dataset)
-    load.cache_clear()
-    assert as_in_a_new_process(dataset) == ["new"]
-
-
-def test_a_file_behind_a_cache_may_be_touched(root):
-    load, items = cache(read), [("d/a.txt", 0)]
-    write({"d/a.txt": "old"})
-    dataset = SnapshotDataset(items, root, preprocess=lambda item: load(item[0])).materialize()
-    os.utime("d/a.txt", (1, 1))
-    items.append(("d/a.txt", 1))
-    assert dataset.materialize().complete
 
 
 def test_an_items_file_may_be_deleted(root):
@@ -255,7 +172,7 @@ def test_a_link_is_turned_to_a_file_of_the_same_size_and_times(root, monkeypatch
 
     write({"a/x.txt": "old", "b/x.txt": "new"})
     stat = os.stat
-    monkeypatch.setattr(stamps.os, "stat", in_one_tick)
+    monkeypatch.setattr(stamps, "plain_stat", in_one_tick)
     os.symlink("a", "now")
     dataset = SnapshotDataset(["now/x.txt"], root, preprocess=read).materialize()
     os.remove("now")

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from snapshot import SnapshotDataset
+from tests.support import read
 
 
 @pytest.mark.parametrize("stop", [None, ValueError, KeyboardInterrupt])
@@ -53,10 +54,6 @@ def test_any_edit_of_the_items_computes_only_new_ones(root, log, versions, batch
         assert list(dataset) == list(dataset) == expected
         assert set(map(int, log.take())) == set(items) - seen
         seen.update(items)
-
-
-def read(path):
-    return Path(path).read_text()
 
 
 @pytest.mark.parametrize("workers", [0, 2])

@@ -1,0 +1,50 @@
+"""The files that each `functools` cache was seen to read, and that it may go on serving to any pipeline."""
+
+import inspect
+import weakref
+from collections.abc import Iterable
+from types import FrameType
+from typing import Any, NamedTuple
+
+from snapshot.fingerprint import callers
+from snapshot.formats.inputs import Input, InputId
+
+_reads: weakref.WeakKeyDictionary[Any, dict[str, dict[InputId, Input]]] = weakref.WeakKeyDictionary()  # By folder.
+
+
+class _Cache(NamedTuple):
+    function: Any
+    before: Any  # Its counts as the pass began.
+    reads: dict[InputId, Input]
+    has_one_result: bool
+
+
+class Caches:
+    """Those that one pipeline reaches, during one pass from the working folder `cwd`."""
+
+    def __init__(self, functions: Iterable[Any], cwd: str) -> None:
+        self.by_code: dict[Any, list[_Cache]] = {}
+        for function in functions:
+            if (code := getattr(inspect.unwrap(function), "__code__", None)) is not None:
+                info, reads = function.cache_info(), _reads.setdefault(function, {}).setdefault(cwd, {})
+                if not info.currsize:
+                    reads.clear()
+                has_one_result = not any(inspect.getargs(code))
+                self.by_code.setdefault(code, []).append(_Cache(function, info, reads, has_one_result))
+        self.common: set[InputId] = set()  # Read for a result that every item gets, whichever of them names the file.
+
+    def note(self, item: Input, start: FrameType) -> None:
+        for frame in callers.frames(start):
+            for cache in self.by_code.get(frame.f_code, ()):
+                cache.reads[item.identity] = item
+                if cache.has_one_result:
+                    self.common.add(item.identity)
+
+    def all_reads(self) -> list[dict[InputId, Input]]:
+        return [cache.reads for caches in self.by_code.values() for cache in caches]
+
+    def served(self, functions: list[Any]) -> list[dict[InputId, Input]]:
+        """The reads of those `functions` that have answered every call of this pass from memory."""
+        now = [(c, c.function.cache_info()) for caches in self.by_code.values() for c in caches]
+        served = (c for c, info in now if info.hits > c.before.hits and info.misses == c.before.misses)
+        return [cache.reads for cache in served if cache.function in functions]

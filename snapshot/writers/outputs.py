@@ -1,0 +1,78 @@
+"""What a pipeline writes, and which of its seeming inputs are therefore its own products."""
+
+import os
+import stat
+from contextlib import suppress
+
+from snapshot.fingerprint.contents import content
+from snapshot.fingerprint.stamps import LOGS, status
+from snapshot.fingerprint.tracker import Tracker
+from snapshot.formats.inputs import ABSENT, ENTRY, ENVIRONMENT, GLOB, Input
+
+
+class Outputs(set[str]):
+    """The paths that a pipeline writes, with those that its source wrote told apart."""
+
+    def __init__(self, tracker: Tracker) -> None:
+        super().__init__()
+        self._tracker = tracker
+        self.by_source: set[str] = set()
+        self.names: set[str] = set()  # Without their folders.
+        self._folders: set[str] = set()
+        self._latest: set[str] = set()  # Since the item before.
+        self._digests: dict[str, tuple[tuple[int, int], bytes]] = {}  # With the size and time that they hold for.
+
+    def add(self, path: str) -> None:
+        super().add(path)
+        folder, name = os.path.split(path)
+        self._folders.add(folder)
+        self.names.add(name)
+        if self._tracker.recent is None:
+            self.by_source.add(path)
+            self._latest.add(path)
+
+    def copy(self) -> set[str]:
+        return set(self)
+
+    def contents(self, names: tuple[str, ...]) -> tuple[bytes, bool]:
+        """Digests of the files that the source wrote for an item, such as a download, and whether any is new."""
+        latest, self._latest = self._latest, set()
+        for path in latest:
+            self._digests.pop(path, None)
+        named = {path for path, _ in self._tracker.locate_all(names)}
+        folders = tuple(os.path.join(path, "") for path in named)
+        digests, is_fresh = [], False
+        for path in sorted((named & self.by_source).union(path for path in latest if path.startswith(folders))):
+            found = status(place := self._tracker.inspector.absolute(path))
+            if found is not None and stat.S_ISREG(found.st_mode):
+                known, stamp = self._digests.get(path), (found.st_size, found.st_mtime_ns)
+                with suppress(OSError):
+                    if known is None or known[0] != stamp:
+                        known = self._digests[path] = stamp, content(place)
+                        is_fresh = True
+                    digests.append(os.fsencode(path) + known[1])
+        return b"".join(digests), is_fresh
+
+    def covers(self, item: Input) -> bool:
+        """Whether it is the pipeline's product: named but only written, or scratch that has been rewritten since."""
+        tracker, path = self._tracker, item.path
+        if item.kind in (ENVIRONMENT, GLOB):
+            return False
+        if item.identity not in tracker.seen:
+            return path in self
+        if item.kind == ENTRY and path in self._folders:
+            return True
+        place = tracker.inspector.absolute(path)
+        if path.endswith(LOGS) and path[: -len(LOGS[0])] not in self:
+            return False
+        if path in tracker.scratch:
+            return item.size == ABSENT or bool(tracker.inspector.check(item, ())[0] and not _stands(item, place))
+        folder = os.path.dirname(path)
+        while folder not in tracker.scratch and item.kind == ENTRY and folder != os.path.dirname(folder):
+            folder = os.path.dirname(folder)
+        return folder in tracker.scratch and status(place) is None and (item.kind != ENTRY or item.size != ABSENT)
+
+
+def _stands(item: Input, place: str) -> bool:
+    found = status(place)
+    return found is not None and (found.st_size, found.st_mtime_ns) == (item.size, item.mtime)
