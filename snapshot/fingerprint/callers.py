@@ -36,12 +36,18 @@ def is_users(frame: FrameType) -> bool:
     return packages.of_globals(frame.f_globals) is None
 
 
+def is_plain(frame: FrameType | None) -> bool:
+    """Whether no import or traceback is among the callers."""
+    while frame is not None:
+        if (name := frame.f_globals.get("__name__")) in _NOTABLE:
+            return name in _DRIVERS
+        frame = frame.f_back
+    return True
+
+
 def input_path(start: FrameType, kind: int, path: str) -> str | None:
     """Leaves out what imports and tracebacks read, except the source of the user's own modules."""
-    above: FrameType | None = start
-    while above is not None and (name := above.f_globals.get("__name__")) not in _NOTABLE:
-        above = above.f_back
-    if above is None or name in _DRIVERS:
+    if is_plain(start):
         return path
     for frame in frames(start):
         module = frame.f_globals.get("__name__")

@@ -8,6 +8,7 @@ from snapshot.fingerprint import native, stamps
 from snapshot.formats.inputs import FILE, FOLDER, GLOB
 
 WRITE, ASSIGN = -1, -2  # Uses of a path and of a variable, beside the kinds of input.
+WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC | os.O_EXCL
 NATIVE = "snapshot.native"  # An event of our own, handled like the interpreter's.
 
 Uses: TypeAlias = list[tuple[int, Any]]

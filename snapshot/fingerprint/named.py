@@ -16,7 +16,7 @@ from snapshot.fingerprint import stamps
 from snapshot.fingerprint.key import warn_once
 from snapshot.fingerprint.mentions import Mentions, Role
 from snapshot.fingerprint.tracker import Tracker
-from snapshot.formats.inputs import FILE, GLOB, TREE, URL, Input, InputId
+from snapshot.formats.inputs import FILE, GLOB, TREE, URL, Input
 from snapshot.storage.base import redact
 from snapshot.storage.locations import local_path
 
@@ -48,18 +48,21 @@ class Finder:
         self._endings: tuple[str, ...] = ()
         self._scripts = {getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())}
 
-    def _observe(self, kind: int, path: str, found: os.stat_result | None = None) -> list[Input]:
-        if (found := found or stamps.status(path)) and (found.st_dev, found.st_ino) in self._logs:
-            return []
+    def _observe(self, kind: int, path: str) -> list[Input]:
+        if kind == FILE:
+            return self._file(path, stamps.status(path))
         located = self._tracker.locate(path)
-        item = None if located is None else self._inspector.observe(kind, *located, found=found)
+        item = None if located is None else self._inspector.observe(kind, *located)
         return [] if item is None else [item]
 
     def _file(self, path: str, found: os.stat_result | None) -> list[Input]:
-        items = self._observe(FILE, path, found)
-        if items and path.endswith(_DATABASES):  # Its latest commits may be in its log alone.
-            items += [item for ending in stamps.LOGS for item in self._observe(FILE, path + ending)]
-        return items
+        if self._logs and found and (found.st_dev, found.st_ino) in self._logs:
+            return []
+        if (located := self._tracker.locate(path)) is None or not (item := stamps.observe_file(*located, path, found)):
+            return []
+        if found and path.endswith(_DATABASES):  # Its latest commits may be in its log alone.
+            return [item, *(log for ending in stamps.LOGS for log in self._observe(FILE, path + ending))]
+        return [item]
 
     def _crawl(self, folder: str, limit: int | None) -> list[Input]:
         """Raises `OverflowError` past `limit` entries."""
@@ -123,13 +126,12 @@ class Finder:
         deliberate = [text for text, role in mentions.roles.items() if role > Role.DATA]
         quoted = [(found, Role.DATA) for text in deliberate if " " in text for found in _QUOTED.findall(text)]
         for text, role in (*mentions, *quoted) if quoted else mentions:
+            is_data = role <= Role.DATA
+            if text in self._scripts or (is_data and not self._may_exist("", text)) or mentions.is_output(text):
+                continue
             is_path = text in mentions.paths
-            if text in self._scripts or (role <= Role.DATA and not self._may_exist("", text)):
-                continue
-            if mentions.is_output(text):
-                continue
-            for item in self._named(text, role, is_path, self.folders):
-                yield item, role > Role.DATA and item.kind == FILE and not os.path.isdir(text)
+            for item in self.at(text, is_path) if is_data else self._named(text, role, is_path, self.folders):
+                yield item, not is_data and item.kind == FILE and not os.path.isdir(text)
         for folder in self._too_large.intersection(self.folders):
             for text in deliberate:
                 if os.path.isfile(path := os.path.join(folder, text)):
@@ -214,13 +216,14 @@ class Finder:
     def candidates(self, text: str) -> list[str]:
         """The paths that a source item's string may mean."""
         found = [text] if self._may_exist("", text) else []
-        found += [path for ending in self._endings if self._may_exist("", path := text + ending) and text]
+        if self._endings and text:
+            found += [path for ending in self._endings if self._may_exist("", path := text + ending)]
         if self.folders and not stamps.is_absolute(text):
             found += [os.path.join(folder, text) for folder in self.folders if self._may_exist(folder, text)]
         return found
 
-    def owned(self, path: str) -> dict[InputId, Input]:
+    def at(self, path: str, is_path: bool = False) -> list[Input]:
+        """What one of many strings names."""
         found = stamps.status(path)
         is_file = found is not None and stat.S_ISREG(found.st_mode)
-        items = self._file(path, found) if is_file else self._named(path, Role.DATA, False, [])
-        return {item.identity: item for item in items}
+        return self._file(path, found) if is_file else self._named(path, Role.DATA, is_path, [])

@@ -5,6 +5,7 @@ import os
 import stat
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from xxhash import xxh3_128, xxh3_128_digest
@@ -65,6 +66,19 @@ def _change_time(found: os.stat_result) -> int:
     return RECHECK if time.time_ns() - found.st_ctime_ns < tick else change_mark(found)
 
 
+def observe_file(path: str, home: str, place: str, found: os.stat_result | None) -> Input | None:
+    is_log = path.endswith(LOGS)
+    if found is None or (is_log and not found.st_size):
+        return Input(FILE, path, home, ABSENT, 0, 0, b"")
+    if not stat.S_ISREG(found.st_mode):
+        return None
+    ctime, detail = _change_time(found), b""
+    if ctime == RECHECK or is_log:  # Under root, SQLite resets the owner of its log.
+        with suppress(OSError):
+            detail = content(place)
+    return Input(FILE, path, home, found.st_size, found.st_mtime_ns, ctime, detail)
+
+
 def _joined(names: Iterable[str]) -> bytes:
     return os.fsencode("\0".join(sorted(names)))
 
@@ -74,12 +88,13 @@ class Inspector:
 
     def __init__(self, root: str | None, urls: Iterable[str] = (), options: Mapping[str, Any] | None = None) -> None:
         self.cwd = os.getcwd()
+        self.prefix = os.path.join(self.cwd, "")
         self.root = root if root is None or "://" in root else os.path.abspath(root)
         self._urls = {redact(url): url for url in urls}  # Credentials are not stored, so they come from the pipeline.
         self._options = dict(options or {})
 
     def absolute(self, path: str) -> str:
-        return path if is_absolute(path) else os.path.normpath(os.path.join(self.cwd, path))
+        return path if is_absolute(path) else os.path.normpath(self.prefix + path)
 
     def is_ours(self, absolute: str) -> bool:
         """Whether it is a snapshot's own file. The root may hold the user's data as well."""
@@ -107,9 +122,7 @@ class Inspector:
             if not self._hides(*os.path.split(self.absolute(path))):
                 yield path
 
-    def observe(
-        self, kind: int, path: str, home: str = "", place: str | None = None, found: os.stat_result | None = None
-    ) -> Input | None:
+    def observe(self, kind: int, path: str, home: str = "", place: str | None = None) -> Input | None:
         """The input as it is now, with a file's content still unread if its times can vouch for it."""
         if kind == ENVIRONMENT:
             return Input(kind, path, "", 0, 0, 0, variable(path))
@@ -118,19 +131,18 @@ class Inspector:
         if kind == URL:
             return self.observe_url(path)
         place = place or self.absolute(path)
-        found = found or status(place)
-        if found is None or (not found.st_size and path.endswith(LOGS)):
+        found = status(place)
+        if kind == FILE:
+            return observe_file(path, home, place, found)
+        if found is None:
             return Input(kind, path, home, ABSENT, 0, 0, b"")
         if kind == ENTRY:
             return Input(kind, path, home, 0, 0, 0, b"d" if stat.S_ISDIR(found.st_mode) else b"f")
-        if not (stat.S_ISREG if kind == FILE else stat.S_ISDIR)(found.st_mode):
+        if not stat.S_ISDIR(found.st_mode):
             return None
-        ctime = _change_time(found)
-        is_in_doubt = ctime == RECHECK or path.endswith(LOGS)  # Under root, SQLite resets the owner of its log.
-        try:
-            detail = _joined(self.listing(kind, place)) if kind != FILE else content(place) if is_in_doubt else b""
-        except OSError:
-            detail = b""
+        ctime, detail = _change_time(found), b""
+        with suppress(OSError):
+            detail = _joined(self.listing(kind, place))
         return Input(kind, path, home, found.st_size, found.st_mtime_ns, ctime, detail)
 
     def observe_url(self, url: str, limit: int | None = None) -> Input:
@@ -172,14 +184,14 @@ class Inspector:
         """Completes an observation, or marks it untrusted if the input has changed since."""
         if item.kind == ENVIRONMENT or item.size == UNTRUSTED:
             return item
-        if item.kind == FILE and item.size >= 0 and not item.detail and read_content:
+        if item.kind == FILE and item.size >= 0:
             place = self.absolute(item.path)
             try:
-                digest = content(place, item.size)
+                digest = content(place, item.size) if read_content and not item.detail else b""
             except OSError:
                 digest = b""
             if stands(item, status(place)):
-                return Input(*item[:6], digest)
+                return Input(*item[:6], digest) if digest else item
         why, fresh = self.check(item, outputs)
         # Equal content proves nothing about the time between: the file may have been edited, read, and put back.
         was_written = item.kind == FILE and fresh.mtime != item.mtime and item.path not in outputs

@@ -67,7 +67,7 @@ class Tracker:
         self.caches = Caches(caches, inspector.cwd)
         self._discovers = discovers
         self._left_out = _SYSTEM + tuple(os.path.join(inspector.absolute(os.path.normpath(p)), "") for p in ignored)
-        self._prefix = os.path.join(inspector.cwd, "")
+        self._root = inspector.root or ()
         self._driver: threading.Thread | None = None
         self._born: weakref.WeakKeyDictionary[threading.Thread, bool] = weakref.WeakKeyDictionary()
         self._adopted: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -119,16 +119,16 @@ class Tracker:
         last = self._last  # Another thread may replace it.
         if path == last[0] and base == last[1]:  # An item's file is looked at, and then opened.
             return last[2]
-        place = os.path.join(base, path) if base else path
+        place = f"{base.rstrip(os.sep)}{os.sep}{path}" if base else path
         is_upward = _UPWARD in path and _UPWARD in path.lstrip(f".{os.sep}")
         place = os.path.realpath(place) if is_upward else os.path.normpath(place)
-        below, found = place + os.sep, None
-        if below.startswith(self._left_out) or self.inspector.is_ours(place):
-            pass
-        elif below.startswith(self._prefix):
-            found = place[len(self._prefix) :] or ".", "" if base else self.inspector.cwd
+        below, inspector = place + os.sep, self.inspector
+        if below.startswith(self._left_out) or (below.startswith(self._root) and inspector.is_ours(place)):
+            found = None
+        elif below.startswith(inspector.prefix):
+            found = place[len(inspector.prefix) :] or ".", "" if base else inspector.cwd
         else:
-            found = os.path.relpath(place, self.inspector.cwd) if base else place, ""
+            found = os.path.relpath(place, inspector.cwd) if base else place, ""
         self._last = None if is_upward else path, base, found
         return found
 
@@ -167,6 +167,15 @@ class Tracker:
             self.caches.note((identity in self.rewritten and self.inspector.observe(*identity)) or item, frame)
         self.tested.append(item) if kind == ENTRY else self.add(item)
 
+    def _note_new_file(self, path: str) -> bool:
+        """Like `_note`, for a file that is opened for the first time. False, with nothing done, for any other."""
+        located = self.locate(path)
+        if located is None or (FILE, *located) in self.seen or self.caches.by_code:
+            return False
+        if (item := stamps.observe_file(*located, path, stamps.status(path))) is not None:
+            self.add(item)
+        return True
+
     def _note_output(self, path: str) -> None:
         known = [self.seen.get((FILE, path, home)) for home in ("", self.inspector.cwd)]
         if not any(item is not None and item.size != ABSENT for item in known):
@@ -204,11 +213,22 @@ def _hook(event: str, arguments: tuple[Any, ...]) -> None:
         _local.paused = True
         try:
             here = sys._getframe()
-            _handle(event, arguments, here.f_back or here)
+            if event != "open" or not _handle_usual_open(arguments[0], arguments[2], here):
+                _handle(event, arguments, here.f_back or here)
         except (TypeError, ValueError, OSError):  # A descriptor, or a path that the call itself will refuse.
             pass
         finally:
             _local.paused = False
+
+
+def _handle_usual_open(path: Any, flags: int, here: FrameType) -> bool:
+    """The one pipeline reads a file on its own thread. It is most of what happens, and every call here shows."""
+    tracker, *others = _trackers
+    if others or flags & events.WRITING or tracker._driver is not _local.thread or _local.quoted:
+        return False
+    return not tracker.active or (
+        type(path := os.fspath(path)) is str and callers.is_plain(here) and tracker._note_new_file(path)
+    )
 
 
 def _handle(event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:

@@ -109,7 +109,7 @@ def _power(base: int, exponent: int) -> int:
 
 
 def between(prefixes: Array, start: int, stop: int) -> int:
-    return (int(prefixes[stop]) - int(prefixes[start])) * _power(_INVERSE, start) & MASK
+    return int(prefixes.item(stop) - prefixes.item(start)) * _power(_INVERSE, start) & MASK
 
 
 def concatenate(first: int, first_rows: int, second: int) -> int:

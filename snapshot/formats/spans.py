@@ -52,7 +52,7 @@ def extend(spans: list[Span], more: Iterable[Span]) -> None:
     """Appends, joining a span to the last one where it continues the same block."""
     for span in more:
         last = spans[-1] if spans else None
-        if last is not None and last.first + last.rows == span.first and last.block == span.block:
+        if last is not None and last.first + last.rows == span.first and last[:2] == span[:2]:
             joined = digest.concatenate(last.digest, last.rows, span.digest)
             spans[-1] = Span(*last[:6], last.rows + span.rows, last.weight + span.weight, joined)
         else:

@@ -13,6 +13,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
+import numpy as np
+
 from snapshot.storage import layout
 from snapshot.storage.base import Entry, Store
 from snapshot.storage.lease import Onlooker
@@ -87,10 +89,11 @@ class Claims:
     def pause(self) -> None:
         time.sleep(self._jitter.uniform(0.1, 0.4) if self._store.remote else self._jitter.uniform(0.005, 0.04))
 
-    def recorded(self, position: int, items: int) -> None:
+    def recorded(self, ranges: list[tuple[int, int]]) -> None:
+        bounds = np.array(ranges, np.int64).reshape(-1, 2)
         with self._lock:
             for claim in self._held:
-                claim.recorded += max(min(claim.stop, position + items) - max(claim.start, position), 0)
+                claim.recorded += int(np.diff(bounds.clip(claim.start, claim.stop)).sum())
 
     def release_finished(self) -> None:
         self._drop([claim for claim in list(self._held) if not claim.is_open and claim.recorded >= claim.issued])

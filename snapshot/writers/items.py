@@ -31,6 +31,10 @@ class Item(NamedTuple):
     is_fleeting: bool = False  # It names a file that the source has just written, and may overwrite at its next step.
 
 
+def joint_digest(digests: list[bytes]) -> bytes:
+    return UNKNOWN if UNKNOWN in digests else xxh3_128_digest(b"".join(digests))
+
+
 class ItemHasher(Walker):
     """Hashes items one by one, and the classes and functions in them only once."""
 

@@ -15,7 +15,8 @@ from snapshot.formats.manifest import Unit, Work
 from snapshot.formats.spans import Span
 from snapshot.storage.base import Store
 from snapshot.writers.claims import Claims
-from snapshot.writers.compute import Computer, Draft
+from snapshot.writers.compute import Computer
+from snapshot.writers.drafts import Draft
 from snapshot.writers.items import UNKNOWN
 from snapshot.writers.ledger import WHOLE
 from snapshot.writers.shards import ShardWriter
@@ -63,12 +64,13 @@ class Journal:
     @property
     def has_news(self) -> bool:
         computer = self.computer
-        return bool(self._arrived or self.mark or (computer and (computer.drafts or computer.group)))
+        return bool(self._arrived or self.mark or (computer and computer.drafts))
 
     def flush(self) -> Future[None]:
         writer, computer = self._writer, self.computer
         with writer.lock:
-            own = computer.take() if computer else []
+            added = computer.rows if computer else 0  # Read first: no item that is still to come ends before this.
+            own = computer.drafts.take() if computer else []
             if (mark := self.mark) is not None:
                 self.mark = None
                 own += self.rows_until(*mark)
@@ -76,18 +78,19 @@ class Journal:
             if own:
                 writer.flush()
             if computer:
-                writer.later(writer.uncut, computer.finished_rows, computer.rows)
+                writer.later(writer.uncut, computer.drafts.rows, added)
             return writer.later(self._commit, drafts)
 
     def rows_until(self, rows: int, state: bytes = b"") -> list[Draft]:
         """Without `preprocess` every row is an item, and no result can be reused on its own."""
         start, self._marked_rows = self._marked_rows, max(rows, self._marked_rows)
-        return [Draft(self.base + start, UNKNOWN, {}, items=rows - start, stop=rows, state=state)] * (rows > start)
+        draft = Draft(self.base + start, UNKNOWN, {}, start, items=rows - start, stop=rows, state=state)
+        return [draft] if draft.items > 0 else []
 
     def _commit(self, drafts: list[Draft]) -> None:
         units = []
         for draft in drafts:
-            spans = self._writer.take(draft.stop) if draft.spans is None else draft.spans
+            spans = self._writer.take(draft.start, draft.stop) if draft.spans is None else draft.spans
             if spans is None:
                 break
             self.place(draft.position, draft.items, spans, draft.state)
@@ -98,8 +101,7 @@ class Journal:
             self.units += units
             self._write(f"{self._work_stem}.{self._sequence}.work", self._work(units))
             self._sequence += 1
-        for draft in drafts:
-            self._claims.recorded(draft.position, draft.items)
+        self._claims.recorded([(draft.position, draft.position + draft.items) for draft in drafts])
         self._claims.release_finished()
         self._save_state()
 

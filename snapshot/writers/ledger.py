@@ -14,10 +14,9 @@ from snapshot.formats.spans import Span
 from snapshot.readers.elements import ElementReader
 from snapshot.storage import layout
 from snapshot.storage.base import Entry
-from snapshot.writers.compute import joint_digest
 from snapshot.writers.coverage import Coverage, stem
 from snapshot.writers.feed import Feed
-from snapshot.writers.items import UNKNOWN, Item
+from snapshot.writers.items import UNKNOWN, Item, joint_digest
 from snapshot.writers.watch import Watch
 
 WHOLE = "all"  # In place of a sequence number: the record that replaces a run's partial ones.

@@ -191,7 +191,8 @@ class Pass:
     def _preprocessed(self, source: Source, feed: Feed) -> Iterator[Any]:
         run, request = self._run, self._request
         assert request.recipe.preprocess is not None
-        computer = Computer(request.recipe.preprocess, run.writer, run.watch, request.fingerprint.preprocess.generators)
+        generators = request.fingerprint.preprocess.generators
+        computer = Computer(request.recipe.preprocess, bool(request.recipe.batch), run.writer, run.watch, generators)
         run.journal.computer, run.memory.share_reads = computer, computer.share_reads
         request.reader.resolver.include(feed.hasher.classes)
         schedule = Schedule(run, feed)
@@ -256,7 +257,7 @@ class Pass:
                 self._after_watched_step(marks)
                 marks = {}
             if state:
-                computer.attach_state(step.position, state)
+                computer.drafts.attach_state(step.position, state)
             if computer.seconds > _LONG_ITEM_SECONDS and time.monotonic() - flushed > run.flush_interval:
                 flushed = time.monotonic()  # The next item may hold the interpreter's lock, and stall the timer.
                 run.guarded(lambda: run.journal.flush().result())
@@ -284,7 +285,7 @@ class Pass:
                     state = source.state() if feed.position == items[-1].position + 1 else b""
                     marks = randomness.global_marks()
                     results = iter(computer.call_batch(items))
-                    computer.attach_state(items[-1].position, state)
+                    computer.drafts.attach_state(items[-1].position, state)
                     self._after_watched_step(marks)
                 for entry in waiting:
                     if isinstance(entry, Unit):

@@ -68,7 +68,7 @@ class Schedule:
         run, claims, last = self._run, self._run.claims, self.claim
         last.is_open = False
         if run.journal.computer is not None:
-            run.journal.computer.end_group()  # Others take units whole, and divide the items by claims.
+            run.journal.computer.drafts.end_group()  # Others take units whole, and divide the items by claims.
         if not claims.stream:
             claims.stream = item.digest[:6].hex()
             run.guarded(claims.look)

@@ -33,7 +33,7 @@ class _Written:
             return self.span
         assert self.sums is not None
         (digests, weights), a, b = self.sums, start - self.start, stop - self.start
-        return Span(*self.span[:5], a, b - a, int(weights[b] - weights[a]), digest.between(digests, a, b))
+        return Span(*self.span[:5], a, b - a, weights.item(b) - weights.item(a), digest.between(digests, a, b))
 
 
 class ShardWriter:
@@ -129,18 +129,20 @@ class ShardWriter:
             self._seal()
             self._end_shard()
 
-    def take(self, stop: int) -> list[Span] | None:
-        """On the I/O thread: the spans from the last call's row up to `stop`. None if an interrupt lost some."""
-        spans = []
-        while self.taken < stop:
-            if not self._written or self._written[0].start > self.taken:
+    def take(self, start: int, stop: int) -> list[Span] | None:
+        """On the I/O thread: the spans of rows that follow those of the last call. None if an interrupt lost some."""
+        spans, written = [], self._written
+        while start < stop:
+            if not written or written[0].start > start:
                 return None
-            first = self._written[0]
+            first = written[0]
             end = first.start + first.span.rows
-            spans.append(first.cut(self.taken, min(stop, end)))
-            self.taken = min(stop, end)
-            if self.taken == end:
-                self._written.popleft()
+            if start < end:
+                spans.append(first.cut(start, min(stop, end)))
+                start = min(stop, end)
+            if start >= end:
+                written.popleft()
+        self.taken = stop
         return spans
 
     def uncut(self, start: int, stop: int) -> None:

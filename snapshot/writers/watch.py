@@ -29,8 +29,7 @@ class Watch:
         self.owned: set[InputId] = set()  # What single items name, or have read as their own.
         self.first_readers: dict[InputId, list[dict[InputId, Input]]] = {}  # Of a shared input: those items' own.
         self.news: deque[Input] | None = None  # Set it to get the inputs that no event on this thread shows.
-        self._owned: dict[str, dict[InputId, Input]] = {}
-        self._first_names: dict[str, tuple[str, ...]] = {}
+        self._named: dict[str, tuple[dict[InputId, Input], tuple[str, ...]]] = {}  # With the first item's names.
         self._settled: dict[InputId, Input] = {}
         self._allowance = _UNREAD_CONTENT_BYTES
 
@@ -40,26 +39,33 @@ class Watch:
 
     def before_item(self, names: tuple[str, ...]) -> dict[InputId, Input]:
         """What an item names, as it is before `preprocess` reads it."""
-        paths = [path for name in names for path in self.finder.candidates(name)] if self.discovers else ()
+        paths: list[str] = []
+        for name in names if self.discovers else ():
+            paths += self.finder.candidates(name)
         owned: dict[InputId, Input] = {}
         for path in paths:
             if len(paths) > 1 and any(other.startswith(os.path.join(path, "")) for other in paths if other != path):
                 continue  # {"split": "train", "file": "train/1.png"} is about the file.
-            if (found := self._owned.get(path)) is None:
-                found = self._owned[path] = self.finder.owned(path) or self._absent(path)
-                for identity, item in found.items():
-                    self.unread.setdefault(identity, item)
-                    if identity in self.first_readers:
-                        self._share_readers(identity)
-                self.owned.update(found)
-                self.announce(found.values())
-                self._first_names[path] = names
-            elif len(found) > _SMALL_FOLDER and self._first_names[path] is not names:
+            if (known := self._named.get(path)) is None:
+                known = self._named[path] = self._take_up(self.finder.at(path) or self._absent(path)), names
+            elif len(known[0]) > _SMALL_FOLDER and known[1] is not names:
                 # Recording it for each of the many items that name it would be quadratic.
-                self.shared.update(found)
-                found = self._owned[path] = {}
-            owned.update(found)
+                self.shared.update(known[0])
+                known = self._named[path] = {}, names
+            owned.update(known[0])
         return owned
+
+    def _take_up(self, items: list[Input]) -> dict[InputId, Input]:
+        found = {}
+        for item in items:
+            identity = item.identity
+            found[identity] = item
+            self.unread.setdefault(identity, item)
+            self.owned.add(identity)
+            if identity in self.first_readers:
+                self._share_readers(identity)
+        self.announce(items)
+        return found
 
     def _share_readers(self, identity: InputId) -> None:
         """An item that read another's file may have been loading the whole corpus for all, its own file included."""
@@ -67,14 +73,14 @@ class Watch:
             for item in owned.values():
                 self.shared.setdefault(item.identity, item)
 
-    def _absent(self, path: str) -> dict[InputId, Input]:
+    def _absent(self, path: str) -> list[Input]:
         """A file that is missing from a folder that exists. Testing for one leaves no other trace."""
         folder, name = os.path.split(path)
         if not (folder.strip("./") and os.path.splitext(name)[1][1:].isalnum() and os.path.isdir(folder)):
-            return {}
+            return []
         located = None if "\0" in name else self.tracker.locate(path)
         item = located and self.tracker.inspector.observe(FILE, *located)
-        return {item.identity: item} if item and item.size == ABSENT else {}
+        return [item] if item and item.size == ABSENT else []
 
     def sort(self, read: dict[InputId, Input], items: list[tuple[tuple[str, ...], dict[InputId, Input]]]) -> None:
         """Empties `read` into the inputs of those `items` (names, inputs) that name them, or into the shared ones."""
@@ -108,8 +114,20 @@ class Watch:
         for identity in others:
             self._share_readers(identity)
 
-    def presume_read(self, names: tuple[str, ...], owned: dict[InputId, Input]) -> None:
-        """After an item: if the pipeline made every file that it names, they were fetched for a reader written in C."""
+    def after_item(self, names: tuple[str, ...], owned: dict[InputId, Input]) -> None:
+        if self.made:
+            self._presume_read(names, owned)
+        if opened := self.tracker.opened:
+            for identity, item in owned.items():
+                if (last := opened.get(identity, item))[3:6] != item[3:6] and self._was_served_stale(item, last):
+                    owned[identity] = self.tracker.seen[identity] = item._replace(size=UNTRUSTED)
+
+    def _was_served_stale(self, item: Input, last: Input) -> bool:
+        """A file that has changed since this process `last` opened it must have come from memory."""
+        return item.size != ABSENT and item.path not in self.made and bool(self.tracker.inspector.check(last, ())[0])
+
+    def _presume_read(self, names: tuple[str, ...], owned: dict[InputId, Input]) -> None:
+        """If the pipeline made every file that it names, they were fetched for a reader written in C."""
         made, tracker = self.made, self.tracker
         places = {(item.path, item.home) for item in owned.values() if item.kind == FILE}
         if likely := [name for name in names if name.rpartition(os.sep)[2] in made.names]:
@@ -119,15 +137,6 @@ class Watch:
                 if (item := tracker.inspector.observe(FILE, *place)) is not None and item.size != ABSENT:
                     owned[item.identity] = tracker.seen.setdefault(item.identity, item)
                     self.owned.add(item.identity)
-
-    def distrust_unopened(self, owned: dict[InputId, Input]) -> None:
-        """After an item: a file that has changed since this process last opened it must have come from memory."""
-        tracker = self.tracker
-        for identity, item in owned.items() if tracker.opened else ():
-            last = tracker.opened.get(identity, item)  # type: ignore[union-attr]
-            is_in_doubt = last[3:6] != item[3:6] and item.size != ABSENT and item.path not in tracker.outputs
-            if is_in_doubt and tracker.inspector.check(last, ())[0]:
-                owned[identity] = tracker.seen[identity] = item._replace(size=UNTRUSTED)
 
     def settle(self, items: Iterable[Input], final: bool = False) -> list[Input]:
         """Inputs as they are stored. One that changed while it was in use comes back untrusted.

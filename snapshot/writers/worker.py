@@ -27,7 +27,8 @@ from snapshot.formats.values.limits import Refusal
 from snapshot.storage import layout
 from snapshot.storage.base import Store
 from snapshot.writers import shipping
-from snapshot.writers.compute import Computer, Draft
+from snapshot.writers.compute import Computer
+from snapshot.writers.drafts import Draft
 from snapshot.writers.items import Item
 from snapshot.writers.shards import ShardWriter
 from snapshot.writers.watch import RECHECKED, Watch
@@ -162,7 +163,8 @@ def run(job: Job, payload: bytes | None) -> Outcome | None:
         Item(*fields) for fields in (pickle.loads(job.items) if isinstance(job.items, bytes) else job.items)
     ]
     writer = ShardWriter(setup.store, setup.home, setup.format)
-    computer = setup.computers[threading.get_ident()] = Computer(setup.preprocess, writer, watch, setup.generators)
+    computer = Computer(setup.preprocess, bool(setup.batch), writer, watch, setup.generators)
+    setup.computers[threading.get_ident()] = computer
     outcome, marks, torch = Outcome(), randomness.global_marks(), sys.modules.get("torch")
     watch.tracker.start(owns_thread=True)
     try:
@@ -170,7 +172,7 @@ def run(job: Job, payload: bytes | None) -> Outcome | None:
             _compute(computer, setup.batch, items, job.seconds, outcome)
         watch.tracker.stop()
         outcome.drew = randomness.drawn_since(marks) if setup.pid < 0 else []
-        outcome.drafts = computer.take()
+        outcome.drafts = computer.drafts.take()
         writer.flush()
         writer.later(_locate, writer, outcome.drafts).result()
     finally:
@@ -195,7 +197,7 @@ def run(job: Job, payload: bytes | None) -> Outcome | None:
 
 def _locate(writer: ShardWriter, drafts: list[Draft]) -> None:
     for draft in drafts:
-        draft.spans = writer.take(draft.stop)
+        draft.spans = writer.take(draft.start, draft.stop)
 
 
 def _compute(computer: Computer, batch: int | None, items: list[Item], seconds: float, outcome: Outcome) -> None:
