@@ -1,5 +1,7 @@
 """Stored columns in memory, and the elements that they make."""
 
+import ast
+import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import repeat
@@ -106,10 +108,14 @@ class Ranges(NamedTuple):
         return self._replace(memory=memory, starts=ends - lengths, ends=ends)
 
     def texts(self) -> Texts:
-        """A column of strings, decoded. Short ones are decoded as one string, which is then split."""
+        """A column of strings, decoded. Short ones are decoded as one string, which is then cut up."""
         lengths, values = self.ends - self.starts, []
-        if len(lengths) >= _MANY and lengths.sum() < _SHORT * len(lengths):
-            values = str(gather.spaced(self.memory, self.starts, lengths, 1)[:-1].data, "utf-8").split("\0")
+        if len(lengths) >= _MANY and (size := lengths.sum()) < _SHORT * len(lengths):
+            is_one_run = (self.ends[:-1] == self.starts[1:]).all()
+            if is_one_run and len(text := str(self.memory[self.starts[0] : self.ends[-1]].data, "utf-8")) == size:
+                values = list(map(io.StringIO(text, newline="").read, lengths.tolist()))
+            else:
+                values = str(gather.spaced(self.memory, self.starts, lengths, 1)[:-1].data, "utf-8").split("\0")
         if len(values) != len(lengths):  # Or they hold zero bytes themselves.
             view = self.memory.data
             values = [str(view[a:b], "utf-8") for a, b in zip(self.starts.tolist(), self.ends.tolist())]
@@ -240,7 +246,11 @@ def assembler(structure: Structure, resolver: Resolver) -> Callable[..., Iterato
         )
 
     body = expression(structure)
-    return eval(f"lambda *columns: ({body} for [{', '.join(names) or '_'}] in zip(*columns))", scope)  # type: ignore[no-any-return]
+    tree = ast.parse(f"lambda *columns: ({body} for [{', '.join(names) or '_'}] in zip(*columns))", mode="eval")
+    for display in ast.walk(tree):
+        if isinstance(display, ast.Dict):  # It is built faster from constants than from names.
+            display.keys = [ast.Constant(scope[name.id]) for name in display.keys if isinstance(name, ast.Name)]
+    return eval(compile(ast.fix_missing_locations(tree), "<snapshot>", "eval"), scope)  # type: ignore[no-any-return]
 
 
 def concatenate(parts: Sequence[Columns]) -> Columns:

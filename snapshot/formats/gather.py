@@ -65,11 +65,6 @@ def spaced(memory: Array, starts: Array, lengths: Array, gap: int) -> Array:
     places = steps.cumsum()
     result = np.zeros(places[-1], np.uint8)
     places -= steps
-    if gap == 1 and ((ends := starts + lengths)[:-1] == starts[1:]).all():
-        is_data = np.ones(len(result), bool)
-        is_data[places + lengths] = False
-        result[is_data] = memory[starts[0] : ends[-1]]
-        return result
     classes = np.frexp(lengths)[1].astype(np.uint8)
     order, start = classes.argsort(kind="stable"), 0
     starts, places, lengths = starts.take(order), places.take(order), lengths.take(order)

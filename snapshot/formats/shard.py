@@ -13,9 +13,9 @@ MAX_BLOCK_BYTES = (1 << 31) + (1 << 26)
 MAX_RATIO = 1 << 15  # zstd's densest block is four bytes for 128 KiB.
 _DEFAULT_LEVEL = 3
 _LIST_LEVEL = 5  # Lists of ints are stored wider than they need be, and are slow enough to collect to leave the time.
-_RAW_LEVEL = -10_000  # So fast that it finds nothing: the frame is a copy, and so is its decompression.
-_WORTH_IT = 0.915
 _PROBE_EVERY = 16
+_COPY = 0.98
+_FLAGS, _HAS_CHECKSUM = 4, 4  # A byte of a frame's header, and a bit in it.
 _contexts = threading.local()
 
 
@@ -23,6 +23,24 @@ class Format(NamedTuple):
     compression: str | None
     shard_bytes: int
     allow_pickle: bool
+
+
+class _Shortcut(NamedTuple):
+    """A way to compress that is quicker to read back, and how much larger than the default it may come out."""
+
+    level: int
+    parameters: tuple[tuple[str, int], ...]
+    allowance: float
+    least: float  # A block that it shrinks below this share deserves a new trial.
+
+
+_SHORTCUTS = (
+    # So fast that it finds nothing: the frame is a copy, and so is its decompression.
+    _Shortcut(-10_000, (), 1.093, 0.915),
+    # Short repeats, and no Huffman coding of the rest, which in photographs takes half the time and saves 2%.
+    _Shortcut(1, (("target_length", 1), ("min_match", 4), ("hash_log", 16), ("window_log", 20)), 1.04, 0.3),
+)
+_DENSE = 0.5  # Of its size. What compresses further than this has no use for a shortcut.
 
 
 class Frame(NamedTuple):
@@ -45,33 +63,50 @@ def level_of(compression: str | None) -> int | None:
 
 
 class Framer:
-    """Compresses blocks, from any thread. At the default level, data that hardly compresses is left as it is."""
+    """Compresses blocks, from any thread. At the default level, one block in every few tries the shortcuts."""
 
     def __init__(self, compression: str | None) -> None:
         self._level = level_of(compression)
         self._adaptive = compression == "zstd"
-        self._skip = 0
+        self._shortcut: _Shortcut | None = None
+        self._left = 0  # Blocks until the next trial.
 
     def frame(self, pieces: list[Buffer], is_mostly_ints: bool) -> Frame:
         data = raw = b"".join(pieces)
-        if self._level is not None:
-            if self._skip > 0:
-                self._skip -= 1
-                data = _compressor(_RAW_LEVEL).compress(raw)
-            else:
-                data = _compressor(_LIST_LEVEL if self._adaptive and is_mostly_ints else self._level).compress(raw)
-            if self._adaptive and len(data) < _WORTH_IT * len(raw):
-                self._skip = 0
-            elif self._adaptive and self._skip <= 0 and len(data) < 0.99 * len(raw):
-                self._skip = _PROBE_EVERY
+        if self._adaptive:
+            data = self._adapted(raw, _LIST_LEVEL if is_mostly_ints else _DEFAULT_LEVEL)
+        elif self._level is not None:
+            data = _compress(raw, self._level)
         return Frame(data, len(raw), xxh3_64_intdigest(data))
 
+    def _adapted(self, raw: bytes, level: int) -> bytes:
+        self._left = left = self._left - 1
+        if left >= 0 and (shortcut := self._shortcut) is not None:
+            data = _compress(raw, shortcut.level, shortcut.parameters)
+            if len(data) >= shortcut.least * len(raw):
+                return data
+            self._left = left = -1  # The data has changed in kind.
+        data = _compress(raw, level)
+        if left < 0 and len(data) > _DENSE * len(raw):
+            self._shortcut, self._left = None, _PROBE_EVERY
+            for shortcut in _SHORTCUTS:
+                quicker = _compress(raw, shortcut.level, shortcut.parameters)
+                if len(quicker) <= shortcut.allowance * len(data):
+                    self._shortcut = shortcut
+                    return quicker
+        return data
 
-def _compressor(level: int) -> zstandard.ZstdCompressor:
-    compressors: dict[int, zstandard.ZstdCompressor] = vars(_contexts).setdefault("compressors", {})
-    if level not in compressors:
-        compressors[level] = zstandard.ZstdCompressor(level, write_checksum=True)
-    return compressors[level]
+
+def _compress(raw: bytes, level: int, parameters: tuple[tuple[str, int], ...] = ()) -> bytes:
+    compressors: dict[object, zstandard.ZstdCompressor] = vars(_contexts).setdefault("compressors", {})
+    if (compressor := compressors.get((level, parameters))) is None:
+        if parameters:
+            chosen = zstandard.ZstdCompressionParameters.from_level(level, write_checksum=1, **dict(parameters))
+            compressor = zstandard.ZstdCompressor(compression_params=chosen)
+        else:
+            compressor = zstandard.ZstdCompressor(level, write_checksum=True)
+        compressors[level, parameters] = compressor
+    return compressor.compress(raw)
 
 
 def verify(stored: Buffer, size: int, checksum: int) -> None:
@@ -91,6 +126,12 @@ def check_raw_size(stored: Buffer, raw_size: int) -> None:
 
 
 def decompress(stored: Buffer, out: Array) -> None:
+    """`stored` has been verified, and may be overwritten."""
+    view = memoryview(stored)
+    if len(view) > _COPY * len(out) and not view.readonly and view[_FLAGS] & _HAS_CHECKSUM:
+        # The frame is a copy of its content, so its own checksum would cover the same bytes again, at half the speed.
+        view[_FLAGS] ^= _HAS_CHECKSUM
+        stored = view[:-4]
     if not hasattr(_contexts, "decompressor"):
         _contexts.decompressor = zstandard.ZstdDecompressor()
     try:
