@@ -12,9 +12,9 @@ from typing import Any
 
 from snapshot.errors import FingerprintError, SnapshotWarning
 from snapshot.fingerprint import packages
+from snapshot.fingerprint.activity import paused
 from snapshot.fingerprint.code import Walker
 from snapshot.fingerprint.mentions import Role
-from snapshot.fingerprint.tracker import paused
 from snapshot.fingerprint.upstream import Upstream
 from snapshot.fingerprint.values import PRIMITIVES, digest_of
 from snapshot.formats.manifest import Identity

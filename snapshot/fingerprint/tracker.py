@@ -5,12 +5,11 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
-from snapshot import _threads
-from snapshot.fingerprint import callers, events, native, probes, stamps
+from snapshot.fingerprint import activity, callers, events, native, probes, stamps
+from snapshot.fingerprint.activity import local, paused
 from snapshot.fingerprint.caches import Caches
 from snapshot.fingerprint.events import ASSIGN, WRITE
 from snapshot.formats.inputs import ABSENT, ENTRY, ENVIRONMENT, FILE, GLOB, Input, InputId
@@ -21,28 +20,9 @@ _THREAD_STARTS = ("_thread.start_new_thread", "_thread.start_joinable_thread")
 _EVENTS = frozenset({*events.USES, *_THREAD_STARTS, "sys.unraisablehook"})
 
 
-class _Local(threading.local):
-    def __init__(self) -> None:
-        self.thread = threading.current_thread()
-        self.paused = _threads.on_our_thread()
-        self.owner: Tracker | None = None
-        self.quoted: set[str] = set()  # Source files that a traceback is about to open.
-
-
-_trackers: tuple["Tracker", ...] = ()
-_local = _Local()
+_running: list["Tracker"] = activity.running
 _lock = threading.RLock()
 _hooked = False
-
-
-@contextmanager
-def paused() -> Iterator[None]:
-    """What this thread reads meanwhile is the library's own business."""
-    before, _local.paused = _local.paused, True
-    try:
-        yield
-    finally:
-        _local.paused = before
 
 
 class Tracker:
@@ -76,37 +56,37 @@ class Tracker:
 
     def start(self, owns_thread: bool = False) -> None:
         """With `owns_thread`, this thread is a worker's, and trackers of other threads keep off it."""
-        global _trackers, _hooked
-        self._driver = _local.thread
+        global _hooked
+        self._driver = local.thread
         if owns_thread:
-            _local.owner = self
+            local.owner = self
         if self._discovers:
             with _lock:
                 if not _hooked:
                     sys.addaudithook(_hook)
                     _hooked = True
-                _trackers += (self,)
+                _running.append(self)
                 native.listen(lambda *arguments: _hook(events.NATIVE, arguments))
                 probes.listen(_probed)
 
     def stop(self) -> None:
-        global _trackers
         self.active = False
-        if _local.owner is self:
-            _local.owner = None
+        if local.owner is self:
+            local.owner = None
         with _lock:
-            _trackers = tuple(tracker for tracker in _trackers if tracker is not self)
-            if not _trackers:
+            if self in _running:
+                _running.remove(self)
+            if not _running:
                 native.stop()
                 probes.stop()
         self.end_step()
 
-    def _concerns(self, frame: FrameType, kind: int = FILE) -> bool:
+    def concerns(self, frame: FrameType, kind: int = FILE) -> bool:
         """Whether this thread is working for the pipeline. In doubt its reads count, and its writes do not."""
-        thread = _local.thread
+        thread = local.thread
         if thread is self._driver:
             return self.active
-        if _local.owner is not None:
+        if local.owner is not None:
             return False
         if self._born.get(thread) or (self.active and (kind != WRITE or callers.is_driven(frame))):
             return True
@@ -137,14 +117,20 @@ class Tracker:
         names = [name for name in names if name.strip("./") and "\0" not in name]
         return filter(None, (self.locate(os.path.join(folder, name)) for folder in ("", *folders) for name in names))
 
-    def add(self, item: Input) -> Input:
+    def add(self, item: Input) -> None:
         item = self.seen.setdefault(identity := item.identity, item)
         self.read.add(identity)
         if self.opened is not None and item.kind == FILE:
             self.opened[identity] = item
         if (recent := self.recent) is not None:
             recent[identity] = item
-        return item
+
+    def adopt(self, token: Any, inputs: Callable[[], Iterable[Input]]) -> None:
+        """Takes over the inputs of an upstream snapshot, once. `token` stands for them."""
+        if token not in self._adopted:
+            self._adopted.add(token)
+            for item in inputs():
+                self.add(item)
 
     def _note(self, kind: int, path: str, frame: FrameType) -> None:
         if kind == ASSIGN or (kind == ENVIRONMENT and path in self._assigned):
@@ -165,7 +151,7 @@ class Tracker:
             return
         if self.caches.by_code:
             self.caches.note((identity in self.rewritten and self.inspector.observe(*identity)) or item, frame)
-        self.tested.append(item) if kind == ENTRY else self.add(item)
+        (self.tested.append if kind == ENTRY else self.add)(item)
 
     def _note_new_file(self, path: str) -> bool:
         """Like `_note`, for a file that is opened for the first time. False, with nothing done, for any other."""
@@ -194,23 +180,9 @@ class Tracker:
                 self._note_output(item.path)
 
 
-def readers() -> list[Tracker]:
-    """The pipelines for which this thread is working just now."""
-    return [tracker for tracker in _trackers if tracker._concerns(sys._getframe())]
-
-
-def report(token: Any, inputs: Callable[[], Iterable[Input]]) -> None:
-    """Makes an upstream snapshot's inputs those of every pipeline that is reading it now. `token` stands for them."""
-    for tracker in readers():
-        if token not in tracker._adopted:
-            tracker._adopted.add(token)
-            for item in inputs():
-                tracker.add(item)
-
-
 def _hook(event: str, arguments: tuple[Any, ...]) -> None:
-    if event in _EVENTS and _trackers and not _local.paused:
-        _local.paused = True
+    if event in _EVENTS and _running and not local.paused:
+        local.paused = True
         try:
             here = sys._getframe()
             if event != "open" or not _handle_usual_open(arguments[0], arguments[2], here):
@@ -218,13 +190,13 @@ def _hook(event: str, arguments: tuple[Any, ...]) -> None:
         except (TypeError, ValueError, OSError):  # A descriptor, or a path that the call itself will refuse.
             pass
         finally:
-            _local.paused = False
+            local.paused = False
 
 
 def _handle_usual_open(path: Any, flags: int, here: FrameType) -> bool:
     """The one pipeline reads a file on its own thread. It is most of what happens, and every call here shows."""
-    tracker, *others = _trackers
-    if others or flags & events.WRITING or tracker._driver is not _local.thread or _local.quoted:
+    tracker, *others = _running
+    if others or flags & events.WRITING or tracker._driver is not local.thread or local.quoted:
         return False
     return not tracker.active or (
         type(path := os.fspath(path)) is str and callers.is_plain(here) and tracker._note_new_file(path)
@@ -232,25 +204,25 @@ def _handle_usual_open(path: Any, flags: int, here: FrameType) -> bool:
 
 
 def _handle(event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
-    if event == "open" and _local.quoted and arguments[1] == "r" and arguments[0] in _local.quoted:
-        _local.quoted.discard(arguments[0])
+    if event == "open" and local.quoted and arguments[1] == "r" and arguments[0] in local.quoted:
+        local.quoted.discard(arguments[0])
     elif event == "sys.unraisablehook":  # The interpreter now opens source files, from C, to print a traceback.
-        _local.quoted = {caller.f_code.co_filename for caller in callers.frames(frame)}
+        local.quoted = {caller.f_code.co_filename for caller in callers.frames(frame)}
     elif event in _THREAD_STARTS:
         if isinstance(child := getattr(arguments[0], "__self__", None), threading.Thread):
-            for tracker in _trackers:
-                tracker._born[child] = tracker._concerns(frame)
-    elif concerned := [tracker for tracker in _trackers if tracker._concerns(frame)]:
+            for tracker in _running.copy():
+                tracker._born[child] = tracker.concerns(frame)
+    elif concerned := [tracker for tracker in _running.copy() if tracker.concerns(frame)]:
         for kind, given in events.USES[event](arguments):
             if (path := callers.input_path(frame, kind, os.fsdecode(given))) is not None:
                 for tracker in concerned:
-                    if kind != WRITE or tracker._concerns(frame, WRITE):
+                    if kind != WRITE or tracker.concerns(frame, WRITE):
                         tracker._note(kind, path, frame)
 
 
 def _probed(kind: int, name: str, frame: FrameType) -> None:
-    if not _local.paused:
+    if not local.paused:
         with paused():
-            for tracker in _trackers:
-                if tracker._concerns(frame) and (kind == ASSIGN or callers.is_users(frame)):
+            for tracker in _running.copy():
+                if tracker.concerns(frame) and (kind == ASSIGN or callers.is_users(frame)):
                     tracker._note(kind, name, frame)

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from snapshot.errors import CorruptError
-from snapshot.fingerprint import tracker
+from snapshot.fingerprint import activity
 from snapshot.fingerprint.verdict import Explanation
 from snapshot.formats.block import Tally
 from snapshot.formats.values.classes import Resolver
@@ -50,8 +50,8 @@ class Provider:
     def report(self, stored: Stored) -> None:
         """Passes a version's inputs on to any pipeline that is reading it."""
         version = stored.version
-        if self.mode != "read":
-            tracker.report(version, lambda: version.manifest.inputs)
+        for reader in activity.readers() if self.mode != "read" else ():
+            reader.adopt(version, lambda: version.manifest.inputs)
 
     def current(self) -> Stored | None:
         """The version that a pass would replay now."""
@@ -110,7 +110,7 @@ class Provider:
 
     def announce(self, stored: Stored) -> None:
         """Notes that a version is being read."""
-        with tracker.paused():
+        with activity.paused():
             stored.version.mark_used()
 
     def explain(self) -> Explanation:

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from snapshot.errors import CorruptError, NotFoundError, SnapshotWarning, UsageError
+from snapshot.fingerprint import activity
 from snapshot.fingerprint import key as keys
-from snapshot.fingerprint import tracker
 from snapshot.fingerprint.key import Fingerprint, Recipe
 from snapshot.fingerprint.stamps import Inspector
 from snapshot.fingerprint.verdict import Explanation
@@ -76,7 +76,7 @@ class PipelineProvider(Provider):
             fingerprint, inspector, ElementReader(self.store, Resolver(fingerprint.classes, self.allow_pickle))
         )
         version, checker = None, None if self.mode == "read" else inspector
-        with tracker.paused():
+        with activity.paused():
             try:
                 version, lookup.newest, lookup.damage = versions.search(self.store, fingerprint, checker)
             except OSError:
@@ -98,7 +98,7 @@ class PipelineProvider(Provider):
         self._check_can_run()
         shows = progress.is_watched() if self._shows_progress is None else self._shows_progress
         why = "a file is damaged" if repairs else 'mode="write"' if self.mode == "write" else ""
-        with tracker.paused(), suppress(OSError):
+        with activity.paused(), suppress(OSError):
             why = why or self._explain(lookup, every=False).summary
 
         def find() -> Version | None:
@@ -200,7 +200,7 @@ class PipelineProvider(Provider):
 
     def _retire(self, stored: Stored) -> None:
         """Once a rebuild is published, the damaged version must not be found by anybody."""
-        with tracker.paused(), suppress(OSError):
+        with activity.paused(), suppress(OSError):
             for name in (layout.INDEX, layout.DATA):
                 self.store.remove(f"{stored.version.home}/{name}")
 
@@ -243,7 +243,7 @@ class PipelineProvider(Provider):
             return Explanation(False, ('mode="write" never replays',), lookup.stored.version.path)
         if lookup.stored is not None:
             return Explanation(True, (), lookup.stored.version.path)
-        with tracker.paused():
+        with activity.paused():
             return self._explain(lookup, every=True)
 
     def _explain(self, lookup: Lookup, every: bool) -> Explanation:

@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from snapshot.fingerprint.tracker import paused
+from snapshot.fingerprint.activity import paused
 from snapshot.formats.inputs import FILE, Input, InputId
 from snapshot.formats.spans import Span
 from snapshot.writers.items import joint_digest

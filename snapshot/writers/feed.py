@@ -9,8 +9,9 @@ from typing import Any
 from xxhash import xxh3_128_digest
 
 from snapshot.errors import UsageError
+from snapshot.fingerprint.activity import paused
 from snapshot.fingerprint.key import warn_once
-from snapshot.fingerprint.tracker import Tracker, paused
+from snapshot.fingerprint.tracker import Tracker
 from snapshot.fingerprint.values import PRIMITIVES
 from snapshot.formats.values.encoder import encode
 from snapshot.formats.values.limits import Refusal

@@ -13,10 +13,10 @@ import numpy as np
 from xxhash import xxh3_128_digest
 
 from snapshot.errors import FingerprintError
+from snapshot.fingerprint.activity import paused
 from snapshot.fingerprint.code import Walker
 from snapshot.fingerprint.key import warn_once
 from snapshot.fingerprint.mentions import MAX_LENGTH, Mentions, Role
-from snapshot.fingerprint.tracker import paused
 from snapshot.fingerprint.values import PRIMITIVES
 
 UNKNOWN = bytes(16)  # The digest of an item that cannot be hashed, which matches nothing.

@@ -13,8 +13,8 @@ from typing import Any
 from snapshot.errors import FingerprintError
 from snapshot.fingerprint import key as keys
 from snapshot.fingerprint import randomness
+from snapshot.fingerprint.activity import readers
 from snapshot.fingerprint.key import Recipe
-from snapshot.fingerprint.tracker import readers
 from snapshot.formats.manifest import Unit
 from snapshot.formats.spans import Span
 from snapshot.formats.values.decoder import decode

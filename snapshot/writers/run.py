@@ -16,9 +16,10 @@ from typing import Any
 from snapshot import _threads
 from snapshot.errors import SnapshotWarning, StorageError
 from snapshot.fingerprint import key as keys
+from snapshot.fingerprint.activity import paused
 from snapshot.fingerprint.key import Fingerprint, Recipe
 from snapshot.fingerprint.stamps import Inspector
-from snapshot.fingerprint.tracker import Tracker, paused
+from snapshot.fingerprint.tracker import Tracker
 from snapshot.formats.inputs import UNTRUSTED, Input, InputTable
 from snapshot.formats.manifest import Manifest
 from snapshot.formats.shard import Format

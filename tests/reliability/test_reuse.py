@@ -12,6 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from snapshot import SnapshotDataset
+from snapshot._threads import on_our_thread
+from snapshot.writers import drafts
 from tests.support import read
 
 
@@ -139,3 +141,18 @@ def test_two_runs_of_a_bare_generator_are_never_spliced(root):
     dataset = SnapshotDataset(lambda: [os.urandom(4) * 1000] * 1000, root)
     list(islice(dataset, 900))
     assert len(set(dataset)) == len(set(dataset)) == 1
+
+
+@pytest.mark.parametrize("at", [5, 300, 301])
+def test_an_interrupt_while_items_are_grouped_gives_no_item_anothers_rows(root, monkeypatch, at):
+    def interrupted(position, *fields):
+        if position >= at and not on_our_thread():
+            monkeypatch.setattr(drafts, "Draft", draft)
+            raise KeyboardInterrupt
+        return draft(position, *fields)
+
+    draft, dataset = drafts.Draft, SnapshotDataset(range(1000), root, preprocess=lambda i: (n for n in [i] * (i % 3)))
+    monkeypatch.setattr(drafts, "Draft", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        list(dataset)
+    assert list(dataset) == list(dataset) == [i for i in range(1000) for _ in range(i % 3)]
