@@ -2,7 +2,8 @@
 
 import inspect
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -43,8 +44,16 @@ class Caches:
     def all_reads(self) -> list[dict[InputId, Input]]:
         return [cache.reads for caches in self.by_code.values() for cache in caches]
 
-    def served(self, functions: list[Any]) -> list[dict[InputId, Input]]:
-        """The reads of those `functions` that have answered every call of this pass from memory."""
-        now = [(c, c.function.cache_info()) for caches in self.by_code.values() for c in caches]
-        served = (c for c, info in now if info.hits > c.before.hits and info.misses == c.before.misses)
-        return [cache.reads for cache in served if cache.function in functions]
+    def forget(self, identity: InputId) -> None:
+        for reads in self.all_reads():
+            reads.pop(identity, None)
+
+    def served(self, functions: list[Any]) -> Iterator[tuple[dict[InputId, Input], bool]]:
+        """The reads of those `functions` that have answered every call of this pass from memory.
+
+        Each comes with whether they were all made for one result, which must then be the one that was served.
+        """
+        for cache in chain.from_iterable(self.by_code.values()):
+            now, before = cache.function.cache_info(), cache.before
+            if cache.function in functions and now.hits > before.hits and now.misses == before.misses:
+                yield cache.reads, now.misses == 1

@@ -26,8 +26,9 @@ def _connected(arguments: tuple[Any, ...]) -> Uses:
     path = path[5:].partition("?")[0] if path.startswith("file:") else path
     if path in ("", ":memory:"):
         return []
-    log = [(FILE, path + "-wal")] if stamps.status(path) else []
-    return [(FILE, path), *log, *((WRITE, path + suffix) for suffix in ("-shm", "-journal", "-wal"))]
+    real = stamps.behind_link(path)
+    log = [(FILE, real + "-wal")] if stamps.status(path) else []
+    return [(FILE, path), *log, *((WRITE, real + suffix) for suffix in ("-shm", "-journal", "-wal"))]
 
 
 def _globbed(folder: Any, pattern: Any) -> Uses:

@@ -61,7 +61,8 @@ class Finder:
         if (located := self._tracker.locate(path)) is None or not (item := stamps.observe_file(*located, path, found)):
             return []
         if found and path.endswith(_DATABASES):  # Its latest commits may be in its log alone.
-            return [item, *(log for ending in stamps.LOGS for log in self._observe(FILE, path + ending))]
+            real = stamps.behind_link(path)
+            return [item, *(log for ending in stamps.LOGS for log in self._observe(FILE, real + ending))]
         return [item]
 
     def _crawl(self, folder: str, limit: int | None) -> list[Input]:
@@ -165,8 +166,11 @@ class Finder:
                 return self._url(text)
             if role > Role.DATA and os.path.isdir(path):
                 folders.append(path)
-            if (found := self._path(path, MAX_ENTRIES)) is not None or role == Role.DATA:
-                return found or []
+            if (found := self._path(path, MAX_ENTRIES)) is not None:
+                return found
+            if role == Role.DATA:
+                is_glob = "/" in path.strip("/") and (match := _PATTERN.fullmatch(path)) and match[1] is None
+                return self._pattern(path, MAX_ENTRIES) if is_glob else []
             found = self._observe(FILE, path) if is_path or _LOOKS_LIKE_A_FILE.fullmatch(path) else []
             if (match := _PATTERN.fullmatch(path)) and os.path.dirname(path).strip("/"):
                 if match[1] is None:

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 from types import FrameType
-from typing import Any
+from typing import Any, TypeAlias
 
 from snapshot.fingerprint import callers, stamps
 from snapshot.fingerprint.events import ASSIGN
@@ -17,11 +17,14 @@ _RELAYS = frozenset({"os", "posixpath", "ntpath", "collections.abc", "_collectio
 _TESTERS = frozenset({"genericpath", "pathlib", "pathlib._abc", "pathlib._local"})
 _TESTS = frozenset({"exists", "isfile", "isdir", "is_file", "is_dir"})
 
-_report: Callable[[int, str, FrameType], None] | None = None
+# The kind of use, its name or path, the frame that made it, and whether it counts even in a library's frame.
+Report: TypeAlias = Callable[[int, str, FrameType, bool], None]
+
+_report: Report | None = None
 
 
-def listen(report: Callable[[int, str, FrameType], None]) -> None:
-    """Until `stop`, `report` gets each kind of use, its name or path, and the frame that made it."""
+def listen(report: Report) -> None:
+    """Until `stop`, `report` gets each use."""
     global _report
     _report = report
     if type(os.environ) is _Environ:
@@ -60,7 +63,8 @@ def _tested(path: str, start: FrameType) -> None:
     for frame in callers.frames(start):
         if frame.f_globals.get("__name__") not in _TESTERS:
             if name in _TESTS and (report := _report) is not None:
-                report(ENTRY, path, frame)
+                # Code that does not name the test was handed it, as in `column.apply(os.path.exists)`.
+                report(ENTRY, path, frame, name not in frame.f_code.co_names)
             return
         name = frame.f_code.co_name
 
@@ -69,7 +73,7 @@ def _variable_used(kind: int, name: Any) -> None:
     if isinstance(name, str) and (report := _report) is not None:
         for frame in callers.frames(sys._getframe(1).f_back):
             if frame.f_globals.get("__name__") not in _RELAYS:
-                report(kind, name, frame)
+                report(kind, name, frame, kind == ASSIGN)
                 return
 
 

@@ -46,6 +46,11 @@ def status(path: str) -> os.stat_result | None:
         return None
 
 
+def behind_link(path: str) -> str:
+    """A database keeps its log beside the real file."""
+    return os.path.realpath(path) if os.path.islink(path) else path
+
+
 def change_mark(found: os.stat_result) -> int:
     """The change time, mixed with the inode: files written in one tick have the same times, and may swap places.
 

@@ -37,7 +37,7 @@ class Tracker:
         self.inspector = inspector
         self.active = False
         self.seen: dict[InputId, Input] = {}
-        self.read: set[InputId] = set()  # Those of them that were really read, and not taken over with a result.
+        self.read: set[InputId] = set()  # What was really looked at, and not taken over with a result.
         self.rewritten: set[InputId] = set()  # Files that were different when they were opened again.
         self.opened: dict[InputId, Input] | None = None  # Set it to get each file as it was last opened.
         self.outputs: set[str] = set()
@@ -150,7 +150,8 @@ class Tracker:
         elif (item := self.inspector.observe(*identity)) is None:
             return
         if self.caches.by_code:
-            self.caches.note((identity in self.rewritten and self.inspector.observe(*identity)) or item, frame)
+            is_outdated = identity in self.rewritten or item.size == ABSENT
+            self.caches.note((is_outdated and self.inspector.observe(*identity)) or item, frame)
         (self.tested.append if kind == ENTRY else self.add)(item)
 
     def _note_new_file(self, path: str) -> bool:
@@ -172,11 +173,13 @@ class Tracker:
         """A path that has come or gone within the step is the pipeline's product, perhaps of a subprocess or of C."""
         while self.tested:
             item = self.tested.pop()
-            if (FILE, item.path, item.home) in (self.seen if self.recent is None else self.recent):
-                continue  # It was opened, too.
-            if item.identity in self.seen or self.inspector.observe(*item.identity) == item:
+            was_opened = (FILE, item.path, item.home) in (self.seen if self.recent is None else self.recent)
+            if not was_opened and (item.identity in self.seen or self.inspector.observe(*item.identity) == item):
                 self.add(item)
-            else:
+                continue
+            self.read.add(item.identity)
+            self.caches.forget(item.identity)
+            if not was_opened:
                 self._note_output(item.path)
 
 
@@ -220,9 +223,9 @@ def _handle(event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
                         tracker._note(kind, path, frame)
 
 
-def _probed(kind: int, name: str, frame: FrameType) -> None:
+def _probed(kind: int, name: str, frame: FrameType, is_anyones: bool) -> None:
     if not local.paused:
         with paused():
             for tracker in _running.copy():
-                if tracker.concerns(frame) and (kind == ASSIGN or callers.is_users(frame)):
+                if tracker.concerns(frame) and (is_anyones or callers.is_users(frame)):
                     tracker._note(kind, name, frame)

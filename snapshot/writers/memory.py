@@ -50,7 +50,7 @@ class ProcessMemory:
             _companions.setdefault(name, {}).update(_companions_of(watch, chosen))
         else:
             chosen = read.difference(shared, watch.owned)
-        return {identity: seen[identity] for identity in chosen if identity[0] in _KINDS}
+        return {identity: seen[identity] for identity in chosen if identity[0] in _KINDS and identity in seen}
 
     def _left(self, earlier: Inputs, settled: Container[InputId]) -> list[Input]:
         """Without those that are `settled`, or gone: a pipeline has no reason to look for them."""
@@ -80,9 +80,10 @@ class ProcessMemory:
 
     def _served(self, functions: list[Any]) -> list[Input]:
         """What a `functools` cache has read for any pipeline, other than an item's own file, which `opened` guards."""
-        found = []
-        for reads in self._tracker.caches.served(functions):
-            found += self._checked(self._left(reads, self._watch.owned), reads)
+        found, named = [], self._watch.unread
+        for reads, is_one_result in self._tracker.caches.served(functions):
+            items = self._left(reads, self._watch.owned)
+            found += self._checked((item for item in items if is_one_result or item.identity in named), reads)
         return found
 
     def of_work(self) -> list[Input]:
@@ -112,10 +113,15 @@ class ProcessMemory:
 
 def _companions_of(watch: Watch, shared: Iterable[InputId]) -> dict[InputId, InputId]:
     """Inputs that have the stem of their first reader's file. Only another item of that file would share them."""
-    return {
-        identity: own
-        for identity in shared
-        for owned in watch.first_readers.get(identity, ())
-        for own in list(owned)
-        if os.path.basename(stem(own[1])) == os.path.basename(stem(identity[1]))
-    }
+    companions, by_stem = {}, dict[int, dict[str, InputId]]()  # One index for each list of readers.
+    for identity in shared:
+        if readers := watch.first_readers.get(identity):
+            if id(readers) not in by_stem:
+                by_stem[id(readers)] = {_bare(own): own for owned in list(readers) for own in list(owned)}
+            if (own := by_stem[id(readers)].get(_bare(identity))) is not None:
+                companions[identity] = own
+    return companions
+
+
+def _bare(identity: InputId) -> str:
+    return os.path.basename(stem(identity[1]))

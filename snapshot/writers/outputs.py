@@ -56,21 +56,29 @@ class Outputs(set[str]):
     def covers(self, item: Input) -> bool:
         """Whether it is the pipeline's product: named but only written, or scratch that has been rewritten since."""
         tracker, path = self._tracker, item.path
-        if item.kind in (ENVIRONMENT, GLOB):
+        if item.kind == ENVIRONMENT:
             return False
+        if item.kind == GLOB:
+            return self._was_temporary(path)
         if item.identity not in tracker.seen:
             return path in self
         if item.kind == ENTRY and path in self._folders:
             return True
         place = tracker.inspector.absolute(path)
         if path.endswith(LOGS) and path[: -len(LOGS[0])] not in self:
-            return False
+            return self._was_temporary(path)
         if path in tracker.scratch:
             return item.size == ABSENT or bool(tracker.inspector.check(item, ())[0] and not _stands(item, place))
-        folder = os.path.dirname(path)
-        while folder not in tracker.scratch and item.kind == ENTRY and folder != os.path.dirname(folder):
-            folder = os.path.dirname(folder)
-        return folder in tracker.scratch and status(place) is None and (item.kind != ENTRY or item.size != ABSENT)
+        if os.path.dirname(path) in tracker.scratch and (item.kind != ENTRY or item.size != ABSENT):
+            return status(place) is None
+        return self._was_temporary(path)
+
+    def _was_temporary(self, path: str) -> bool:
+        """Whether it lay below a folder that the pipeline made, and that is gone."""
+        while path != (path := os.path.dirname(path)):
+            if path in self._tracker.scratch and status(self._tracker.inspector.absolute(path)) is None:
+                return True
+        return False
 
 
 def _stands(item: Input, place: str) -> bool:

@@ -30,6 +30,7 @@ class Watch:
         self.first_readers: dict[InputId, list[dict[InputId, Input]]] = {}  # Of a shared input: those items' own.
         self.news: deque[Input] | None = None  # Set it to get the inputs that no event on this thread shows.
         self._named: dict[str, tuple[dict[InputId, Input], tuple[str, ...]]] = {}  # With the first item's names.
+        self._besides: dict[tuple[str, frozenset[str]], dict[InputId, Input]] = {}
         self._settled: dict[InputId, Input] = {}
         self._allowance = _UNREAD_CONTENT_BYTES
 
@@ -44,8 +45,10 @@ class Watch:
             paths += self.finder.candidates(name)
         owned: dict[InputId, Input] = {}
         for path in paths:
-            if len(paths) > 1 and any(other.startswith(os.path.join(path, "")) for other in paths if other != path):
-                continue  # {"split": "train", "file": "train/1.png"} is about the file.
+            folder = os.path.join(path, "") if len(paths) > 1 else None
+            if folder and (inside := [other for other in paths if other != path and other.startswith(folder)]):
+                owned.update(self._beside(path, frozenset(os.path.splitext(other)[1] for other in inside)))
+                continue
             if (known := self._named.get(path)) is None:
                 known = self._named[path] = self._take_up(self.finder.at(path) or self._absent(path)), names
             elif len(known[0]) > _SMALL_FOLDER and known[1] is not names:
@@ -54,6 +57,13 @@ class Watch:
                 known = self._named[path] = {}, names
             owned.update(known[0])
         return owned
+
+    def _beside(self, folder: str, endings: frozenset[str]) -> dict[InputId, Input]:
+        """{"split": "train", "file": "train/1.png"} is about that file, and perhaps a few of other kinds."""
+        if (folder, endings) not in self._besides:
+            found = [i for i in self.finder.at(folder) if i.kind == FILE and os.path.splitext(i.path)[1] not in endings]
+            self._besides[folder, endings] = self._take_up(found) if len(found) <= _SMALL_FOLDER else {}
+        return self._besides[folder, endings]
 
     def _take_up(self, items: list[Input]) -> dict[InputId, Input]:
         found = {}
@@ -69,8 +79,9 @@ class Watch:
 
     def _share_readers(self, identity: InputId) -> None:
         """An item that read another's file may have been loading the whole corpus for all, its own file included."""
-        for owned in self.first_readers.pop(identity, ()):
-            for item in owned.values():
+        readers = self.first_readers.pop(identity, [])
+        while readers:  # Other inputs have the same list, and need not go through it again.
+            for item in readers.pop().values():
                 self.shared.setdefault(item.identity, item)
 
     def _absent(self, path: str) -> list[Input]:
@@ -99,14 +110,14 @@ class Watch:
             for names, owned in items:
                 for path, _ in self.tracker.locate_all(names, self.finder.folders):
                     owners.setdefault(path, []).append(owned)
-        readers, others = [owned for _, owned in items], []
+        readers, others = [owned for _, owned in items if owned], []
         for item in found:
             path = "" if item.kind == ENVIRONMENT else item.path
             while path not in owners and path != (parent := os.path.dirname(path)):
                 path = parent
             if path in owners:
                 self.owned.add(item.identity)
-            elif item.identity not in self.shared and any(readers):
+            elif item.identity not in self.shared and readers:
                 self.first_readers[item.identity] = readers
                 others += [item.identity] * (item.identity in self.owned)
             for inputs in owners.get(path, [self.shared]):

@@ -4,6 +4,7 @@ import os
 import shutil
 import sqlite3
 import subprocess
+import tempfile
 import threading
 from contextlib import closing
 from itertools import islice
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import duckdb
 import h5py
+import pandas
 import pytest
 
 import snapshot
@@ -198,3 +200,74 @@ def test_outputs_count_when_another_thread_goes_on_with_the_pass(root):
     go.set()
     helper.join()
     assert dataset.complete
+
+
+@pytest.mark.parametrize("has_items", [False, True])
+def test_an_optional_file_that_appears_costs_one_pass(root, has_items):
+    def work(_):
+        return read("words.txt") if exists("words.txt") else ""
+
+    source, preprocess = ([0], work) if has_items else (lambda: [work(0)], None)
+    dataset = SnapshotDataset(source, root, preprocess=preprocess).materialize()
+    write({"words.txt": "new"})
+    assert list(dataset) == ["new"]
+    assert dataset.complete
+
+
+def test_a_test_that_is_handed_to_a_library(root):
+    def pipeline():
+        return pandas.Series([os.sep.join("D".lower() + "a")]).apply(os.path.exists).tolist()
+
+    dataset = SnapshotDataset(pipeline, root).materialize()
+    write({"d/a": ""})
+    assert list(dataset) == [True]
+
+
+def test_a_log_lies_beside_the_file_that_a_link_points_to(root):
+    def count():
+        with closing(sqlite3.connect("link")) as connection:
+            return connection.execute("select count(*) from rows").fetchone()
+
+    with closing(sqlite3.connect("real")) as writer:
+        writer.executescript("pragma journal_mode=wal; create table rows (n)")
+    os.symlink("real", "link")
+    dataset = SnapshotDataset(count, root).materialize()
+    with closing(sqlite3.connect("real")) as writer:
+        writer.executescript("insert into rows values (1)")
+        assert list(dataset) == [1]
+
+
+def test_nothing_in_a_temporary_folder_is_an_input(root):
+    def pipeline():
+        with tempfile.TemporaryDirectory() as folder:
+            subprocess.run("mkdir -p a/b && echo 1 > a/b/c", shell=True, cwd=folder, check=True)
+            yield [path.read_text() for path in Path(folder).glob("*/*/c") if path.is_file()]
+            for statement in ("pragma journal_mode=wal; create table t (n)", "insert into t values (1)"):
+                with closing(sqlite3.connect(f"{folder}/seen.db")) as connection:
+                    connection.executescript(statement)
+
+    assert SnapshotDataset(pipeline, root).materialize().complete
+
+
+def test_an_item_that_names_a_folder_and_a_file_in_it(root, log):
+    def work(item):
+        log.add(item["file"])
+        return read_in_c(item["folder"] + os.sep + "V.H5".lower())
+
+    write({"d/a.json": "", "d/b.json": ""})
+    write_in_c("d/v.h5", 1)
+    items = [{"folder": "d", "file": f"d/{name}.json"} for name in "ab"]
+    dataset = SnapshotDataset(items, root, preprocess=work).materialize()
+    write_in_c("d/v.h5", 2)
+    assert list(dataset) == [2, 2]
+    log.take()
+    write({"d/b.json": "edited"})
+    dataset.materialize()
+    assert log.take() == ["d/b.json"]
+
+
+def test_an_item_that_is_a_glob(root):
+    write({"d/a.csv": "n\n1\n"})
+    dataset = SnapshotDataset(["d/*.csv"], root, preprocess=lambda files: len(duckdb.read_csv(files))).materialize()
+    write({"d/b.csv": "n\n2\n"})
+    assert list(dataset) == [2]

@@ -182,3 +182,28 @@ def test_the_first_item_loads_its_own_file_for_all(root, kind, workers):
     outcome()
     write({"d/a": "A"})
     assert outcome() == ("bAb" if kind == "all files" else "bA")
+
+
+@pytest.mark.parametrize("asks", [False, True])
+def test_a_cache_that_fetches_its_file_serves_another_pipeline(root, asks):
+    @cache
+    def load():
+        if not (os.path.exists("words.txt") if asks else read_or_none("words.txt")):
+            write({"words.txt": "fetched"})
+        return read("words.txt")
+
+    words = snapshot.cached(root)(lambda count: [load()] * count)
+    assert words(1).materialize().complete
+    assert words(2).materialize().complete
+
+
+def test_a_cache_with_several_results_brings_only_the_file_that_is_named(root):
+    load = cache(read)
+    words = snapshot.cached(root)(lambda path, count: [load(path)] * count)
+    write({"en.txt": "old", "de.txt": "alt"})
+    for path in ("en.txt", "de.txt"):
+        words(path, 1).materialize()
+    write({"en.txt": "new"})
+    assert words("de.txt", 2).materialize().complete
+    with pytest.warns(SnapshotWarning, match="cache in memory"):
+        list(words("en.txt", 2))
