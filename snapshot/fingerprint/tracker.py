@@ -187,22 +187,22 @@ def _hook(event: str, arguments: tuple[Any, ...]) -> None:
     if event in _EVENTS and _running and not local.paused:
         local.paused = True
         try:
-            here = sys._getframe()
-            if event != "open" or not _handle_usual_open(arguments[0], arguments[2], here):
-                _handle(event, arguments, here.f_back or here)
+            caller = sys._getframe(1)  # This frame, in a variable of its own, would keep the callers' values alive.
+            if event != "open" or not _handle_usual_open(arguments[0], arguments[2], caller):
+                _handle(event, arguments, caller)
         except (TypeError, ValueError, OSError):  # A descriptor, or a path that the call itself will refuse.
             pass
         finally:
             local.paused = False
 
 
-def _handle_usual_open(path: Any, flags: int, here: FrameType) -> bool:
+def _handle_usual_open(path: Any, flags: int, frame: FrameType) -> bool:
     """The one pipeline reads a file on its own thread. It is most of what happens, and every call here shows."""
     tracker, *others = _running
     if others or flags & events.WRITING or tracker._driver is not local.thread or local.quoted:
         return False
     return not tracker.active or (
-        type(path := os.fspath(path)) is str and callers.is_plain(here) and tracker._note_new_file(path)
+        type(path := os.fspath(path)) is str and callers.is_plain(frame) and tracker._note_new_file(path)
     )
 
 

@@ -42,6 +42,7 @@ _FLUSH_SECONDS, _FLUSH_SHARE = 1.0, 0.015
 _FLUSH_ROWS = 2_000_000  # Until a flush, each row costs 16 bytes of running sums.
 _IDLE_TICKS, _IDLE_SHARE = 20, 0.85
 _EAGER_FLUSHES = 500
+_POOL_THREADS = ("ExecutorManagerThread", "QueueFeederThread")  # loky's
 
 log = logging.getLogger("snapshot")
 _live: weakref.WeakSet["Run"] = weakref.WeakSet()
@@ -262,7 +263,8 @@ class Run:
         self.tracker.stop()
         if self._is_closed or self.is_forked:
             return
-        if _threads.on_our_thread() and threading.current_thread().name != _threads.PREFIX + "close":
+        thread = threading.current_thread().name
+        if (_threads.on_our_thread() or thread in _POOL_THREADS) and thread != _threads.PREFIX + "close":
             # The garbage collector dropped the iterator on a thread that closing has to wait for.
             threading.Thread(target=self.close, name=_threads.PREFIX + "close").start()
             return

@@ -1,9 +1,11 @@
+import gc
 import linecache
 import logging
 import os
 import pkgutil
 import shutil
 import tempfile
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import lru_cache
@@ -168,3 +170,17 @@ def test_directory_entries_as_source_items(root):
         Path("data/a").write_text(word)
         entries = list(os.scandir("data"))
         assert list(SnapshotDataset(entries, root, preprocess=lambda entry: Path(entry).read_text())) == [word]
+
+
+def test_tracking_keeps_none_of_the_pipelines_values_alive(root):
+    def load():
+        big = set()
+        hidden("a"), os.listdir(), os.path.exists("b"), os.getenv("C")
+        return weakref.ref(big)
+
+    Path("a.txt").write_text("a")
+    gc.disable()
+    try:
+        assert list(SnapshotDataset(lambda: [load()() is None], root)) == [True]
+    finally:
+        gc.enable()

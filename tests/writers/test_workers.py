@@ -1,6 +1,7 @@
 import os
 import random
 import signal
+import threading
 import time
 import traceback
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -53,6 +54,15 @@ def test_a_cold_pass_streams_with_bounded_work_in_flight(root, log):
     elements = iter(SnapshotDataset(lambda: (log.add(i) or i for i in range(10**9)), root, preprocess=str, workers=2))
     assert [next(elements) for _ in range(3)] == ["0", "1", "2"]
     assert len(log.entries()) < 1000
+
+
+def test_an_iterator_may_be_collected_on_a_thread_of_its_own_pool(root):
+    held = [iter(SnapshotDataset(range(10**9), root, preprocess=str, workers=1))]
+    next(held[0])
+    manager = next(thread for thread in threading.enumerate() if thread.name == "ExecutorManagerThread")
+    manager.executor_reference().submit(time.sleep, 0.2).add_done_callback(lambda _: held.clear())
+    wait_for(lambda: not list(root.rglob("*.lease")), 30)
+    wait_for(lambda: not our_threads())
 
 
 def test_a_source_that_slows_down_does_not_hold_up_the_pass(root, log):
