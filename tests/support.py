@@ -29,6 +29,7 @@ def assert_same(a, b):
     package = type(a).__module__.partition(".")[0]
     if isinstance(a, np.ndarray | np.generic):
         assert (a.dtype, a.shape) == (b.dtype, b.shape)
+        assert getattr(a, "fill_value", None) == getattr(b, "fill_value", None)
         if a.dtype.names:
             for name in a.dtype.names:
                 assert_same(a[name], b[name])

@@ -50,6 +50,7 @@ class Analysis:
     keys: set[int] = field(default_factory=set)  # Places in `literals` of subscripts and keywords, which name no file.
     parses_arguments: bool = False  # Whether it has argparse read the command line.
     imported_by_name: list[str] = field(default_factory=list)  # Literals passed to `import_module`.
+    inner_names: list[str] = field(default_factory=list)
     docs: list[str] = field(default_factory=list)
 
     @property
@@ -176,6 +177,7 @@ class _Analyzer:
         if _SEE_LOCALS.intersection(code.co_names):
             text.append(code.co_varnames + code.co_cellvars + code.co_freevars)
         result.names.update(name for name in code.co_names if name not in ("__doc__", "__annotations__"))
+        result.inner_names += [c.co_name for c in code.co_consts if isinstance(c, CodeType) and c.co_name[0] != "<"]
         result.docs += [doc for doc in code.co_consts[:2] if isinstance(doc, str)]
         for index, (_, name, opcode, argument) in enumerate(steps):
             if opcode in _VARIABLES:

@@ -6,7 +6,7 @@ import inspect
 import os
 import sys
 import types
-from collections import Counter, OrderedDict, deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -46,9 +46,11 @@ class Walker(ValueHasher):
         self.bindings: dict[str, dict[str, Any]] = {}  # Attributes reached through the user's module objects.
         self._digests: list[Any] = []
         self._docs: list[Any] = []
+        self._inner_names: list[str] = []
         self._functions: list[types.FunctionType] = []
         self._used: set[str] = set()  # Every global and attribute that the code mentions.
         self._methods: dict[type, bytes] = {}
+        self._vouched: tuple[type, ...] = ()  # The classes whose methods are being walked.
         self._queue: deque[tuple[list[str], Callable[[], Any]]] = deque()
         self._route: list[str] = []
         self._names: Counter[str] = Counter()
@@ -82,6 +84,8 @@ class Walker(ValueHasher):
         extras: dict[str, Any] = known.settings({package.name for package in self._packages})
         if self._used & {"__doc__", "getdoc"}:
             extras["a docstring"] = self._docs
+        if self._inner_names and self.mentions.read & {"__name__", "__qualname__"}:
+            extras["the name of an inner function"] = self._inner_names
         if self._used & {"vars", "__dict__"}:
             extras["the order of attributes"] = list(self.orders)
         for label, extra in extras.items():
@@ -135,7 +139,8 @@ class Walker(ValueHasher):
 
     def methods(self, cls: type) -> bytes:
         if cls not in self._methods:
-            walker = _CodeWalker(self._ignore)
+            walker = _LenientWalker(self._ignore)
+            walker._vouched = (*self._vouched, cls)
             for base in (base for base in cls.__mro__ if packages.of_module(base.__module__) is None):
                 for name, member in sorted(vars(base).items()):
                     if isinstance(member, (types.FunctionType, *_WRAPPERS)) and name not in _VOUCHED:
@@ -251,6 +256,7 @@ class Walker(ValueHasher):
         self.modules.add(namespace.get("__name__", ""))
         self.note(f"function `{code.co_qualname}` in {file}", analysis.digest, code)
         self._docs += analysis.docs
+        self._inner_names += analysis.inner_names
         self._used |= analysis.names
         self.mentions.add_all(analysis.possible_paths, Role.LITERAL)
         if not definitions.is_generated(code):
@@ -381,14 +387,24 @@ class Walker(ValueHasher):
         )
 
 
-class _CodeWalker(Walker):
-    """For the methods of an object with `__fingerprint__`, which vouches for the objects that they use."""
+class _LenientWalker(Walker):
+    """For what the user vouches for: whatever cannot be hashed is left out."""
 
-    def special(self, value: Any) -> bytes | None:
-        return None if issubclass(type(value), _WRAPPERS) else IGNORED
+    def value(self, value: Any) -> bytes:
+        try:
+            return super().value(value)
+        except Unhashable:
+            return IGNORED
 
-    def _compound(self, value: Any) -> bytes:
-        return IGNORED if type(value) in (list, dict, set, OrderedDict) else super()._compound(value)
+    def methods(self, cls: type) -> bytes:
+        return IGNORED if cls in self._vouched else super().methods(cls)
 
-    def _generator(self, generator: Any) -> bytes:
+
+class DataWalker(_LenientWalker):
+    """Hashes an object's data, where `fingerprint=` stands for its code."""
+
+    def code(self, value: Any) -> bytes:
+        return IGNORED
+
+    def methods(self, cls: type) -> bytes:
         return IGNORED

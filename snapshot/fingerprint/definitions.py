@@ -1,5 +1,6 @@
 """What functions, classes and modules say about themselves."""
 
+import dis
 import os
 import sys
 import types
@@ -75,3 +76,9 @@ def is_copied_by_a_protocol(cls: type) -> bool:
     found = [vars(base)["__init__"] for base in cls.__mro__ if "__init__" in vars(base)]
     real = [init for init in found if getattr(init, "__name__", "") != "_no_init_or_replace_init"]
     return len(real) < len(found) and len(real) > 1 and found[0] is real[0] is real[1]
+
+
+def assigned_attributes(classes: Iterable[type]) -> set[str]:
+    """The names of the attributes that their methods set."""
+    methods = (member for cls in classes for member in vars(cls).values() if isinstance(member, types.FunctionType))
+    return {step.argval for method in methods for step in dis.get_instructions(method) if step.opname == "STORE_ATTR"}

@@ -13,7 +13,7 @@ from typing import Any
 from snapshot.errors import FingerprintError, SnapshotWarning
 from snapshot.fingerprint import packages
 from snapshot.fingerprint.activity import paused
-from snapshot.fingerprint.code import Walker
+from snapshot.fingerprint.code import DataWalker, Walker
 from snapshot.fingerprint.mentions import Role
 from snapshot.fingerprint.upstream import Upstream
 from snapshot.fingerprint.values import PRIMITIVES, digest_of
@@ -180,6 +180,8 @@ class Recipe(Upstream):
             walker.root(_ITEMS, target, Role.DATA)
         elif self.fingerprint is None:
             walker.root(f"the {role}", function)
+        elif role == "source" and _holds_data(function):
+            walker.root("the source", DataWalker(self.ignore).value(function))
         chosen = []
         for name, (value, is_default) in arguments.items():
             if name not in walker.ignored_names and not (is_default and self.fingerprint is not None):
@@ -195,6 +197,14 @@ def _is_collection(source: Any) -> bool:
     cls = type(source)
     is_library = packages.of_module(cls.__module__) is not None
     return hasattr(cls, "__len__") and (is_library or isinstance(source, list | tuple | dict | set))
+
+
+def _holds_data(source: Any) -> bool:
+    """Whether it is an object of the user's own class, a method of one, or an iterator such as `map(f, items)`."""
+    owner = source.__self__ if isinstance(source, types.MethodType) else source
+    if isinstance(owner, Iterator) and packages.of_module(type(owner).__module__) == packages.PYTHON:
+        return not isinstance(owner, types.GeneratorType)
+    return not isinstance(owner, type) and packages.of_module(type(owner).__module__) is None
 
 
 def _call(target: Any) -> tuple[Any, dict[str, tuple[Any, bool]]]:
@@ -214,10 +224,11 @@ def _call(target: Any) -> tuple[Any, dict[str, tuple[Any, bool]]]:
     for name, parameter in signature.parameters.items():
         value, default = given.get(name, parameter.default), parameter.default
         if parameter.kind is parameter.VAR_KEYWORD:
-            arguments.update({keyword: (item, False) for keyword, item in given.get(name, {}).items()})
+            for keyword, item in given.get(name, {}).items():  # It may repeat a positional-only parameter's name.
+                arguments[f"**{keyword}" if keyword in arguments else keyword] = item, False
         elif value is not parameter.empty:
             is_default = value is default or (
                 type(value) in PRIMITIVES and type(default) is type(value) and digest_of(value) == digest_of(default)
             )
-            arguments[name] = value, is_default
+            arguments[f"*{name}" if parameter.kind is parameter.VAR_POSITIONAL else name] = value, is_default
     return target.func, arguments

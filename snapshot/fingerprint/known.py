@@ -84,10 +84,18 @@ def essence(value: Any, bases: set[tuple[str, str]]) -> tuple[Any, ...] | None:
     if found := _ESSENCES.keys() & bases:
         return _ESSENCES[min(found)](value)
     if isinstance(value, io.IOBase) and isinstance(name := getattr(value, "name", None), str | os.PathLike):
-        return _open_file(value, name)
+        return _open_file(value, name) if value.closed or _is_that_file(value, name) else None
     if any(package in _COMPILERS for package, _ in bases) and callable(getattr(value, "__wrapped__", None)):
         return value.__wrapped__, getattr(value, "targetoptions", None)
     return None
+
+
+def _is_that_file(stream: Any, name: Any) -> bool:
+    """A member of an archive has a name too, and so may a buffer."""
+    try:
+        return os.path.samestat(os.fstat(stream.fileno()), os.stat(name))
+    except (OSError, AttributeError):
+        return False
 
 
 def _open_file(file: Any, name: Any) -> tuple[Any, ...]:

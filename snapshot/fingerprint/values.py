@@ -20,10 +20,10 @@ import numpy as np
 from xxhash import xxh3_128, xxh3_128_digest
 
 from snapshot.errors import SnapshotError
-from snapshot.fingerprint import known, packages, randomness
+from snapshot.fingerprint import definitions, known, packages, randomness
 from snapshot.fingerprint.mentions import Mentions, Role
 from snapshot.formats.values import arrays, frames, libraries, records, standard
-from snapshot.formats.values.limits import Refusal, key_step
+from snapshot.formats.values.limits import Refusal, key_step, type_name
 from snapshot.formats.wire import Array, flat_bytes
 
 PRIMITIVES = frozenset({type(None), bool, int, float, complex, str, bytes, type(...)})
@@ -46,8 +46,7 @@ class Unhashable(Exception):
     """`route` grows, innermost first, as this passes through the containers."""
 
     def __init__(self, value: Any, reason: str = "") -> None:
-        kind = type(value)
-        self.route = [kind.__qualname__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__qualname__}"]
+        self.route = [type_name(value)]
         self.reason = reason
 
 
@@ -237,15 +236,18 @@ class ValueHasher(ABC):
         if (state := randomness.state_of(value)) is not None:
             self.generators.append((value, self.where))
             return self.within(Role.NOTHING, (state, getattr(value, "__dict__", None)))
-        if (parts := _callable_parts(value)) is not None:
+        if (parts := _wrapper_parts(value)) is not None:
             origin = self.origin(value) if cls is types.BuiltinFunctionType else b""
             return digest_of([self.value(part) for part in parts], origin)
         if cls is CACHE and packages.of_module(value.__module__) is None:
             self.caches.append(value)
-        if (parts := known.essence(value, bases)) is not None:
-            is_tokenizer = any(package == "transformers" for package, _ in bases)
-            return self.within(Role.NOTHING if is_tokenizer else Role.VALUE, parts)
+        if (digest := self._known(value, bases)) is not None:
+            return digest
         if (parts := frames.reduce(value) or libraries.reduce(value)) is not None:
+            if ("PIL", "ImageFile") in bases and (value.format == "GIF" or libraries.has_frames(value)):
+                if not value.filename:
+                    raise Unhashable(value, "it may have several frames, and no file; pass its bytes or a .copy()")
+                parts += (value.filename,)
             return self.within(Role.DATA, parts)
         if (_is_users(cls) or ("torch", "Module") in bases) and records.is_plain(cls):
             # The user's own `__getstate__` may leave out something that matters.
@@ -254,6 +256,25 @@ class ValueHasher(ABC):
             items = self._items(list.copy(value)) if isinstance(value, list) else self._mapping(dict.items(value))
             return digest_of(items, self._reduced(value))
         return self._reduced(value)
+
+    def _known(self, value: Any, bases: set[tuple[str, str]]) -> bytes | None:
+        cls = type(value)
+        try:
+            parts = known.essence(value, bases)
+        except AttributeError:
+            if not _is_users(cls):
+                raise
+            return None  # The user's own datasets.py has a Dataset.
+        if parts is None:
+            return None
+        if any(package == "transformers" for package, _ in bases):
+            return self.within(Role.NOTHING, parts)
+        digest = self.within(Role.VALUE, parts)
+        if not _is_users(cls):
+            return digest
+        assigned = definitions.assigned_attributes(filter(_is_users, cls.__mro__))
+        own = {name: item for name, item in records.state_of(value).items() if name in assigned}
+        return digest_of(digest, self.attributes(cls, own))
 
     def _array(self, value: Any) -> bytes:
         array = np.asarray(value)
@@ -274,10 +295,12 @@ class ValueHasher(ABC):
         elif tensor.is_meta:
             content = self.value(tuple(tensor.shape))
         elif "sparse" in str(tensor.layout):
-            tensor = tensor.to_sparse_coo()
-            content = self.value((tensor._indices(), tensor._values(), tuple(tensor.shape)))
+            pairs = tensor.to_sparse_coo()
+            content = self.value((pairs._indices(), pairs._values(), tuple(tensor.shape), str(tensor.layout)))
         else:
             content = array_digest(arrays.tensor_bits(tensor, limited=False))
+        if own := arrays.tensor_attributes(tensor):
+            content = digest_of(content, self.attributes(type(tensor), own))
         return digest_of(arrays.tensor_dtype(tensor), tensor.device.type, tensor.requires_grad, content)
 
     def _reduced(self, value: Any) -> bytes:
@@ -310,7 +333,7 @@ _lineage: Callable[[Any], set[tuple[str, str]]] = functools.lru_cache(1024)(know
 _is_users: Callable[[Any], bool] = functools.lru_cache(1024)(lambda cls: packages.of_module(cls.__module__) is None)
 
 
-def _callable_parts(value: Any) -> tuple[Any, ...] | None:
+def _wrapper_parts(value: Any) -> tuple[Any, ...] | None:
     """The parts of the interpreter's own wrappers and views, most of which cannot be pickled."""
     if isinstance(value, types.MethodType):
         return value.__func__, value.__self__
@@ -324,7 +347,7 @@ def _callable_parts(value: Any) -> tuple[Any, ...] | None:
     if isinstance(value, property | types.DynamicClassAttribute):
         return value.fget, value.fset, value.fdel
     if isinstance(value, functools.partial | functools.partialmethod):
-        return value.func, value.args, dict(sorted(value.keywords.items()))
+        return value.func, value.args, dict(value.keywords)
     if isinstance(value, _NAMED_ONLY):
         return (digest_of(value.__qualname__),)
     if isinstance(value, weakref.ref):

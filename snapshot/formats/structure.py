@@ -6,6 +6,7 @@ are made from them, and must not change with the way in which elements fell into
 
 import json
 import marshal
+import re
 import struct
 import sys
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ from snapshot.formats.values.records import Record
 
 _MAX_KEYS, _MAX_POSITIONS, _MAX_LEAVES, _MAX_LEVELS = 1024, 32, 2048, 8
 _KINDS = ("null", "bool", "int", "float", "str", "bytes", "list", "scalar", "array", "tensor", "value")
+_SURROGATE_PAIR = r"[\ud800-\udbff][\udc00-\udfff]"
 _ARROW_NUMBERS = frozenset(np.dtype(code).str for code in "i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split())  # noqa: SIM905
 
 
@@ -95,7 +97,7 @@ def _is_plain_tensor(value: Any) -> bool:
     torch = sys.modules.get("torch")
     if torch is None or type(value) is not torch.Tensor:
         return False
-    special = value.requires_grad or value.is_quantized or value.is_nested
+    special = value.requires_grad or value.is_quantized or value.is_nested or arrays.tensor_attributes(value)
     return value.is_cpu and value.layout == torch.strided and not special
 
 
@@ -151,6 +153,8 @@ def split(value: Any) -> tuple[Record, Any] | None:
     record = parts[0]
     if len(record.keys) > _MAX_KEYS or not {str}.issuperset(map(type, record.keys)):
         return None
+    if not (names := " ".join(record.keys)).isascii() and re.search(_SURROGATE_PAIR, names):
+        return None  # JSON would join the two.
     return parts if all(type(item) in (int, str, type(None)) for _, item in record.attributes) else None
 
 

@@ -25,10 +25,11 @@ from hypothesis.extra import numpy as arrays
 from PIL import Image
 
 import snapshot
-from snapshot.errors import SnapshotWarning, UnsupportedValueError, UsageError
+from snapshot.errors import CorruptError, FormatVersionError, SnapshotWarning, UnsupportedValueError, UsageError
 from snapshot.formats.block import Tally
 from snapshot.formats.digest import concatenate
 from snapshot.formats.values.classes import Resolver
+from snapshot.formats.values.decoder import decode
 from tests.support import assert_same, run
 
 
@@ -55,6 +56,16 @@ class Color(enum.Enum):
 class Access(enum.IntFlag):
     READ = 1
     WRITE = 2
+
+
+class Open(enum.IntEnum):
+    KNOWN = 1
+
+    @classmethod
+    def _missing_(cls, value):
+        member = int.__new__(cls, value)
+        member._name_, member._value_ = f"UNKNOWN_{value}", value
+        return member
 
 
 class Attributes(dict):
@@ -142,6 +153,7 @@ EXAMPLES = [
     torch.ones(2, requires_grad=True), torch.nn.Parameter(torch.ones(1)), torch.tensor([1j]).conj(), torch.Size([2]),
     torch.tensor(1.5, dtype=torch.bfloat16), torch.eye(2).to_sparse(), torch.tensor([True, False]),
     torch.arange(3).topk(2), time.gmtime(0), collections.defaultdict(collections.Counter),
+    Open(7), {"\ud83d\ude00": 1}, np.ma.array([1], "u1", mask=[0]),
     np.rec.array([(1, 2.0)], names="a,b")[0], pd.array(np.array(["2020"], "M8[s]")),
     *(dt.datetime(2020, 6, 1, tzinfo=zone) for zone in (
         dateutil.tz.UTC, dateutil.tz.tzlocal(), dateutil.tz.tzoffset(None, 7200), dateutil.tz.gettz("Europe/Paris")
@@ -194,10 +206,37 @@ def test_an_index_keeps_its_frequency(root, frequency):
 
 @pytest.mark.filterwarnings("ignore:Sparse CS")
 def test_compressed_sparse_tensors(root):
-    tensors = [torch.eye(2, 3).to_sparse_csr(), torch.eye(2, 3).to_sparse_csc()]
+    unsorted = torch.sparse_csr_tensor([0, 2], [2, 0], [1.0, 2.0], (1, 3), check_invariants=False)  # As scikit-learn's.
+    tensors = [torch.eye(2, 3).to_sparse_csr(), torch.eye(2, 3).to_sparse_csc(), torch.ones(2, 1, 3).to_sparse_csr()]
+    tensors += [unsorted, torch.zeros(2, 3).to_sparse_csc(), torch.ones(2, 3, 4).to_sparse_csr(dense_dim=1)]
     found = replayed(tensors, root)
     assert_same(found, tensors)
-    assert [tensor.layout for tensor in found] == [torch.sparse_csr, torch.sparse_csc]
+    assert [tensor.layout for tensor in found] == [tensor.layout for tensor in tensors]
+    with pytest.raises(CorruptError, match="outside"):
+        replayed([torch.sparse_csr_tensor([0, 1], [3], [1.0], (1, 3), check_invariants=False)], root)
+
+
+def test_a_tensor_keeps_its_attributes(root):
+    sound = torch.ones(2)
+    sound.rate = 8000
+    assert [vars(found["x"]) for found in replayed([{"x": torch.ones(2)}, {"x": sound}], root)] == [{}, {"rate": 8000}]
+
+
+def test_an_image_with_several_frames_gives_a_warning(root):
+    Image.new("L", (1, 1)).save("a.png", save_all=True, append_images=[Image.new("L", (1, 1), 9)])
+    with Image.open("a.png") as image, pytest.warns(SnapshotWarning, match="several frames"):
+        assert replayed([image], root)[0].tobytes() == b"\0"
+
+
+def test_a_librarys_class_is_not_taken_for_the_users_of_that_name(root):
+    own = type("Counter", (dict,), {})
+    dataset = snapshot.SnapshotDataset(lambda: [collections.Counter("a"), own()], root).materialize()
+    assert list(map(type, dataset)) == [collections.Counter, own]
+
+
+def test_a_type_from_a_later_release_asks_for_an_upgrade():
+    with pytest.raises(FormatVersionError, match="Upgrade"):
+        decode(b"x\x01s\x03new", Resolver())
 
 
 @pytest.mark.parametrize("ending", ["jpg", "png", "bmp", "gif", "ppm", "webp"])

@@ -12,6 +12,7 @@ from itertools import islice
 import numpy as np
 
 import snapshot
+from tests.frozen import rare
 
 OPTIONS = {"shuffle": True, "seed": 7, "epochs": 2, "batch_size": 4, "buffer_bytes": 1500}
 
@@ -42,6 +43,7 @@ def state(batches):
 
 def write(folder):
     dataset(f"{folder}/cache", shard_size_bytes=2000).materialize()
+    snapshot.SnapshotDataset(rare.values, f"{folder}/cache", name="rare", fingerprint="v1").materialize()
     states = {}
     for name, options in {"first pass": {"batch_size": 4}, "shuffled": OPTIONS}.items():
         with numbers(f"{folder}/cache").iterate(**options) as batches:

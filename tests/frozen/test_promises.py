@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 import snapshot
-from tests.frozen import contents, pins
+from snapshot.formats.values.encoder import encode
+from tests.frozen import contents, pins, rare
 from tests.support import assert_same
 
 FIRST = Path(__file__).parent / "v1"
@@ -28,6 +29,12 @@ def test_a_snapshot_opens_and_its_work_is_reused(stored):
         range(9), stored / "cache", name="mixed", preprocess=lambda _: 1 / 0, fingerprint="v1"
     )
     assert_same(list(fewer), expected[:9])
+
+
+@pytest.mark.filterwarnings("ignore:Sparse CS")
+def test_every_type_of_value_is_rebuilt(stored):
+    for found, expected in zip(snapshot.load(stored / "cache", name="rare"), rare.values(), strict=True):
+        assert (type(found), encode(found)) == (type(expected), encode(expected))
 
 
 def test_the_same_elements_have_the_same_digest(stored, root):

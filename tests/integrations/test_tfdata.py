@@ -1,6 +1,7 @@
 import collections
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -46,6 +47,12 @@ SCRIPT = """
         data.save(compression, compression, lambda e: e["n"] % 3)
     list(tf.data.Dataset.range(7).snapshot("indexed", compression=None, shard_func=lambda i: i % 2))
     next(iter(tf.data.Dataset.range(7).snapshot("unfinished")))
+    class Both(tf.experimental.ExtensionType):
+        __name__ = "Both"
+        a: tf.Tensor
+        b: tf.Tensor
+    tf.data.Dataset.range(2).map(lambda i: Both(i, i)).save("composite")
+    tf.data.Dataset.range(2).window(2).save("nested")
     print(json.dumps(found))
 """  # noqa: E501
 
@@ -69,11 +76,28 @@ def test_both_directions_with_real_tensorflow(tmp_path):
     assert list(tfdata.read("indexed")) == list(range(7))
     with pytest.raises(CorruptError, match="unfinished"):
         tfdata.read("unfinished")
+    for folder in ("composite", "nested"):
+        with pytest.raises(UnsupportedValueError, match="only TensorFlow"):
+            list(tfdata.read(folder))
     for folder, records in (("indexed", 3), ("NONE", 2)):  # Cut between two records, where TensorFlow sees nothing.
         path = sorted(Path(folder).rglob("*.snapshot"))[1]
         os.truncate(path, path.stat().st_size // records)
         with pytest.raises(CorruptError):
             list(tfdata.read(folder))
+
+
+def test_named_tuples_are_stored_under_no_private_name(tmp_path, root):
+    tfdata.write([Pair(1, tfdata.Ragged(np.arange(1), (np.arange(2),)))], "data")
+    SnapshotDataset(tfdata.read("data"), root).materialize()
+    code = """
+        import warnings, snapshot
+        from snapshot.integrations import tfdata
+        warnings.simplefilter("error")
+        (pair,) = snapshot.load("cache")
+        print([int(pair.z), int(type(pair.a) is tfdata.Ragged)])
+    """
+    assert run(tmp_path, code) == [1, 1]
+    assert not re.search(rb"components|records", next(root.rglob("manifest.data*")).read_bytes())
 
 
 def test_as_a_source_it_follows_its_files(root):

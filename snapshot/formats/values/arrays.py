@@ -72,6 +72,12 @@ def is_tensor(value: Any) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def tensor_attributes(tensor: Any) -> dict[str, Any]:
+    """What a user has attached, such as `sample_rate`. Libraries keep their marks under private names."""
+    own = vars(tensor)
+    return own and {name: item for name, item in own.items() if not name.startswith("_")}
+
+
 def tensor_dtype(tensor: Any) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 

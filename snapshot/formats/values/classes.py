@@ -10,13 +10,13 @@ from snapshot.errors import SnapshotWarning
 _STORED_HERE: WeakValueDictionary[str, type] = WeakValueDictionary()
 
 
-def _reference(cls: type) -> str:
+def _name_of(cls: type) -> str:
     return f"{'__main__' if cls.__module__ == '__mp_main__' else cls.__module__}:{cls.__qualname__}"
 
 
 def reference(cls: type) -> str:
     """The stored name of a class. This process can find it again even if it was defined inside a function."""
-    name = _reference(cls)
+    name = _name_of(cls)
     _STORED_HERE[name] = cls
     return name
 
@@ -53,10 +53,11 @@ class Resolver:
     def _candidates(self, name: str) -> Iterator[type]:
         module, _, qualname = name.partition(":")
         known = self.classes
-        yield from (cls for cls in known if _reference(cls) == name)
+        yield from (cls for cls in known if _name_of(cls) == name)
         # The pipeline's own class comes before any other, even after it moved to another module.
-        yield from (cls for cls in known if cls.__qualname__ == qualname)
         members = getattr(sys.modules.get(module), "__dict__", {})
+        is_library = module.partition(".")[0] in sys.stdlib_module_names or "-packages" in str(members.get("__file__"))
+        yield from (cls for cls in known if cls.__qualname__ == qualname and not (is_library and qualname in members))
         found = members.get(qualname.split(".")[0])
         for part in qualname.split(".")[1:]:
             found = vars(found).get(part) if isinstance(found, type) else None

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from snapshot.errors import UsageError
+from snapshot.errors import FormatVersionError, UsageError
 from snapshot.formats.values import arrays, frames, libraries, records, standard
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.wire import Array, Buffer, read_varint
@@ -73,6 +73,10 @@ class _Decoder:
             return self._array() if tag == "a" else self._array()[()]
         if tag == "x":
             name, *arguments = self._items()
+            if name not in _BUILDERS:
+                raise FormatVersionError(
+                    f"A stored value is of the type {name!r}. Upgrade dataset-snapshot to read it."
+                )
             return _BUILDERS[name](*arguments)
         if tag == "r":
             return records.builder(records.Record(*self._items()), self._resolver)(self._items())
@@ -101,9 +105,7 @@ class _Decoder:
 
     def _member(self, cls_name: str, name: str | None, value: Any) -> Any:
         def fits(cls: type) -> bool:
-            return (
-                issubclass(cls, enum.Flag) if name is None else issubclass(cls, enum.Enum) and name in cls.__members__
-            )
+            return issubclass(cls, enum.Enum) and (name is None or name in cls.__members__)
 
         cls: Any = self._resolver.find(cls_name, name, fits, "the member's value")
         if cls is None:

@@ -3,11 +3,13 @@
 import enum
 import pickle
 import struct
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
+from snapshot.errors import SnapshotWarning
 from snapshot.formats.values import arrays, frames, libraries, records, standard
 from snapshot.formats.values.classes import reference
 from snapshot.formats.values.limits import MAX_DEPTH, Refusal, check_size, key_step, unsupported
@@ -15,6 +17,7 @@ from snapshot.formats.wire import Array, Buffer, flat_bytes, varint
 
 _FLOAT = struct.Struct("<cd").pack
 _WORTH_REMEMBERING = 256
+_ONE_FRAME = "An image has several frames, and only the current one is stored. Yield a .copy() of each that you need."
 
 
 def encode(value: Any, allow_pickle: bool = False) -> bytes:
@@ -126,9 +129,12 @@ class _Encoder:
         if type(value) is np.ndarray:
             self._array(b"a", value, depth)
         elif isinstance(value, enum.Enum):
-            name = None if isinstance(value, enum.Flag) else value.name
+            is_named = not isinstance(value, enum.Flag) and value.name in type(value).__members__
+            name = value.name if is_named else None
             self._items(b"m", (reference(type(value)), name, self._plain_or_name(value)), depth)
         elif (reduced := reduce(value)) is not None:
+            if reduced[0].startswith("pillow") and hasattr(value, "mode") and libraries.has_frames(value):
+                warnings.warn(_ONE_FRAME, SnapshotWarning, stacklevel=1)
             self._items(b"x", reduced, depth)
         elif isinstance(value, np.generic) and type(value) is value.dtype.type:
             self._array(b"g", np.asarray(value), depth)

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from snapshot.formats.values import arrays
-from snapshot.formats.values.limits import check_size
+from snapshot.formats.values.limits import check_size, unsupported
 from snapshot.formats.values.standard import Reduced
 
 _ZONE_NAME = re.compile(r"[\w+-]+(?:/[\w+-]+)*")
@@ -33,6 +33,13 @@ def _reduce_torch(value: Any) -> Reduced | None:
         return "torch.result", type(value).__name__, tuple(value)
     if type(value) not in (torch.Tensor, torch.nn.Parameter):
         return None
+    if type(value) is not torch.Tensor and value.layout != torch.strided:
+        raise unsupported(value, " that is sparse")
+    attributes, reduced = arrays.tensor_attributes(value), _reduce_tensor(torch, value)
+    return ("torch.attributes", attributes, *reduced) if attributes else reduced
+
+
+def _reduce_tensor(torch: Any, value: Any) -> Reduced:
     if value.layout == torch.sparse_coo:
         parts = value._indices(), value._values(), tuple(value.shape)
         return "torch.sparse", *parts, value.is_coalesced(), value.requires_grad
@@ -61,8 +68,27 @@ def _sparse(indices: Any, values: Any, shape: tuple[int, ...], coalesced: bool, 
 
 
 def _compressed(by_row: bool, starts: Any, indices: Any, values: Any, shape: Any, requires_grad: bool) -> Any:
+    """Only bounds are checked. torch's own check wants sorted indices, which scikit-learn's are not."""
+    batch = starts.dim() - 1
+    major, minor = shape[batch : batch + 2] if by_row else reversed(shape[batch : batch + 2])
+    fits = starts.shape == (*shape[:batch], major + 1) and values.shape == (*indices.shape, *shape[batch + 2 :])
+    if not (
+        fits
+        and indices.shape[:-1] == starts.shape[:-1]
+        and ((starts[..., 0] == 0) & (starts[..., -1] == indices.shape[-1]) & (starts.diff() >= 0).all(-1)).all()
+        and ((indices >= 0) & (indices < minor)).all()
+    ):
+        raise ValueError("a sparse tensor's indices lie outside it")
     build = _torch().sparse_csr_tensor if by_row else _torch().sparse_csc_tensor
-    return build(starts, indices, values, shape, check_invariants=True).requires_grad_(requires_grad)
+    return build(starts, indices, values, shape, check_invariants=False).requires_grad_(requires_grad)
+
+
+def _with_attributes(attributes: dict[str, Any], builder: str, *arguments: Any) -> Any:
+    tensor = BUILDERS[builder](*arguments)
+    if not arrays.is_tensor(tensor):
+        raise ValueError("only a tensor has attributes")
+    vars(tensor).update(attributes)
+    return tensor
 
 
 def _torch_result(name: str, values: tuple[Any, ...]) -> Any:
@@ -77,6 +103,11 @@ def _torch_dtype(name: str) -> Any:
     if not isinstance(dtype, _torch().dtype):
         raise ValueError(f"{name!r} is not a torch type")
     return dtype
+
+
+def has_frames(image: Any) -> bool:
+    """Whether it is known to have several. Asking a GIF would seek in it, and so undo edits."""
+    return bool(vars(image).get("is_animated"))
 
 
 def _reduce_pillow(value: Any) -> Reduced | None:
@@ -168,7 +199,7 @@ def _arrow(kind: str, stream: bytes) -> Any:
     return table.column(0) if kind.endswith("Array") else table
 
 
-def _reduce_zone(value: Any) -> Reduced | None:
+def _reduce_pytz(value: Any) -> Reduced | None:
     """Time zones of pytz, which pandas 2 attaches to its timestamps."""
     pytz = sys.modules["pytz"]
     if not isinstance(value, pytz.BaseTzInfo) or value.zone is None:
@@ -209,13 +240,14 @@ _REDUCERS = {
     "torch": _reduce_torch,
     "PIL": _reduce_pillow,
     "pyarrow": _reduce_arrow,
-    "pytz": _reduce_zone,
+    "pytz": _reduce_pytz,
     "dateutil": _reduce_dateutil,
 }
 
 BUILDERS: dict[str, Callable[..., Any]] = {
     "torch.tensor": _tensor,
     "torch.sparse": _sparse,
+    "torch.attributes": _with_attributes,
     "torch.size": lambda sizes: _torch().Size(sizes),
     "torch.dtype": _torch_dtype,
     "torch.device": lambda name: _torch().device(name),

@@ -27,9 +27,13 @@ class Refusal(Exception):
         )
 
 
-def unsupported(value: Any, detail: str = "") -> Refusal:
+def type_name(value: Any) -> str:
     kind = type(value)
-    name = kind.__qualname__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__qualname__}"
+    return kind.__qualname__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__qualname__}"
+
+
+def unsupported(value: Any, detail: str = "") -> Refusal:
+    name = type_name(value)
     return Refusal(f"{name}{detail} is not a storable type", "Convert it to plain values or arrays", picklable=True)
 
 

@@ -12,6 +12,7 @@ from snapshot.formats.values.classes import Resolver, reference
 from snapshot.formats.values.limits import key_step
 
 KINDS = ("dict", "tuple", "ordered", "namedtuple", "dataclass", "mapping")
+_STAND_INS = "snapshot"  # The module, as it is stored, of the named tuples that have no class of their own.
 _reference: Callable[[Any], str] = lru_cache(256)(reference)
 
 
@@ -116,6 +117,8 @@ def builder(record: Record, resolver: Resolver) -> Callable[[Sequence[Any]], Any
     if kind in ("dict", "ordered"):
         base = dict if kind == "dict" else OrderedDict
         return lambda values: base(zip(keys, values))
+    if kind == "namedtuple" and record.cls.startswith(f"{_STAND_INS}:"):
+        return partial(tuple.__new__, named_tuple(record.cls.partition(":")[2], keys))
     if kind == "namedtuple":
         cls = resolver.find(
             record.cls,
@@ -174,6 +177,7 @@ def named_tuple(name: str, fields: tuple[str, ...]) -> type:
 
     members: dict[str, Any] = {f: property(itemgetter(i)) for i, f in enumerate(fields) if not f.startswith("__")}
     members.update(
+        __module__=_STAND_INS,
         __slots__=(),
         __new__=lambda cls, *values: tuple.__new__(cls, values),
         __reduce__=lambda self: (_remake, (name, fields, tuple(self))),

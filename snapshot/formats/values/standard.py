@@ -41,8 +41,10 @@ def _clock(v: dt.time | dt.datetime) -> Reduced:
 
 
 def _masked(value: Any) -> Reduced:
-    mask = np.ma.getmask(value)
-    return "masked", np.asarray(value.data), None if mask is np.ma.nomask else mask, value.fill_value, value.hardmask
+    mask, fill = np.ma.getmask(value), value.fill_value
+    if value.dtype.kind in "iufSU" and fill.dtype != value.dtype and fill == np.ma.default_fill_value(value):
+        fill = None  # The default does not fit a narrow type, and would be cast if it were given.
+    return "masked", np.asarray(value.data), None if mask is np.ma.nomask else mask, fill, value.hardmask
 
 
 def reduce(value: Any) -> Reduced | None:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from snapshot.errors import UnsupportedValueError
 from snapshot.formats import bundle, dtypes, tensors
 from snapshot.formats.protos.bundle_pb2 import TensorProto, VariantTensorDataProto
 
@@ -24,6 +25,10 @@ class Sparse(NamedTuple):
     dense_shape: Any
 
 
+# Stored elements name their class, and only this name for it is public.
+Ragged.__module__ = Sparse.__module__ = __name__.rpartition(".")[0]
+
+
 def decode(proto: TensorProto) -> Any:
     """As `as_numpy_iterator` gives it: a scalar is a NumPy scalar, or bytes."""
     if proto.dtype != dtypes.VARIANT:
@@ -39,7 +44,9 @@ def decode(proto: TensorProto) -> Any:
         return Ragged(values, tuple(splits))
     if names == [_TENSOR] * 3:
         return Sparse(*(tensors.to_array(item.tensors[0]) for item in items))
-    raise ValueError(f"it holds a variant of type {names[:1]}, which only TensorFlow can read")
+    raise UnsupportedValueError(
+        f"The data holds a variant of type {names[:1]}, which only TensorFlow can read. Save it there as plain tensors."
+    )
 
 
 def encode(value: Any) -> TensorProto:

@@ -1,14 +1,14 @@
 """Reads folders from `Dataset.save`, `Dataset.snapshot` and the legacy SnapshotDataset op."""
 
+import itertools
 import re
 from collections import deque
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from snapshot.errors import CorruptError, NotFoundError, UsageError
+from snapshot.errors import CorruptError, NotFoundError, UnsupportedValueError, UsageError
 from snapshot.formats import bundle, dtypes, tensors, tfrecords
 from snapshot.formats.protos.bundle_pb2 import TensorProto
 from snapshot.formats.protos.tfdata_pb2 import (
@@ -71,9 +71,14 @@ class _Folder:
         if store.exists(SPEC):
             with parsing(store.where(SPEC)):
                 self._spec = StructuredValue.FromString(store.read(SPEC, _MAX_METADATA_BYTES))
-                numbers = iter(range(_MAX_METADATA_BYTES))
+                numbers = itertools.count()
                 _nest(self._spec, numbers)
                 self._width = next(numbers)
+            if len(meta.dtype) > self._width > 0:
+                raise UnsupportedValueError(
+                    f"{store.where()} holds a composite type, such as an ExtensionType, which only TensorFlow can "
+                    "read. Save it there as plain tensors."
+                )
         if meta.version < 2:
             self._shards = [self._files(meta.run_id)]
         else:
@@ -109,7 +114,8 @@ class _Folder:
                 and 0 < values[0] - count < len(self._shards)
             ):
                 raise CorruptError(
-                    f"A shard of {self._store.where()} is cut short: element {count} is missing. Copy it again."
+                    f"A shard of {self._store.where()} is cut short: element {count} is missing. Copy it again; "
+                    "or, if its running index does skip that number, save it with Dataset.save, which counts."
                 )
             is_indexed, count = is_indexed and is_index and values[0] == count, count + 1
             yield _nest(self._spec, iter(values)) if self._spec else values[0] if len(values) == 1 else tuple(values)
@@ -129,7 +135,7 @@ class _Folder:
                 records = tfrecords.records(pieces, self._meta.version, size)
                 for first in records:
                     if self._meta.version == 2:
-                        protos = map(TensorProto.FromString, [first, *islice(records, self._width - 1)])
+                        protos = map(TensorProto.FromString, [first, *itertools.islice(records, self._width - 1)])
                         values = list(map(components.decode, protos))
                     else:
                         values = self._legacy(first, records)

@@ -99,11 +99,11 @@ def _sparse(value: Any) -> Sparse:
 def _leaf(value: Any) -> tuple[_Leaf, Any]:
     if value is None:
         return _Leaf(("None",), None, None), None
-    if getattr(value, "_fields", None) == Ragged._fields:
+    if getattr(type(value), "_fields", None) == Ragged._fields:
         values, splits = ragged = _ragged(value)
         kind = "a ragged tensor", len(splits), dtypes.from_numpy(splits[0].dtype)
         return _Leaf(kind, dtypes.from_numpy(values.dtype), [-1] * (len(splits) + 1) + list(values.shape[1:])), ragged
-    if getattr(value, "_fields", None) == Sparse._fields:
+    if getattr(type(value), "_fields", None) == Sparse._fields:
         sparse = _sparse(value)
         return _Leaf(("a sparse tensor",), dtypes.from_numpy(sparse.values.dtype), sparse.dense_shape.tolist()), sparse
     array = _array(value)
@@ -115,7 +115,7 @@ def _flatten(value: Any, place: str, found: list[tuple[str, _Leaf, Any]], depth:
     """Returns the nesting, in which dicts have sorted keys as TensorFlow wants them."""
     if depth > _MAX_DEPTH:
         raise ValueError(f"it is nested deeper than {_MAX_DEPTH} levels")
-    parts = None if getattr(value, "_fields", None) in (Ragged._fields, Sparse._fields) else records.split(value)
+    parts = None if getattr(type(value), "_fields", None) in (Ragged._fields, Sparse._fields) else records.split(value)
     if parts is None:
         try:
             found.append((place, *_leaf(value)))
