@@ -139,7 +139,7 @@ class Walker(ValueHasher):
 
     def methods(self, cls: type) -> bytes:
         if cls not in self._methods:
-            walker = _LenientWalker(self._ignore)
+            walker = _MethodWalker(self._ignore)
             walker._vouched = (*self._vouched, cls)
             for base in (base for base in cls.__mro__ if packages.of_module(base.__module__) is None):
                 for name, member in sorted(vars(base).items()):
@@ -387,24 +387,14 @@ class Walker(ValueHasher):
         )
 
 
-class _LenientWalker(Walker):
-    """For what the user vouches for: whatever cannot be hashed is left out."""
+class _MethodWalker(Walker):
+    """For the methods of an object with `__fingerprint__`. A global that cannot be hashed is left out whole."""
 
-    def value(self, value: Any) -> bytes:
+    def _follow(self, value: Any, chain: Chain) -> bytes:
         try:
-            return super().value(value)
-        except Unhashable:
+            return super()._follow(value, chain)
+        except (Unhashable, RecursionError):
             return IGNORED
 
     def methods(self, cls: type) -> bytes:
         return IGNORED if cls in self._vouched else super().methods(cls)
-
-
-class DataWalker(_LenientWalker):
-    """Hashes an object's data, where `fingerprint=` stands for its code."""
-
-    def code(self, value: Any) -> bytes:
-        return IGNORED
-
-    def methods(self, cls: type) -> bytes:
-        return IGNORED

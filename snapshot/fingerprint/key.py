@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from snapshot.errors import FingerprintError, SnapshotWarning
-from snapshot.fingerprint import packages
+from snapshot.fingerprint import data, packages
 from snapshot.fingerprint.activity import paused
-from snapshot.fingerprint.code import DataWalker, Walker
+from snapshot.fingerprint.code import Walker
 from snapshot.fingerprint.mentions import Role
 from snapshot.fingerprint.upstream import Upstream
 from snapshot.fingerprint.values import PRIMITIVES, digest_of
@@ -180,8 +180,9 @@ class Recipe(Upstream):
             walker.root(_ITEMS, target, Role.DATA)
         elif self.fingerprint is None:
             walker.root(f"the {role}", function)
-        elif role == "source" and _holds_data(function):
-            walker.root("the source", DataWalker(self.ignore).value(function))
+        elif role == "source":
+            for label, digest in data.digests(function, self.ignore):
+                walker.root(label, digest, name=label)
         chosen = []
         for name, (value, is_default) in arguments.items():
             if name not in walker.ignored_names and not (is_default and self.fingerprint is not None):
@@ -197,14 +198,6 @@ def _is_collection(source: Any) -> bool:
     cls = type(source)
     is_library = packages.of_module(cls.__module__) is not None
     return hasattr(cls, "__len__") and (is_library or isinstance(source, list | tuple | dict | set))
-
-
-def _holds_data(source: Any) -> bool:
-    """Whether it is an object of the user's own class, a method of one, or an iterator such as `map(f, items)`."""
-    owner = source.__self__ if isinstance(source, types.MethodType) else source
-    if isinstance(owner, Iterator) and packages.of_module(type(owner).__module__) == packages.PYTHON:
-        return not isinstance(owner, types.GeneratorType)
-    return not isinstance(owner, type) and packages.of_module(type(owner).__module__) is None
 
 
 def _call(target: Any) -> tuple[Any, dict[str, tuple[Any, bool]]]:

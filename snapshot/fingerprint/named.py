@@ -169,7 +169,8 @@ class Finder:
             if (found := self._path(path, MAX_ENTRIES)) is not None:
                 return found
             if role == Role.DATA:
-                is_glob = "/" in path.strip("/") and (match := _PATTERN.fullmatch(path)) and match[1] is None
+                folder, name = os.path.split(path)  # It may be just text, so it must not start a crawl.
+                is_glob = "*" in name and "**" not in name and folder.strip("/") and os.path.isdir(folder)
                 return self._pattern(path, MAX_ENTRIES) if is_glob else []
             found = self._observe(FILE, path) if is_path or _LOOKS_LIKE_A_FILE.fullmatch(path) else []
             if (match := _PATTERN.fullmatch(path)) and os.path.dirname(path).strip("/"):

@@ -3,6 +3,7 @@
 import copyreg
 import enum
 import functools
+import io
 import marshal
 import os
 import random
@@ -245,9 +246,7 @@ class ValueHasher(ABC):
             return digest
         if (parts := frames.reduce(value) or libraries.reduce(value)) is not None:
             if ("PIL", "ImageFile") in bases and (value.format == "GIF" or libraries.has_frames(value)):
-                if not value.filename:
-                    raise Unhashable(value, "it may have several frames, and no file; pass its bytes or a .copy()")
-                parts += (value.filename,)
+                parts += (_other_frames(value),)
             return self.within(Role.DATA, parts)
         if (_is_users(cls) or ("torch", "Module") in bases) and records.is_plain(cls):
             # The user's own `__getstate__` may leave out something that matters.
@@ -331,6 +330,16 @@ class ValueHasher(ABC):
 
 _lineage: Callable[[Any], set[tuple[str, str]]] = functools.lru_cache(1024)(known.lineage)
 _is_users: Callable[[Any], bool] = functools.lru_cache(1024)(lambda cls: packages.of_module(cls.__module__) is None)
+
+
+def _other_frames(image: Any) -> Any:
+    """What stands for the frames that an image may have beside its current one: its file, or its buffer's bytes."""
+    stream = vars(image).get("_fp")
+    if isinstance(stream, io.BytesIO) and not stream.closed:
+        return stream.getvalue()
+    if not image.filename and libraries.has_frames(image):
+        raise Unhashable(image, "it has several frames, and no file; pass its bytes or a .copy()")
+    return image.filename
 
 
 def _wrapper_parts(value: Any) -> tuple[Any, ...] | None:

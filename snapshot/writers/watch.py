@@ -13,6 +13,11 @@ from snapshot.writers.outputs import Outputs
 RECHECKED = 256  # So many shared inputs are looked at again for each record.
 _SMALL_FOLDER = 64
 _UNREAD_CONTENT_BYTES = 2 << 30  # Of files that only lie in a named folder. Past this, a new time counts as an edit.
+_PICTURES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
+
+
+def _ending(path: str) -> str:
+    return os.path.splitext(path)[1].lower()
 
 
 class Watch:
@@ -47,7 +52,7 @@ class Watch:
         for path in paths:
             folder = os.path.join(path, "") if len(paths) > 1 else None
             if folder and (inside := [other for other in paths if other != path and other.startswith(folder)]):
-                owned.update(self._beside(path, frozenset(os.path.splitext(other)[1] for other in inside)))
+                owned.update(self._beside(path, frozenset(map(_ending, inside))))
                 continue
             if (known := self._named.get(path)) is None:
                 known = self._named[path] = self._take_up(self.finder.at(path) or self._absent(path)), names
@@ -61,7 +66,8 @@ class Watch:
     def _beside(self, folder: str, endings: frozenset[str]) -> dict[InputId, Input]:
         """{"split": "train", "file": "train/1.png"} is about that file, and perhaps a few of other kinds."""
         if (folder, endings) not in self._besides:
-            found = [i for i in self.finder.at(folder) if i.kind == FILE and os.path.splitext(i.path)[1] not in endings]
+            others = (".log", *endings, *(_PICTURES if endings.intersection(_PICTURES) else ()))
+            found = [i for i in self.finder.at(folder) if i.kind == FILE and _ending(i.path) not in others]
             self._besides[folder, endings] = self._take_up(found) if len(found) <= _SMALL_FOLDER else {}
         return self._besides[folder, endings]
 

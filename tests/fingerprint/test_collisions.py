@@ -2,6 +2,8 @@
 
 import functools
 import io
+import os
+import random
 import tarfile
 import zipfile
 
@@ -60,6 +62,12 @@ def pages(name):
     return Image.open(f"{name}.tif")
 
 
+def animation(name):
+    frames = [Image.new("L", (1, 1), shade) for shade in (0, ord(name))]
+    frames[0].save(file := io.BytesIO(), "GIF", save_all=True, append_images=frames[1:])
+    return Image.open(file)
+
+
 def labelled(label):
     labels = {0: label}
 
@@ -91,6 +99,7 @@ MAKERS = {
     "a subclass's attribute": lambda n: taking(Archive(n)),
     "a tensor's attribute": lambda n: taking(with_attribute(torch.ones(1), unit=n)),
     "a later page": lambda n: taking(pages(n)),
+    "a later frame in memory": lambda n: taking(animation(n)),
     "the order of keywords": lambda n: taking(functools.partial(dict, **dict.fromkeys([n, "a", "b"]))),
     "what a vouching object uses": labelled,
     "an inner function's name": with_inner_function,
@@ -109,6 +118,33 @@ def test_a_vouched_objects_code_is_not_in_the_key(monkeypatch):
     before = vouched(Rows([1])).fingerprint
     monkeypatch.setattr(Rows, "__getitem__", lambda self, index: None)
     assert vouched(Rows([1])).fingerprint == before
+
+
+def test_what_a_vouched_source_may_hold_freely():
+    def key(**options):
+        rows = with_attribute(Rows([1]), rng=random.Random(), model=torch.nn.Linear(1, 1), scratch=os.urandom(8))
+        rows.deep = functools.reduce(lambda inner, _: [inner], range(2000), [])
+        return SnapshotDataset(rows, fingerprint="v1", **options)
+
+    assert key(ignore=["scratch"]).fingerprint == key(ignore=["scratch"]).fingerprint
+    key().materialize()
+    assert key().explain().reasons == ("attribute `scratch` of the source changed",)
+
+
+def test_a_global_that_a_vouching_object_cannot_hash_is_left_out_whole():
+    def key():
+        client = {"started": os.urandom(8), "stream": Rows([1]).unhashable}
+
+        class Model:
+            def __fingerprint__(self):
+                return "v1"
+
+            def __call__(self, item):
+                return client
+
+        return SnapshotDataset([0], preprocess=Model()).fingerprint
+
+    assert key() == key()
 
 
 def test_a_member_of_a_tar_is_refused_rather_than_taken_for_the_archive():

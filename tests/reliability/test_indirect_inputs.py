@@ -19,6 +19,7 @@ import pytest
 import snapshot
 from snapshot import SnapshotDataset
 from snapshot.errors import SnapshotWarning
+from snapshot.fingerprint.stamps import Inspector
 from tests.support import as_in_a_new_process, read, write
 
 TESTS = [
@@ -271,3 +272,19 @@ def test_an_item_that_is_a_glob(root):
     dataset = SnapshotDataset(["d/*.csv"], root, preprocess=lambda files: len(duckdb.read_csv(files))).materialize()
     write({"d/b.csv": "n\n2\n"})
     assert list(dataset) == [2]
+
+
+def test_text_that_looks_like_a_deep_glob_starts_no_crawl(root, monkeypatch):
+    os.makedirs("d/e")
+    monkeypatch.setattr(Inspector, "matches", None)
+    assert list(SnapshotDataset(["d/**/*.h", "/**/*.h", "d/*/*.h", "d/**"], root, preprocess=len)) == [8, 7, 7, 4]
+
+
+def test_pictures_of_two_kinds_in_a_named_split_stay_apart(root, log):
+    write({"train/a.png": "", "train/b.JPG": "", "train/run.log": ""})
+    items = [{"split": "train", "file": f"train/{name}"} for name in ("a.png", "b.JPG")]
+    dataset = SnapshotDataset(items, root, preprocess=lambda item: log.add(item["file"])).materialize()
+    log.take()
+    write({"train/b.JPG": "edited", "train/run.log": "more"})
+    dataset.materialize()
+    assert log.take() == ["train/b.JPG"]
