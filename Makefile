@@ -54,5 +54,5 @@ $(VENV)/.test: $(VENV)/.base
 .venv-bench/.ready: pyproject.toml benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/python -m pip install --quiet $(TORCH)
-	.venv-bench/bin/python -m pip install --quiet --editable '.[s3]' --requirement benchmarks/requirements.txt
+	.venv-bench/bin/python -m pip install --quiet $(TORCH) --editable '.[s3]' --requirement benchmarks/requirements.txt
 	touch $@

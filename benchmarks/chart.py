@@ -2,14 +2,14 @@
 
 import matplotlib.pyplot as plt
 
-from benchmarks.contenders import CONTENDERS, LIMITS, OURS, RAW
+from benchmarks.contenders import CONTENDERS, OURS, RAW
 
 
 def draw(results, workloads, path):
     plt.switch_backend("agg")
     figure, grid = plt.subplots(2, len(workloads), figsize=(14, 5.6), sharey="row", squeeze=False, layout="constrained")
     for axes, (metric, title) in zip(grid, {"replay": "Replay", "batches": "Shuffled batches"}.items()):
-        names = [name for name in reversed(results) if name not in LIMITS and metric in results[name][workloads[0]]]
+        names = [name for name in reversed(results) if metric in results[name][workloads[0]]]
         colours = ["#1f5fbf" if name in (OURS, RAW) else "#9aa0a6" for name in names]
         for axis, workload in zip(axes, workloads):
             rates = [results[name][workload][metric] / 1e3 for name in names]

@@ -19,10 +19,12 @@ from benchmarks.workloads import PICTURES
 BATCH = 256
 CHUNK = 1024
 IMAGE = (128, 128, 3)
+CORES = len(os.sched_getaffinity(0))
 
 
 class Contender:
     compresses = True
+    gives_counts = False
     batches = None
 
     def __init__(self, workload, folder):
@@ -76,29 +78,42 @@ class SnapshotRaw(Snapshot):
 
 
 class Decompression(Snapshot):
-    """Reading, checking and decompressing our shards on all cores, each into one buffer, and nothing else."""
+    """Reading, checking and decompressing our shards on all cores, and nothing else. It gives counts of elements.
 
-    batches = None
+    For a replay each core uses one buffer again and again. A shuffle has to keep every block.
+    """
+
+    gives_counts = True
 
     def write(self, elements):
         super().write(elements)
         self.version = self.dataset()._provider.finished().version
 
-    def expand(self, spans):
-        stored, raw = np.empty((2, 1 << 20), np.uint8)
-        decompressor = zstandard.ZstdDecompressor()
+    def expand(self, spans, keeps):
+        stored, decompressor = np.empty(1 << 20, np.uint8), zstandard.ZstdDecompressor()
+        memory, place = np.empty(sum(span.raw_size for span in spans) if keeps else 1 << 20, np.uint8), 0
         for shard, group in groupby(spans, lambda span: span.shard):
             with open(self.version.store.url(shard.path), "rb", buffering=0) as file:
                 for span in group:
-                    os.preadv(file.fileno(), [frame := stored[: span.size]], span.offset)
+                    raw = memory[place : place + span.raw_size]
+                    os.preadv(file.fileno(), [frame := stored[: span.size] if self.compresses else raw], span.offset)
                     assert xxh3_64_intdigest(frame) == span.checksum
-                    assert decompressor.stream_reader(frame, span.size).readinto(raw) == span.raw_size
+                    if self.compresses:
+                        assert decompressor.stream_reader(frame, span.size).readinto(raw) == span.raw_size
+                    place += span.raw_size * keeps
         return sum(span.rows for span in spans)
 
-    def replay(self):
-        spans, cores = list(self.version.manifest.spans), len(os.sched_getaffinity(0))
-        with ThreadPoolExecutor(cores) as pool:
-            return pool.map(self.expand, [spans[core::cores] for core in range(cores)])
+    def replay(self, keeps=False):
+        spans = list(self.version.manifest.spans)
+        with ThreadPoolExecutor(CORES) as pool:
+            return pool.map(self.expand, [spans[core::CORES] for core in range(CORES)], [keeps] * CORES)
+
+    def batches(self):
+        return self.replay(keeps=True)
+
+
+class Reading(Decompression):
+    compresses, compression = False, None
 
 
 class PickleZstd(Contender):
@@ -303,11 +318,13 @@ class TfData(Contender):
 
 
 OURS, RAW, PICKLE = "snapshot", "snapshot, uncompressed", "pickle + zstd"
-LIMITS = DECOMPRESSION, OBJECTS = "decompression alone", "objects alone"
+AFTER_A_PAUSE = "snapshot, after a pause"  # The first pass of each of its turns.
+LIMITS = DECOMPRESSION, READING, OBJECTS = "decompression alone", "reading alone, uncompressed", "objects alone"
 CONTENDERS = {
     OURS: Snapshot,
     RAW: SnapshotRaw,
     DECOMPRESSION: Decompression,
+    READING: Reading,
     OBJECTS: Objects,
     PICKLE: PickleZstd,
     "Hugging Face": HuggingFace,

@@ -9,20 +9,30 @@ from contextlib import ExitStack
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 from xxhash import xxh3_64_intdigest as read_bytes
 
 from benchmarks import workloads
-from benchmarks.contenders import BATCH, CONTENDERS, DECOMPRESSION, LIMITS, OURS, PICKLE, RAW, size_on_disk
+from benchmarks.contenders import (
+    AFTER_A_PAUSE,
+    BATCH,
+    CONTENDERS,
+    LIMITS,
+    OURS,
+    PICKLE,
+    size_on_disk,
+)
 from benchmarks.measure import Peak, apart, medians, process, seconds, table
+from benchmarks.ratios import print_ratios
 
-TIME_LIMIT = 1.0  # A slower pass is cut off, and counted by what it has delivered.
+TIME_LIMIT = 1.0  # Of a turn. A slower pass is cut off, and counted by what it has delivered.
 
 
-def replay_rate(contender, is_counts=False):
+def replay_rate(contender):
     started, count, elements = time.perf_counter(), 0, contender.replay()
-    if is_counts:
+    if contender.gives_counts:
         return sum(elements) / (time.perf_counter() - started)
     chunk, has_array = (
         256 if contender.workload in workloads.PICTURES else 4096,
@@ -44,6 +54,8 @@ def replay_rate(contender, is_counts=False):
 
 def batch_rate(contender):
     started, count = time.perf_counter(), 0
+    if contender.gives_counts:
+        return sum(contender.batches()) / (time.perf_counter() - started)
     for batch in contender.batches():
         for values in batch.values():
             if type(values) is np.ndarray:
@@ -101,12 +113,12 @@ def _size_and_memory(name):
     return {"size": size_on_disk(contender.folder) / 1e6, "memory": peak.megabytes}
 
 
-def _replay(name):
-    return replay_rate(_held["contender"], name == DECOMPRESSION)
-
-
-def _batches(name):
-    return batch_rate(_held["contender"])
+def _turn(name, rate):
+    """The rates of as many passes as fit. Each opens the data anew."""
+    until, rates = time.perf_counter() + 0.8 * TIME_LIMIT, []
+    while time.perf_counter() < until:
+        rates.append(rate(_held["contender"]))
+    return rates
 
 
 def _measure(processes, scratch, workload, runs):
@@ -123,8 +135,12 @@ def _measure(processes, scratch, workload, runs):
     in_turns(_first_pass, processes.keys() & LIMITS, 1)
     found = {"first pass": in_turns(_first_pass, [name for name in processes if name not in LIMITS], runs)}
     results = {name: call(_size_and_memory, name) for name in processes}
-    found["replay"] = in_turns(_replay, processes, 2 * runs - 1)
-    found["batches"] = in_turns(_batches, [name for name in processes if CONTENDERS[name].batches], 2 * runs - 1)
+    for metric, rate in (("replay", replay_rate), ("batches", batch_rate)):
+        names = [name for name in processes if getattr(CONTENDERS[name], metric)]
+        rounds = [{name: call(_turn, name, rate) for name in names} for _ in range(2 * runs - 1)]
+        found[metric] = {name: median(median(turns[name]) for turns in rounds) for name in names}
+        if OURS in names:
+            results.setdefault(AFTER_A_PAUSE, {})[metric] = median(turns[OURS][0] for turns in rounds)
     for metric, figures in found.items():
         for name, figure in figures.items():
             results[name][metric] = figure
@@ -142,7 +158,8 @@ def run(scratch, options):
     with ExitStack() as stack:
         processes = {name: stack.enter_context(process()) for name in options.contenders}
         by_workload = {workload: _measure(processes, scratch, workload, options.runs) for workload in chosen}
-    results = {name: {workload: by_workload[workload][name] for workload in chosen} for name in options.contenders}
+    names = [name for name in (OURS, AFTER_A_PAUSE, *options.contenders) if name in by_workload[chosen[0]]]
+    results = {name: {workload: by_workload[workload][name] for workload in chosen} for name in names}
     titles = {
         "replay": ("Replay, thousands a second", 1e3),
         "batches": ("Shuffled batches of 256, thousands a second", 1e3),
@@ -158,34 +175,10 @@ def run(scratch, options):
         table(title, chosen, rows)
 
     # A later workload reuses the heap of an earlier one, so only the highest figure means anything.
-    peaks = [[name, max(found[w]["memory"] for w in chosen)] for name, found in results.items() if name not in LIMITS]
-    table("Peak memory in replay", ["MB"], peaks)
-
-    def ratios(metric, ours, peers):
-        figures = [[results[peer][w][metric] for peer in peers if metric in results[peer][w]] for w in chosen]
-        return [
-            results[ours][w][metric] / max(best) if best and ours in results else None
-            for w, best in zip(chosen, figures)
-        ]
-
-    peers = [name for name in results if name not in (OURS, RAW, *LIMITS)]
-    groups = {
-        "the best peer": (OURS, peers),
-        "the best peer that compresses": (OURS, [name for name in peers if CONTENDERS[name].compresses]),
-        "the best uncompressed peer, uncompressed": (RAW, [name for name in peers if not CONTENDERS[name].compresses]),
-    }
-    rows = [
-        [f"{metric.capitalize()} to {label}", *ratios(metric, *group)]
-        for metric in ("replay", "batches")
-        for label, group in groups.items()
-    ]
-    rows += [
-        [f"{m.capitalize()} to {PICKLE}", *ratios(m, OURS, {PICKLE} & set(peers))]
-        for m in ("replay", "first pass", "size")
-    ]
-    rows += [[f"{limit.capitalize()} to the best peer", *ratios("replay", limit, peers)] for limit in LIMITS]
-    table("Ratios", chosen, rows)
+    real = [name for name in results if name not in (AFTER_A_PAUSE, *LIMITS)]
+    table("Peak memory in replay", ["MB"], [[name, max(results[name][w]["memory"] for w in chosen)] for name in real])
+    print_ratios(results, real, chosen)
     if options.chart:
         from benchmarks.chart import draw
 
-        draw(results, chosen, options.chart)
+        draw({name: results[name] for name in real}, chosen, options.chart)

@@ -163,6 +163,6 @@ def run(scratch, options):
         ["A 1 TB manifest, to the first shuffled batch", f"{terabyte[0]:.2f} s, {terabyte[1]:.0f} MB"],
     ]
     table("Overheads", ["Measured"], rows)
-    _first_passes(scratch, paths[:ITEMS], runs)
+    _first_passes(scratch, paths[:ITEMS], 2 * runs - 1)
     head = ["Replay, µs each", "Peak MB", "Shuffled (64 MiB buffer), µs each", "Peak MB"]
     table("Vectors", head, [apart(_at_size, scratch, elements) for elements in (60_000, 600_000)])
