@@ -16,6 +16,7 @@ _Environ: Any = type(os.environ)
 _RELAYS = frozenset({"os", "posixpath", "ntpath", "collections.abc", "_collections_abc"})
 _TESTERS = frozenset({"genericpath", "pathlib", "pathlib._abc", "pathlib._local"})
 _TESTS = frozenset({"exists", "isfile", "isdir", "is_file", "is_dir"})
+_LONGEST_PATH = 4096
 
 # The kind of use, its name or path, the frame that made it, and whether it counts even in a library's frame.
 Report: TypeAlias = Callable[[int, str, FrameType, bool], None]
@@ -59,6 +60,8 @@ _watched_stat: Any = functools.update_wrapper(_WatchedStat(), plain_stat)
 
 
 def _tested(path: str, start: FrameType) -> None:
+    if not 0 < len(path) <= _LONGEST_PATH:
+        return  # Code that takes a text or a path asks about both.
     name = ""
     for frame in callers.frames(start):
         if frame.f_globals.get("__name__") not in _TESTERS:

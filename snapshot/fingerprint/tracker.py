@@ -136,6 +136,8 @@ class Tracker:
         if kind == ASSIGN or (kind == ENVIRONMENT and path in self._assigned):
             self._assigned.add(path)
             return
+        if "\0" in path:  # Nothing can have such a name, and a zero byte ends a stored one.
+            return
         located = (path, "") if kind in (ENVIRONMENT, GLOB) else self.locate(path)
         if located is None:
             return

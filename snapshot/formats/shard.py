@@ -14,7 +14,7 @@ MAX_RATIO = 1 << 15  # zstd's densest block is four bytes for 128 KiB.
 _DEFAULT_LEVEL = 3
 _LIST_LEVEL = 5  # Lists of ints are stored wider than they need be, and are slow enough to collect to leave the time.
 _PROBE_EVERY = 16
-_COPY = 0.98
+_COPY = 0.98  # Of its content's size. A larger frame is little else than that content.
 _FLAGS, _HAS_CHECKSUM = 4, 4  # A byte of a frame's header, and a bit in it.
 _contexts = threading.local()
 

@@ -288,3 +288,11 @@ def test_pictures_of_two_kinds_in_a_named_split_stay_apart(root, log):
     write({"train/b.JPG": "edited", "train/run.log": "more"})
     dataset.materialize()
     assert log.take() == ["train/b.JPG"]
+
+
+def test_text_that_is_tested_as_if_it_were_a_path(root):
+    texts = ["a\0b", "../\0", "word " * 10_000, "", "\udcff"]
+    dataset = SnapshotDataset(lambda: [exists(text) or text[:9] in os.environ for text in texts], root).materialize()
+    assert dataset.complete
+    assert list(dataset) == [False] * 5
+    assert sum(path.stat().st_size for path in root.rglob("manifest.data*")) < 10_000
