@@ -15,15 +15,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest as read_bytes
 
 from benchmarks import workloads
-from benchmarks.contenders import (
-    AFTER_A_PAUSE,
-    BATCH,
-    CONTENDERS,
-    LIMITS,
-    OURS,
-    PICKLE,
-    size_on_disk,
-)
+from benchmarks.contenders import AFTER_A_PAUSE, BATCH, CONTENDERS, LIMITS, OURS, PICKLE, size_on_disk
 from benchmarks.measure import Peak, apart, medians, process, seconds, table
 from benchmarks.ratios import print_ratios
 

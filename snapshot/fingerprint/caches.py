@@ -17,7 +17,7 @@ class _Cache(NamedTuple):
     function: Any
     before: Any  # Its counts as the pass began.
     reads: dict[InputId, Input]
-    has_one_result: bool
+    takes_nothing: bool
 
 
 class Caches:
@@ -30,15 +30,15 @@ class Caches:
                 info, reads = function.cache_info(), _reads.setdefault(function, {}).setdefault(cwd, {})
                 if not info.currsize:
                     reads.clear()
-                has_one_result = not any(inspect.getargs(code))
-                self.by_code.setdefault(code, []).append(_Cache(function, info, reads, has_one_result))
+                takes_nothing = not any(inspect.getargs(code))
+                self.by_code.setdefault(code, []).append(_Cache(function, info, reads, takes_nothing))
         self.common: set[InputId] = set()  # Read for a result that every item gets, whichever of them names the file.
 
     def note(self, item: Input, start: FrameType) -> None:
         for frame in callers.frames(start):
             for cache in self.by_code.get(frame.f_code, ()):
                 cache.reads[item.identity] = item
-                if cache.has_one_result:
+                if cache.takes_nothing:
                     self.common.add(item.identity)
 
     def all_reads(self) -> list[dict[InputId, Input]]:

@@ -1,5 +1,6 @@
 """What each of the interpreter's audit events reads or writes."""
 
+import glob
 import os
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -33,8 +34,6 @@ def _connected(arguments: tuple[Any, ...]) -> Uses:
 
 def _globbed(folder: Any, pattern: Any) -> Uses:
     """A glob lists folders, which is seen anyway, but it tests its fixed components silently."""
-    import glob
-
     whole = os.path.join(glob.escape(os.fsdecode(folder or "")), os.fsdecode(pattern))
     parts = whole.split(os.sep)
     is_seen = glob.has_magic(parts[-1]) and not glob.has_magic(os.sep.join(parts[:-1]))

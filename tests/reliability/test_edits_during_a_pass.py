@@ -12,14 +12,16 @@ import pytest
 from snapshot import SnapshotDataset
 from snapshot.errors import SnapshotWarning
 from snapshot.fingerprint import stamps
-from tests.support import as_in_a_new_process, read, write
+from tests.support import as_in_a_new_process, read, wait_for, write
 
 
-def wait_for_a_record(root):
-    deadline = time.monotonic() + 20
-    while not list(root.rglob("*.work")):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+def after_one_recorded_item(root, count):
+    """A dataset whose items all read words.txt, and a pass over it."""
+    write({"words.txt": "old"})
+    dataset = SnapshotDataset(range(count), root, preprocess=lambda _: read("words.txt"))
+    next(elements := iter(dataset))
+    wait_for(lambda: list(root.rglob("*.work")), 20)
+    return dataset, elements
 
 
 def test_an_items_file_is_edited_read_again_and_put_back(root):
@@ -35,11 +37,7 @@ def test_an_items_file_is_edited_read_again_and_put_back(root):
 
 @pytest.mark.parametrize("finishes", [False, True])
 def test_a_shared_file_is_edited_read_again_and_put_back(root, finishes):
-    write({"words.txt": "old"})
-    dataset = SnapshotDataset(range(3), root, preprocess=lambda _: read("words.txt"))
-    elements = iter(dataset)
-    next(elements)
-    wait_for_a_record(root)
+    dataset, elements = after_one_recorded_item(root, 3)
     write({"words.txt": "new"})
     assert next(elements) == "new"
     write({"words.txt": "old"})
@@ -49,11 +47,7 @@ def test_a_shared_file_is_edited_read_again_and_put_back(root, finishes):
 
 
 def test_a_change_of_permissions_during_the_pass_costs_nothing(root):
-    write({"words.txt": "old"})
-    dataset = SnapshotDataset(range(2), root, preprocess=lambda _: read("words.txt"))
-    elements = iter(dataset)
-    next(elements)
-    wait_for_a_record(root)
+    dataset, elements = after_one_recorded_item(root, 2)
     os.chmod("words.txt", 0o600)
     assert list(elements) == ["old"]
     assert dataset.complete
@@ -83,11 +77,7 @@ def test_a_file_that_its_item_makes_and_reads_is_an_input(root):
 
 
 def test_a_file_is_moved_aside_and_back(root):
-    write({"words.txt": "old"})
-    dataset = SnapshotDataset(range(3), root, preprocess=lambda _: read("words.txt"))
-    elements = iter(dataset)
-    next(elements)
-    wait_for_a_record(root)
+    dataset, elements = after_one_recorded_item(root, 3)
     os.rename("words.txt", "aside")
     write({"words.txt": "new"})
     assert next(elements) == "new"

@@ -54,9 +54,9 @@ class Resolver:
         module, _, qualname = name.partition(":")
         known = self.classes
         yield from (cls for cls in known if _name_of(cls) == name)
-        # The pipeline's own class comes before any other, even after it moved to another module.
         members = getattr(sys.modules.get(module), "__dict__", {})
         is_library = module.partition(".")[0] in sys.stdlib_module_names or "-packages" in str(members.get("__file__"))
+        # The pipeline's own class comes before any other, even after it moved to another module.
         yield from (cls for cls in known if cls.__qualname__ == qualname and not (is_library and qualname in members))
         found = members.get(qualname.split(".")[0])
         for part in qualname.split(".")[1:]:
