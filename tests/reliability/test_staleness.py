@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from threading import Event
+from threading import Barrier, Event
 
 import numpy as np
 import pytest
@@ -124,6 +124,7 @@ def test_a_file_loaded_by_another_worker_thread_is_an_input(root):
         dataset = SnapshotDataset(range(2), root, preprocess=work, workers=pool, ignore=[loaded, done])
         assert list(islice(dataset, 1)) == ["old"]
         done.set()
+        list(pool.map(Barrier(2).wait, [20, 20]))  # Or the abandoned item might fill the cache again.
         Path("words").write_text("newer")
         load.cache_clear()
         assert list(dataset) == ["newer"] * 2
