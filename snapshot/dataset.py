@@ -258,15 +258,15 @@ class SnapshotDataset(Upstream):
         """Finishes the snapshot, and streams it as a table with natural names and types."""
         import pyarrow as pa
 
-        from snapshot.readers.tables import Table
+        from snapshot.readers.tables import ArrowTable
 
         stored = self._provider.for_epochs()
         if self._table is None or self._table[0].version.path != stored.version.path:
             try:
-                self._table = stored, Table(stored.reader, stored.version.manifest.spans)
+                self._table = stored, ArrowTable(stored.reader, stored.version.manifest.spans)
             except CorruptError as damage:
                 stored = self._provider.rebuilt(stored, damage)
-                self._table = stored, Table(stored.reader, stored.version.manifest.spans)
+                self._table = stored, ArrowTable(stored.reader, stored.version.manifest.spans)
         self._provider.announce(stored)
         return pa.RecordBatchReader.from_batches(self._table[1].schema, self._table[1].batches())
 

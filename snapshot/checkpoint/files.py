@@ -8,20 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from snapshot.checkpoint import state_file
+from snapshot.checkpoint import state_file, writing
+from snapshot.checkpoint.bundle_reader import BundleReader
+from snapshot.checkpoint.slices_reader import SavedSlicesReader
+from snapshot.checkpoint.tensors import Checkpoint
+from snapshot.checkpoint.writing import Pieces
 from snapshot.errors import NotFoundError, UnsupportedValueError, UsageError
 from snapshot.formats import bundle, dtypes, slices, table
 from snapshot.formats.slices import Box
 from snapshot.formats.values import arrays
 from snapshot.formats.values.limits import Refusal
 from snapshot.formats.wire import Array
-from snapshot.readers.bundles import BundleReader
-from snapshot.readers.saved_slices import SavedSlicesReader
-from snapshot.readers.tensors import Checkpoint
 from snapshot.storage.base import Store, failing_as
 from snapshot.storage.locations import Location, open_parent
-from snapshot.writers import bundles
-from snapshot.writers.bundles import Pieces
 
 _MAX_PROBED_FILES = 100
 
@@ -155,7 +154,7 @@ def prepare(tensors: Mapping[str, Any], version: int) -> dict[str, Pieces]:
         if pieces.parts:
             found[name] = pieces
     if version == 1:
-        bundles.check_v1(found)
+        writing.check_v1(found)
     return found
 
 
@@ -166,5 +165,5 @@ def write_checkpoint(
     store, name = open_parent(prefix, storage_options)
     found = prepare(tensors, version)
     with failing_as(f"Cannot write {store.where(name)}"):
-        (bundles.write_v2 if version == 2 else bundles.write_v1)(store, name, found)
+        (writing.write_v2 if version == 2 else writing.write_v1)(store, name, found)
     return store.url(name)

@@ -15,13 +15,13 @@ from typing import Any
 from xxhash import xxh3_128_hexdigest
 
 from snapshot.checkpoint.files import locate
+from snapshot.checkpoint.writing import Publication, data_files, index_for
 from snapshot.errors import CheckpointError, NotFoundError, UsageError
 from snapshot.formats import bundle, slices
 from snapshot.formats.protos.bundle_pb2 import BundleEntryProto, BundleHeaderProto
 from snapshot.formats.wire import parsing
 from snapshot.storage.base import Store, failing_as
 from snapshot.storage.locations import Location, open_parent
-from snapshot.writers.bundles import Publication, data_files, index_for
 
 
 @dataclass

@@ -10,11 +10,11 @@ from snapshot import _threads
 from snapshot.checkpoint import files, stateful
 from snapshot.checkpoint.flatten import MAX_DEPTH
 from snapshot.checkpoint.saved import Saved, as_tensor, read_tree
+from snapshot.checkpoint.tensors import Checkpoint
 from snapshot.errors import CheckpointError, SnapshotError, UsageError
 from snapshot.formats.values import arrays, records
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.wire import Array, parsing
-from snapshot.readers.tensors import Checkpoint
 
 Path: TypeAlias = tuple[Any, ...]
 Plan: TypeAlias = Callable[[], Any]  # Gives the restored value, once the tensors have been read.

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from snapshot.checkpoint.flatten import GRAPH_KEY, MAX_DEPTH, OUTLINE_KEY, OUTLINE_VERSION, VALUE
+from snapshot.checkpoint.tensors import Checkpoint
 from snapshot.errors import SnapshotWarning
 from snapshot.formats.protos.saver_pb2 import TrackableObjectGraph
 from snapshot.formats.values import arrays, records
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.values.decoder import decode
 from snapshot.formats.wire import Array, check_version, parsing
-from snapshot.readers.tensors import Checkpoint
 
 SLOTS = ".OPTIMIZER_SLOT"
 

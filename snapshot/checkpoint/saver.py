@@ -10,17 +10,16 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from snapshot import _threads
-from snapshot.checkpoint import files, state_file
+from snapshot.checkpoint import files, state_file, writing
 from snapshot.checkpoint.flatten import flatten
 from snapshot.checkpoint.merge import merge_checkpoints
 from snapshot.checkpoint.restore import Restorer
+from snapshot.checkpoint.slices_reader import SavedSlicesReader
+from snapshot.checkpoint.writing import Pieces
 from snapshot.errors import CorruptError, NotFoundError, SnapshotError, UsageError
 from snapshot.formats.protos.saver_pb2 import CheckpointState, SaverDef
-from snapshot.readers.saved_slices import SavedSlicesReader
 from snapshot.storage.base import failing_as, redact
 from snapshot.storage.locations import Location, open_store
-from snapshot.writers import bundles
-from snapshot.writers.bundles import Pieces
 
 _STEM = "ckpt"
 _NEVER_HOURS = 10_000.0  # How TensorFlow spells "no such rule".
@@ -143,7 +142,7 @@ class Saver:
         return store.url(name)
 
     def _write(self, stem: str, tensors: dict[str, Pieces], listed: dict[str, float]) -> str:
-        store, write = self._store, bundles.write_v2 if self._version == 2 else bundles.write_v1
+        store, write = self._store, writing.write_v2 if self._version == 2 else writing.write_v1
         if not self._sharded:
             write(store, stem, tensors)
             return stem
@@ -183,7 +182,7 @@ class Saver:
     def _delete(self, name: str) -> None:
         store, shards = self._store, state_file.v1_shards(name)
         if shards is None:
-            shards = [f"{name}.index", *bundles.data_files(store, name)]
+            shards = [f"{name}.index", *writing.data_files(store, name)]
             with suppress(SnapshotError):  # Only if it really is a checkpoint: a list may have been edited.
                 SavedSlicesReader(store, name, [name])
                 shards.insert(0, name)

@@ -10,7 +10,7 @@ import time
 from dataclasses import replace
 
 from snapshot.cli import units
-from snapshot.cli.inventory import Inventory, Run, shards_of, survey
+from snapshot.cli.inventory import Build, Inventory, shards_of, survey
 from snapshot.cli.output import Report, table
 from snapshot.errors import FormatVersionError, UsageError
 from snapshot.readers import catalog
@@ -21,17 +21,17 @@ from snapshot.storage.locations import open_store
 class _Sweep:
     """Of one name's folder."""
 
-    def __init__(self, inventory: Inventory, scope: list[Run]) -> None:
+    def __init__(self, inventory: Inventory, scope: list[Build]) -> None:
         self.inventory, self.scope = inventory, scope
-        self.victims: dict[Run, str] = {}
+        self.victims: dict[Build, str] = {}
         self._records = inventory.records()
         self._named = {path: shards_of(record) for path, record in self._records.items()}
         # A manifest that we cannot read may name any shard here.
-        self.is_frozen = any(isinstance(run.problem, FormatVersionError) for run in inventory.runs)
+        self.is_frozen = any(isinstance(build.problem, FormatVersionError) for build in inventory.builds)
 
-    def condemn(self, run: Run, reason: str) -> None:
-        if not run.is_live and not self.is_frozen:
-            self.victims.setdefault(run, reason)
+    def condemn(self, build: Build, reason: str) -> None:
+        if not build.is_live and not self.is_frozen:
+            self.victims.setdefault(build, reason)
 
     def _reachable_by_writers(self, inventory: Inventory) -> set[str]:
         # A writer may also look under keys that its process takes for the same pipeline, so any record counts.
@@ -41,52 +41,52 @@ class _Sweep:
         if self.is_frozen:
             return set()
         inventory, kept = self.inventory, self._reachable_by_writers(self.inventory)
-        released = {shard for run in self.victims for shard in run.shards}
-        for run in inventory.runs:
-            if run.is_live or (run.problem and run not in self.victims):
-                kept.update(run.files, run.work)
-            if run in self.victims:
+        released = {shard for build in self.victims for shard in build.shards}
+        for build in inventory.builds:
+            if build.is_live or (build.problem and build not in self.victims):
+                kept.update(build.files, build.work)
+            if build in self.victims:
                 continue
-            kept.update(run.shards)
-            if run.version is not None:
-                kept.update(path for path in run.files if ".arrows" not in path and not path.endswith(".tmp"))
+            kept.update(build.shards)
+            if build.version is not None:
+                kept.update(path for path in build.files if ".arrows" not in path and not path.endswith(".tmp"))
             else:  # Work that could still be resumed.
-                kept.update(shard for path in run.work for shard in self._named.get(path, set()) - released)
-        gone = {path for run in self.victims for path in run.work}
+                kept.update(shard for path in build.work for shard in self._named.get(path, set()) - released)
+        gone = {path for build in self.victims for path in build.work}
         for path, shards in self._named.items():
             if not kept.isdisjoint(shards) or (not shards and path not in gone and path not in inventory.strays):
                 kept.add(path)
-        in_scope = {path for run in self.scope for path in (*run.files, *run.work)} | released
-        if len(self.scope) == len(inventory.runs):
+        in_scope = {path for build in self.scope for path in (*build.files, *build.work)} | released
+        if len(self.scope) == len(inventory.builds):
             in_scope.update(inventory.strays)
         in_scope.update(path for path, shards in self._named.items() if not shards.isdisjoint(released))
         return in_scope.intersection(inventory.sizes) - kept
 
     def size_left(self) -> int:
-        """Of the runs in scope."""
-        paths = {path for run in self.scope for path in (*run.files, *run.work, *run.shards)}
+        """Of the builds in scope."""
+        paths = {path for build in self.scope for path in (*build.files, *build.work, *build.shards)}
         return sum(self.inventory.sizes.get(path, 0) for path in paths - self.doomed())
 
-    def _withdraw(self, run: Run) -> None:
-        """Removes a manifest. Its data without its index is damage, except beside a lease: then it is a crashed run's.
+    def _withdraw(self, build: Build) -> None:
+        """Removes a manifest. Its data without its index is damage, except beside a lease: then it is a crashed build's.
 
-        A manifest does not name the folder of its run's lease. That is its key, or one with records that it used.
+        A manifest does not name the folder of its build's lease. That is its key, or one with records that it used.
         """
         store = self.inventory.store
-        folders = {path.rpartition("/")[0] for path in run.work or self._records}
-        leases = [f"{folder}/{run.id}.lease" for folder in {f"{layout.WORK}/{run.key}", *folders}]
+        folders = {path.rpartition("/")[0] for path in build.work or self._records}
+        leases = [f"{folder}/{build.id}.lease" for folder in {f"{layout.WORK}/{build.key}", *folders}]
         for path in leases:
             store.write(path, [lease.LOCKED])  # Nobody holds the lock, so its owner counts as gone.
-        for path in (f"{run.home}/{layout.INDEX}", f"{run.home}/{layout.DATA}", *leases):
+        for path in (f"{build.home}/{layout.INDEX}", f"{build.home}/{layout.DATA}", *leases):
             store.remove(path)
 
     def carry_out(self, doomed: set[str]) -> set[str]:
         """Returns what was removed."""
         store, before = self.inventory.store, self.inventory
         shards = {path for path in doomed if ".arrows" in path}
-        for run in before.runs:
-            if f"{run.home}/{layout.INDEX}" in doomed:
-                self._withdraw(run)
+        for build in before.builds:
+            if f"{build.home}/{layout.INDEX}" in doomed:
+                self._withdraw(build)
         for path in sorted(doomed - shards, key=lambda path: path.endswith(".lease")):  # Leases outlast manifests.
             store.remove(path)
         for path, record in self._records.items():
@@ -95,9 +95,9 @@ class _Sweep:
                 store.write(path, [replace(record, units=whole).to_bytes()])
         now = Inventory(before.name, store) if shards else before
         spared = self._reachable_by_writers(now)
-        known = {run.home for run in before.runs if not run.is_live}
-        spared.update(shard for run in now.runs for shard in run.shards)
-        if shards and any(run.home not in known for run in now.runs):
+        known = {build.home for build in before.builds if not build.is_live}
+        spared.update(shard for build in now.builds for shard in build.shards)
+        if shards and any(build.home not in known for build in now.builds):
             spared.update(
                 shard
                 for path, record in now.records().items()
@@ -106,7 +106,7 @@ class _Sweep:
             )
         for path in shards - spared:
             store.remove(path)
-        folders = [run.home for run in before.runs if not run.is_live]
+        folders = [build.home for build in before.builds if not build.is_live]
         if not now.has_writer:
             for parent in ("", f"{layout.WORK}/"):
                 folders += [parent + key for key in catalog.folders(store, parent) if layout.is_key(key)]
@@ -118,28 +118,28 @@ class _Sweep:
 
 def _sweeps(path: str, arguments: argparse.Namespace) -> list[_Sweep]:
     found = survey(open_store(path, arguments.storage_options))
-    return [_Sweep(inventory, runs) for inventory, runs in found if arguments.name in (None, inventory.name)]
+    return [_Sweep(inventory, builds) for inventory, builds in found if arguments.name in (None, inventory.name)]
 
 
 def gc(arguments: argparse.Namespace) -> Report:
     sweeps, now = _sweeps(arguments.path, arguments), time.time()
     for sweep in sweeps:
-        finished = {run.version: run for run in sweep.scope if run.version is not None}
+        finished = {build.version: build for build in sweep.scope if build.version is not None}
         for lineage in catalog.lineages(list(finished)) if arguments.keep_last is not None else ():
             whole = 0  # A damaged version must not take the place of one that can be replayed.
-            for run in (finished[version] for version in lineage):
+            for build in (finished[version] for version in lineage):
                 if whole >= arguments.keep_last:
-                    sweep.condemn(run, f"not among the last {arguments.keep_last}")
-                whole += sweep.inventory.is_whole(run)
-        for run in sweep.scope if arguments.older_than is not None else ():
-            if now - run.last_use >= arguments.older_than:
-                sweep.condemn(run, f"unused for {units.show_age(now - run.last_use)}")
+                    sweep.condemn(build, f"not among the last {arguments.keep_last}")
+                whole += sweep.inventory.is_whole(build)
+        for build in sweep.scope if arguments.older_than is not None else ():
+            if now - build.last_use >= arguments.older_than:
+                sweep.condemn(build, f"unused for {units.show_age(now - build.last_use)}")
     if arguments.max_size is not None:
         sizes = {sweep: sweep.size_left() for sweep in sweeps}
-        candidates = [(run, sweep) for sweep in sweeps for run in sweep.scope if run.version or run.problem]
-        for run, sweep in sorted(candidates, key=lambda pair: (pair[0].last_use, pair[0].id)):
+        candidates = [(build, sweep) for sweep in sweeps for build in sweep.scope if build.version or build.problem]
+        for build, sweep in sorted(candidates, key=lambda pair: (pair[0].last_use, pair[0].id)):
             if sum(sizes.values()) > arguments.max_size:
-                sweep.condemn(run, f"over {units.show_size(arguments.max_size)}")
+                sweep.condemn(build, f"over {units.show_size(arguments.max_size)}")
                 sizes[sweep] = sweep.size_left()
     return _finish(sweeps, arguments.dry_run, [])
 
@@ -154,12 +154,12 @@ def rm(arguments: argparse.Namespace) -> Report:
             raise UsageError(f"{path} is a whole root. Pass the folder of a name or a version, --name, or --all.")
         for found in sweeps:
             sweep = merged.setdefault(found.inventory.store.root, found)
-            homes = {run.home for run in (*sweep.scope, *found.scope)}
-            sweep.scope = [run for run in sweep.inventory.runs if run.home in homes]
+            homes = {build.home for build in (*sweep.scope, *found.scope)}
+            sweep.scope = [build for build in sweep.inventory.builds if build.home in homes]
     for sweep in merged.values():
-        for run in sweep.scope:
-            sweep.condemn(run, "on request")
-    left = [s.inventory.store.where(run.home) for s in merged.values() for run in s.scope if run not in s.victims]
+        for build in sweep.scope:
+            sweep.condemn(build, "on request")
+    left = [s.inventory.store.where(build.home) for s in merged.values() for build in s.scope if build not in s.victims]
     return _finish(list(merged.values()), arguments.dry_run, left)
 
 
@@ -169,12 +169,12 @@ def _finish(sweeps: list[_Sweep], dry_run: bool, left: list[str]) -> Report:
         inventory, doomed = sweep.inventory, sweep.doomed()
         doomed = doomed if dry_run or sweep.is_frozen else sweep.carry_out(doomed)
         freed, files = freed + sum(inventory.sizes[path] for path in doomed), files + len(doomed)
-        for run in inventory.runs:
-            own = doomed.intersection(run.files)
-            if own or (run in sweep.victims and not doomed.isdisjoint(run.work)):
-                reason, size = sweep.victims.get(run, "orphaned files"), sum(inventory.sizes[path] for path in own)
+        for build in inventory.builds:
+            own = doomed.intersection(build.files)
+            if own or (build in sweep.victims and not doomed.isdisjoint(build.work)):
+                reason, size = sweep.victims.get(build, "orphaned files"), sum(inventory.sizes[path] for path in own)
                 removed.append(
-                    {"name": inventory.name, "path": inventory.store.where(run.home), "size": size, "reason": reason}
+                    {"name": inventory.name, "path": inventory.store.where(build.home), "size": size, "reason": reason}
                 )
     lines = table((), [(units.show_size(r["size"]), r["reason"], r["path"]) for r in removed], [0])  # type: ignore[arg-type]
     lines += [f"Left alone, being written or beside a snapshot of a newer format: {path}" for path in left]

@@ -10,8 +10,9 @@ from typing import Any
 from snapshot.checkpoint.files import read_checkpoint
 from snapshot.checkpoint.flatten import GRAPH_KEY
 from snapshot.checkpoint.saved import Saved, read_tree
+from snapshot.checkpoint.tensors import Checkpoint
 from snapshot.cli import units
-from snapshot.cli.inventory import Inventory, Run, block_sizes, survey
+from snapshot.cli.inventory import Build, Inventory, block_sizes, survey
 from snapshot.cli.output import Report, as_json, table
 from snapshot.errors import NotFoundError
 from snapshot.fingerprint.verdict import part_changes, stored_input_changes
@@ -20,7 +21,6 @@ from snapshot.readers import catalog, summary
 from snapshot.readers.blocks import BlockReader
 from snapshot.readers.catalog import Version
 from snapshot.readers.elements import ElementReader
-from snapshot.readers.tensors import Checkpoint
 from snapshot.storage import layout
 from snapshot.storage.locations import open_store
 
@@ -32,36 +32,36 @@ def _moment(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 
-def _facts(inventory: Inventory, run: Run, state: str, now: float) -> dict[str, Any]:
+def _facts(inventory: Inventory, build: Build, state: str, now: float) -> dict[str, Any]:
     return {
         "name": inventory.name,
-        "key": run.key,
-        "version": run.id,
+        "key": build.key,
+        "version": build.id,
         "state": state,
-        "elements": run.version and run.version.manifest.spans.count,
-        "size": sum(inventory.sizes.get(path, 0) for path in run.shards.union(run.files)),
-        "ratio": run.version and block_sizes(run.version)[1],
-        "created": _moment(run.created),
-        "age": max(now - run.created, 0),
-        "last_use": _moment(run.last_use),
-        "path": inventory.store.where(run.home),
+        "elements": build.version and build.version.manifest.spans.count,
+        "size": sum(inventory.sizes.get(path, 0) for path in build.shards.union(build.files)),
+        "ratio": build.version and block_sizes(build.version)[1],
+        "created": _moment(build.created),
+        "age": max(now - build.created, 0),
+        "last_use": _moment(build.last_use),
+        "path": inventory.store.where(build.home),
     }
 
 
 def ls(arguments: argparse.Namespace) -> Report:
     now, found, rows = time.time(), [], []
     store = open_store(arguments.path, arguments.storage_options)
-    for inventory, runs in survey(store) if arguments.was_given or store.list() else ():
-        in_use = {shard for run in inventory.runs for shard in run.shards}
-        for run in runs if arguments.name in (None, inventory.name) else ():
-            state = inventory.state(run, in_use)
-            if state == "shared" or (state == "orphaned" and not run.files):
+    for inventory, builds in survey(store) if arguments.was_given or store.list() else ():
+        in_use = {shard for build in inventory.builds for shard in build.shards}
+        for build in builds if arguments.name in (None, inventory.name) else ():
+            state = inventory.state(build, in_use)
+            if state == "shared" or (state == "orphaned" and not build.files):
                 continue
-            found.append(facts := _facts(inventory, run, state, now))
+            found.append(facts := _facts(inventory, build, state, now))
             count, ratio = facts["elements"], facts["ratio"]
             sizes = count and f"{count:,}", units.show_size(facts["size"]), ratio and f"{ratio:.1f}x"
-            ages = units.show_age(now - run.created), units.show_age(now - run.last_use) + " ago"
-            rows.append((inventory.name, run.key[:8], state, *sizes, *ages, facts["path"]))
+            ages = units.show_age(now - build.created), units.show_age(now - build.last_use) + " ago"
+            rows.append((inventory.name, build.key[:8], state, *sizes, *ages, facts["path"]))
     head = "NAME", "KEY", "STATE", "ELEMENTS", "SIZE", "RATIO", "AGE", "LAST USE", "PATH"
     return Report(found, table(head, rows, range(3, 8)) if rows else [f"No snapshots in {store.where()}."])
 

@@ -1,4 +1,4 @@
-"""Everything of ours in the folder of one dataset name: runs, their files and their records of work."""
+"""Everything of ours in the folder of one dataset name: builds, their files and their records of work."""
 
 import os
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from snapshot.storage.base import Entry, Store
 
 
 @dataclass(eq=False)
-class Run:
+class Build:
     """A version's folder, finished or not."""
 
     home: str
@@ -62,12 +62,12 @@ def block_sizes(version: Version) -> tuple[int, float | None]:
 
 
 class Inventory:
-    """Folders are listed before leases and leases before manifests, so a run that is not live is seen whole."""
+    """Folders are listed before leases and leases before manifests, so a build that is not live is seen whole."""
 
     def __init__(self, name: str, store: Store) -> None:
         self.name, self.store = name, store
-        runs = {home.partition("/")[2]: Run(home, {}) for home in catalog.homes(store)}
-        self.strays: dict[str, Entry] = {}  # Work files of dead runs that have no folder.
+        builds = {home.partition("/")[2]: Build(home, {}) for home in catalog.homes(store)}
+        self.strays: dict[str, Entry] = {}  # Work files of dead builds that have no folder.
         self._work_folders = [
             f"{layout.WORK}/{key}" for key in catalog.folders(store, layout.WORK) if layout.is_key(key)
         ]
@@ -78,32 +78,34 @@ class Inventory:
                 live.add(run_id)
         self.has_writer = bool(live)
         for path, entry, run_id in self._work_files():
-            if run_id in runs:
-                runs[run_id].work[path] = entry
+            if run_id in builds:
+                builds[run_id].work[path] = entry
             elif run_id in known and run_id not in live:
                 self.strays[path] = entry
-        self.runs = list(runs.values())
-        for run in self.runs:
-            run.is_live = run.id in live
-            found = store.list(run.home).items()
-            run.files = {f"{run.home}/{name}": e for name, e in found if layout.is_version_file(name) and not e.is_dir}
+        self.builds = list(builds.values())
+        for build in self.builds:
+            build.is_live = build.id in live
+            found = store.list(build.home).items()
+            build.files = {
+                f"{build.home}/{name}": e for name, e in found if layout.is_version_file(name) and not e.is_dir
+            }
             try:
-                run.version = catalog.open_version(store, run.home)
-                if run.version is None and self._has_lost_index(run):
-                    raise catalog.missing(store, f"{run.home}/{layout.INDEX}")
+                build.version = catalog.open_version(store, build.home)
+                if build.version is None and self._has_lost_index(build):
+                    raise catalog.missing(store, f"{build.home}/{layout.INDEX}")
             except (CorruptError, FormatVersionError) as error:
-                run.problem = error
-        self.sizes = {path: e.size for run in self.runs for path, e in (run.files | run.work).items()}
+                build.problem = error
+        self.sizes = {path: e.size for build in self.builds for path, e in (build.files | build.work).items()}
         self.sizes |= {path: entry.size for path, entry in self.strays.items()}
 
-    def _has_lost_index(self, run: Run) -> bool:
-        """A run that was stopped between the two files of its manifest has left its lease."""
-        data = f"{run.home}/{layout.DATA}"
-        has_lease = run.is_live or any(path.endswith(".lease") for path in run.work)
-        return data in run.files and not has_lease and self.store.exists(data)
+    def _has_lost_index(self, build: Build) -> bool:
+        """A build that was stopped between the two files of its manifest has left its lease."""
+        data = f"{build.home}/{layout.DATA}"
+        has_lease = build.is_live or any(path.endswith(".lease") for path in build.work)
+        return data in build.files and not has_lease and self.store.exists(data)
 
-    def is_whole(self, run: Run) -> bool:
-        return run.version is not None and run.shards <= self.sizes.keys()
+    def is_whole(self, build: Build) -> bool:
+        return build.version is not None and build.shards <= self.sizes.keys()
 
     def _work_files(self) -> list[tuple[str, Entry, str]]:
         return [
@@ -125,20 +127,20 @@ class Inventory:
                     found[path] = Work()
         return found
 
-    def state(self, run: Run, in_use: set[str]) -> str:
-        if run.version is not None:
-            return "complete" if self.is_whole(run) else "damaged"
-        if run.problem is not None:
-            return "damaged" if isinstance(run.problem, CorruptError) else "newer format"
-        if run.is_live:
+    def state(self, build: Build, in_use: set[str]) -> str:
+        if build.version is not None:
+            return "complete" if self.is_whole(build) else "damaged"
+        if build.problem is not None:
+            return "damaged" if isinstance(build.problem, CorruptError) else "newer format"
+        if build.is_live:
             return "writing"
-        if not in_use.isdisjoint(run.files):
+        if not in_use.isdisjoint(build.files):
             return "shared"
-        return "unfinished" if any(path.endswith((".work", ".state")) for path in run.work) else "orphaned"
+        return "unfinished" if any(path.endswith((".work", ".state")) for path in build.work) else "orphaned"
 
 
-def survey(store: Store) -> list[tuple[Inventory, list[Run]]]:
-    """The runs at or below a location: a root, or the folder of a name, a key or a version."""
+def survey(store: Store) -> list[tuple[Inventory, list[Build]]]:
+    """The builds at or below a location: a root, or the folder of a name, a key or a version."""
     *_, parent, last = ["", *store.root.split("/")]
     if layout.is_version(last) and layout.is_key(parent):
         stores, scope = catalog.names(store.at("../..")), f"{parent}/{last}"
@@ -147,7 +149,7 @@ def survey(store: Store) -> list[tuple[Inventory, list[Run]]]:
     else:
         stores, scope = catalog.names(store), ""
     inventories = [Inventory(name, folder) for name, folder in stores.items()]
-    found = [(each, [run for run in each.runs if run.home.startswith(scope)]) for each in inventories]
-    if not any(runs for _, runs in found) and (scope or not (store.list() or os.path.isdir(store.root))):
+    found = [(each, [build for build in each.builds if build.home.startswith(scope)]) for each in inventories]
+    if not any(builds for _, builds in found) and (scope or not (store.list() or os.path.isdir(store.root))):
         raise NotFoundError(f"There is nothing at {store.where()}. Check the path.")
-    return [(inventory, runs) for inventory, runs in found if runs or (inventory.strays and not scope)]
+    return [(inventory, builds) for inventory, builds in found if builds or (inventory.strays and not scope)]

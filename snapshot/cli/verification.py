@@ -27,10 +27,10 @@ def verify(arguments: argparse.Namespace) -> Report:
         found = survey(store)
     except NotFoundError:
         found = []
-    for inventory, runs in found:
-        for run in runs if arguments.name in (None, inventory.name) else ():
-            versions += [run.version] if run.version else []
-            results |= {inventory.store.where(run.home): [str(run.problem)]} if run.problem else {}
+    for inventory, builds in found:
+        for build in builds if arguments.name in (None, inventory.name) else ():
+            versions += [build.version] if build.version else []
+            results |= {inventory.store.where(build.home): [str(build.problem)]} if build.problem else {}
     if not found and store.exists(layout.INDEX):
         versions.append(catalog.locate(arguments.path, arguments.name, options))
     if found and not versions and not results:

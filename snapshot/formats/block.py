@@ -10,7 +10,7 @@ from snapshot.formats import digest, ipc
 from snapshot.formats import structure as st
 from snapshot.formats.columns import Columns
 from snapshot.formats.parser import parse
-from snapshot.formats.rows import RowBuffer, Rows
+from snapshot.formats.rows import Cells, RowBuffer
 from snapshot.formats.structure import Leaf, Structure
 from snapshot.formats.wire import Array, Buffer, flat_bytes
 
@@ -106,7 +106,7 @@ class _Builder:
         hashes += digest.column_hashes(position, leaf, cells, shapes, lengths > 0 if leaf.kind == "list" else valid)
 
 
-def build(rows: Rows) -> Block:
+def build(rows: Cells) -> Block:
     *columns, overflow = rows.cells
     count = len(overflow)
     builder = _Builder(count)

@@ -135,7 +135,7 @@ def build_index(entries: Mapping[bytes, BundleEntryProto], header: BundleHeaderP
 
 
 def parse_index(where: str, data: bytes) -> tuple[BundleHeaderProto, dict[bytes, BundleEntryProto]]:
-    rows = dict(table.Table.of(where, data))
+    rows = dict(table.SortedTable.of(where, data))
     with parsing(where):
         if b"" not in rows:
             raise ValueError("it has no header")

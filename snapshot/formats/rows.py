@@ -24,7 +24,7 @@ class Overflow(NamedTuple):
     weight: int
 
 
-class Rows(NamedTuple):
+class Cells(NamedTuple):
     """A list of cells for each leaf, and last a list with an `Overflow` or None for each row."""
 
     structure: Structure
@@ -57,7 +57,7 @@ class RowBuffer:
         with self._lock:
             return self._taken + len(self._cells) // self._width
 
-    def take(self) -> Rows | None:
+    def take(self) -> Cells | None:
         with self._lock:
             cells = self._cells[:]
             del self._cells[: len(cells)]
@@ -65,7 +65,7 @@ class RowBuffer:
             self.room = self._block_bytes
             if not cells or self._structure is None:
                 return None
-            return Rows(self._structure, [cells[i :: self._width] for i in range(self._width)])
+            return Cells(self._structure, [cells[i :: self._width] for i in range(self._width)])
 
     def _full(self) -> None:
         rows = len(self._cells) // self._width

@@ -87,7 +87,7 @@ def build(entries: Iterable[tuple[bytes, bytes]]) -> Iterator[Buffer]:
     yield handles.ljust(_FOOTER_BYTES - len(MAGIC), b"\0") + MAGIC
 
 
-class Table:
+class SortedTable:
     """Reads a table through `read(offset, size)`, one verified block at a time."""
 
     def __init__(self, where: str, size: int, read: Callable[[int, int], Buffer]) -> None:
@@ -110,7 +110,7 @@ class Table:
                 raise ValueError("blocks overlap")
 
     @classmethod
-    def of(cls, where: str, data: bytes) -> "Table":
+    def of(cls, where: str, data: bytes) -> "SortedTable":
         return cls(where, len(data), lambda offset, size: data[offset : offset + size])
 
     def _handle(self, data: bytes, position: int) -> tuple[tuple[int, int], int]:

@@ -1,1 +1,1 @@
-"""Reading what is stored: versions, blocks, epochs, batches and bundles."""
+"""Reading what is stored: versions, blocks, elements and Arrow tables."""

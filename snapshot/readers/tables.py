@@ -25,7 +25,7 @@ from snapshot.readers.elements import ElementReader
 _REMEDY = "Yield one structure of numbers, strings, lists and arrays, or iterate over the dataset instead."
 
 
-class Table:
+class ArrowTable:
     """Finding the schema takes one pass over the data: only then is it known which arrays have a fixed shape."""
 
     def __init__(self, reader: ElementReader, spans: SpanTable) -> None:

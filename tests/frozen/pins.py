@@ -7,11 +7,11 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 import snapshot
+from snapshot.checkpoint.tensors import Checkpoint
 from snapshot.cli.main import _parser
 from snapshot.integrations import tfdata
 from snapshot.integrations.torch import SnapshotLoader
 from snapshot.readers.order import Shuffle
-from snapshot.readers.tensors import Checkpoint
 
 
 def orders(root):

@@ -2,17 +2,17 @@
 
 from functools import partial
 
+from snapshot.checkpoint.tensors import Checkpoint, StoredTensor
 from snapshot.formats import bundle, slices, tensors
 from snapshot.formats.protos.bundle_pb2 import SavedTensorSlices
 from snapshot.formats.slices import Box
-from snapshot.formats.table import Table
+from snapshot.formats.table import SortedTable
 from snapshot.formats.wire import Array, parsing
-from snapshot.readers.tensors import Checkpoint, StoredTensor
 from snapshot.storage.base import Store
 
 _MAX_ITEMS_PER_BYTE = 32  # An item takes a byte at least, before Snappy.
 
-Place = tuple[str, Table, int, bytes]  # The file's location, table and size, and the slice's key.
+Place = tuple[str, SortedTable, int, bytes]  # The file's location, table and size, and the slice's key.
 
 
 class SavedSlicesReader(Checkpoint):
@@ -26,7 +26,7 @@ class SavedSlicesReader(Checkpoint):
                 if not store.exists(file):
                     raise ValueError("this shard is missing")
                 size = store.size(file)
-                table = Table(where, size, partial(store.read_range, file))
+                table = SortedTable(where, size, partial(store.read_range, file))
                 head = SavedTensorSlices.FromString(table.get(b"") or b"")
                 if not head.HasField("meta"):
                     raise ValueError("it has no list of tensors")

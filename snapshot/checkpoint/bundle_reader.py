@@ -7,11 +7,11 @@ from contextlib import contextmanager
 import numpy as np
 
 from snapshot import _threads
+from snapshot.checkpoint.tensors import Checkpoint, StoredTensor
 from snapshot.formats import bundle, dtypes, slices, wire
 from snapshot.formats.protos.bundle_pb2 import BundleEntryProto, BundleHeaderProto
 from snapshot.formats.slices import Box
 from snapshot.formats.wire import Array, parsing
-from snapshot.readers.tensors import Checkpoint, StoredTensor
 from snapshot.storage.base import Store
 
 _CHUNK_BYTES = 8 << 20

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+from snapshot.checkpoint.bundle_reader import read_index
 from snapshot.errors import SnapshotError, UnsupportedValueError
 from snapshot.formats import bundle, dtypes, slices, table, tensors
 from snapshot.formats.protos import bundle_pb2 as pb
 from snapshot.formats.slices import Box
 from snapshot.formats.wire import Array, Buffer
-from snapshot.readers.bundles import read_index
 from snapshot.storage.base import Store
 
 _MAX_V1_SLICE_BYTES = (1 << 31) - (1 << 20)
