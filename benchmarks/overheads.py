@@ -14,8 +14,8 @@ import numpy as np
 
 import snapshot
 from benchmarks.measure import Peak, apart, medians, seconds, table
-from snapshot.fingerprint.contents import content
 from snapshot.formats.spans import SpanTable
+from snapshot.inputs.contents import content
 from snapshot.storage import layout
 
 ITEMS = 10_000

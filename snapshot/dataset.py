@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 from snapshot._checks import whole_number
 from snapshot.errors import CorruptError, NotFoundError, SnapshotError, UsageError
-from snapshot.fingerprint import key as keys
-from snapshot.fingerprint.key import Recipe
-from snapshot.fingerprint.upstream import Upstream
-from snapshot.fingerprint.verdict import Explanation
 from snapshot.formats import shard
 from snapshot.formats.shard import Format
 from snapshot.formats.values.classes import Resolver
+from snapshot.keys import key as keys
+from snapshot.keys.key import Recipe
+from snapshot.keys.upstream import Upstream
 from snapshot.provider.base import Provider, Stored
+from snapshot.provider.explanation import Explanation
 from snapshot.provider.pipeline import PipelineProvider
 from snapshot.readers import catalog
 from snapshot.readers.elements import ElementReader
@@ -119,7 +119,7 @@ class SnapshotDataset(Upstream):
     def __getstate__(self) -> dict[str, Any]:
         import multiprocessing.context
 
-        from snapshot.writers import shipping
+        from snapshot.writers.workers import shipping
 
         # Lambdas and closures travel too.
         provider = self._provider.portable() if isinstance(self._provider, PipelineProvider) else self._provider
@@ -237,7 +237,7 @@ class SnapshotDataset(Upstream):
         """The key of the pipeline as it is now."""
         provider = self._provider
         if isinstance(provider, PipelineProvider):
-            return keys.original(provider.recipe.compute().key)
+            return keys.original(provider.fingerprint().key)
         return provider.finished().key
 
     @property

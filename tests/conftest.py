@@ -20,12 +20,12 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """Each test runs in a folder of its own, and as if in a new process."""
-    from snapshot.fingerprint import key
+    from snapshot._process import learned
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SNAPSHOT_DIR", str(tmp_path / "default-cache"))
-    key._warned.clear()
-    key._earlier.clear()
+    learned.warned.clear()
+    learned.earlier_keys.clear()
 
 
 @pytest.fixture

@@ -15,8 +15,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from snapshot.fingerprint import caches
-from snapshot.writers import memory
+from snapshot._process import learned
 
 REPOSITORY = Path(__file__).parent.parent
 GOLDEN = REPOSITORY.parent / "shared" / "tf-golden"
@@ -165,7 +164,6 @@ def write(texts):
 
 
 def as_in_a_new_process(dataset):
-    memory._read.clear()
-    memory._opened.clear()
-    caches._reads.clear()
+    learned.pipelines.clear()
+    learned.cache_reads.clear()
     return list(dataset)

@@ -68,7 +68,7 @@ class _Sweep:
         return sum(self.inventory.sizes.get(path, 0) for path in paths - self.doomed())
 
     def _withdraw(self, build: Build) -> None:
-        """Removes a manifest. Its data without its index is damage, except beside a lease: then it is a crashed build's.
+        """Removes a manifest. Its data without its index is damage, except beside a lease, as after a crash.
 
         A manifest does not name the folder of its build's lease. That is its key, or one with records that it used.
         """

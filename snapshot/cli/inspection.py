@@ -15,8 +15,9 @@ from snapshot.cli import units
 from snapshot.cli.inventory import Build, Inventory, block_sizes, survey
 from snapshot.cli.output import Report, as_json, table
 from snapshot.errors import NotFoundError
-from snapshot.fingerprint.verdict import part_changes, stored_input_changes
 from snapshot.formats.values.classes import Resolver
+from snapshot.inputs.verdict import stored_input_changes
+from snapshot.keys.differences import part_changes
 from snapshot.readers import catalog, summary
 from snapshot.readers.blocks import BlockReader
 from snapshot.readers.catalog import Version

@@ -109,7 +109,7 @@ class Inventory:
 
     def _work_files(self) -> list[tuple[str, Entry, str]]:
         return [
-            (f"{folder}/{name}", entry, match["run"])
+            (f"{folder}/{name}", entry, match["build"])
             for folder in self._work_folders
             for name, entry in self.store.list(folder).items()
             if (match := layout.work_file(name)) and not entry.is_dir

@@ -16,7 +16,7 @@ from snapshot.readers.blocks import BlockReader
 from snapshot.readers.catalog import Version
 from snapshot.storage import layout
 from snapshot.storage.locations import open_store
-from snapshot.writers import progress
+from snapshot.writers.building import progress
 
 
 def verify(arguments: argparse.Namespace) -> Report:

@@ -28,7 +28,7 @@ from snapshot.iterator.state import State
 from snapshot.readers.epochs import Rows
 from snapshot.readers.order import derive
 from snapshot.readers.windows import Part
-from snapshot.writers import shipping
+from snapshot.writers.workers import shipping
 
 __all__ = ["SnapshotLoader"]
 

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from snapshot.errors import CorruptError, StateError
-from snapshot.fingerprint.key import ALGORITHM
 from snapshot.formats.block import Tally
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.values.limits import Refusal
 from snapshot.iterator.drift import Begun, Drift, Leg
 from snapshot.iterator.options import Options
 from snapshot.iterator.state import State, mismatch
+from snapshot.keys.key import ALGORITHM
 from snapshot.provider.base import Fresh, Provider, Stored, tally
 from snapshot.provider.pipeline import PipelineProvider
 from snapshot.readers import order

@@ -7,11 +7,11 @@ from itertools import islice
 from typing import Any
 
 from snapshot.errors import CorruptError
-from snapshot.fingerprint import activity
-from snapshot.fingerprint.verdict import Explanation
 from snapshot.formats.block import Tally
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.values.limits import Refusal
+from snapshot.inputs import activity
+from snapshot.provider.explanation import Explanation
 from snapshot.readers.catalog import Version
 from snapshot.readers.elements import ElementReader
 
@@ -50,8 +50,8 @@ class Provider:
     def report(self, stored: Stored) -> None:
         """Passes a version's inputs on to any pipeline that is reading it."""
         version = stored.version
-        for reader in activity.readers() if self.mode != "read" else ():
-            reader.adopt(version, lambda: version.manifest.inputs)
+        for recorder in activity.downstream() if self.mode != "read" else ():
+            recorder.adopt(version, lambda: version.manifest.inputs)
 
     def current(self) -> Stored | None:
         """The version that a pass would replay now."""

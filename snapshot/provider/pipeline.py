@@ -10,24 +10,24 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from snapshot.errors import CorruptError, NotFoundError, SnapshotWarning, UsageError
-from snapshot.fingerprint import activity
-from snapshot.fingerprint import key as keys
-from snapshot.fingerprint.key import Fingerprint, Recipe
-from snapshot.fingerprint.stamps import Inspector
-from snapshot.fingerprint.verdict import Explanation
 from snapshot.formats.shard import Format
 from snapshot.formats.values.classes import Resolver
+from snapshot.inputs import activity
+from snapshot.inputs.stamps import Inspector
+from snapshot.keys import key as keys
+from snapshot.keys.key import Fingerprint, Recipe
 from snapshot.provider import versions
 from snapshot.provider.base import Fresh, Provider, Stored, tally
+from snapshot.provider.explanation import Explanation
 from snapshot.readers.catalog import Version
 from snapshot.readers.elements import ElementReader
 from snapshot.storage import layout
 from snapshot.storage.base import Store
 from snapshot.storage.remote import RemoteStore
-from snapshot.writers import progress
+from snapshot.writers.building import progress
 
 if TYPE_CHECKING:  # Imported when a pass computes, which keeps `import snapshot` and replay quick.
-    from snapshot.writers.passes import Pass
+    from snapshot.writers.building.builder import Builder
 
 
 @dataclass
@@ -68,7 +68,7 @@ class PipelineProvider(Provider):
         return twin
 
     def _look(self, fingerprint: Fingerprint | None = None) -> Lookup:
-        fingerprint = fingerprint or self.recipe.compute()
+        fingerprint = fingerprint or self.fingerprint()
         urls = [text for walker in (fingerprint.source, fingerprint.preprocess) for text in walker.mentions.roles]
         urls = [text for text in (*urls, *self.recipe.inputs) if "://" in text]
         inspector = Inspector(self.root.root, urls, self._storage_options)
@@ -91,9 +91,9 @@ class PipelineProvider(Provider):
     def current(self) -> Stored | None:
         return None if self.mode == "passthrough" else self._look().stored
 
-    def _pass(self, lookup: Lookup, streams: bool, repairs: bool = False) -> "Pass":
-        from snapshot.writers.passes import Pass
-        from snapshot.writers.run import Request
+    def _builder(self, lookup: Lookup, streams: bool, repairs: bool = False) -> "Builder":
+        from snapshot.writers.building.builder import Builder
+        from snapshot.writers.building.request import Request
 
         self._check_can_run()
         shows = progress.is_watched() if self._shows_progress is None else self._shows_progress
@@ -105,9 +105,27 @@ class PipelineProvider(Provider):
             stored = None if repairs else self._look(lookup.fingerprint).stored
             return stored.version if stored else None
 
-        reuses, label = self.mode != "write", f"{self.name}: {why}" if why else self.name
-        parts = self.recipe, lookup.fingerprint, lookup.inspector, lookup.reader, self.settings, self.workers
-        return Pass(Request(*parts, label, shows, streams, reuses, repairs, lookup.newest, find))
+        request = Request(
+            recipe=self.recipe,
+            fingerprint=lookup.fingerprint,
+            inspector=lookup.inspector,
+            reader=lookup.reader,
+            format=self.settings,
+            workers=self.workers,
+            label=f"{self.name}: {why}" if why else self.name,
+            shows_progress=shows,
+            streams=streams,
+            reuses=self.mode != "write",
+            repairs=repairs,
+            newest=lookup.newest,
+            find=find,
+        )
+        return Builder(request)
+
+    def fingerprint(self) -> Fingerprint:
+        """Of the pipeline as it is now."""
+        with activity.paused():
+            return self.recipe.compute()
 
     def _check_can_run(self) -> None:
         if self.recipe.spent is not None or (self._has_run and self.recipe.runs_once):
@@ -133,7 +151,7 @@ class PipelineProvider(Provider):
         if self.mode == "passthrough":
             self._check_can_run()
             self._has_run = True
-            from snapshot.writers.passes import uncached
+            from snapshot.writers.pipeline.uncached import uncached
 
             return Fresh(uncached(self.recipe), "", Resolver((), allow_pickle=True))
         lookup = self._begin()
@@ -142,11 +160,11 @@ class PipelineProvider(Provider):
         )
 
     def _computed(self, lookup: Lookup, repairs: bool = False) -> Generator[Any, None, None]:
-        run = self._pass(lookup, streams=True, repairs=repairs)
-        yield from run.elements()
-        if run.version is not None:
-            stored = self._stored(run.version, lookup.reader, "")
-            if run.was_replaced:
+        builder = self._builder(lookup, streams=True, repairs=repairs)
+        yield from builder.elements()
+        if builder.version is not None:
+            stored = self._stored(builder.version, lookup.reader, "")
+            if builder.was_replaced:
                 for elements in self.runs(stored):
                     yield from elements
 
@@ -170,19 +188,19 @@ class PipelineProvider(Provider):
         return stored
 
     def key(self) -> str:
-        return "" if self.mode == "passthrough" else keys.original(self.recipe.compute().key)
+        return "" if self.mode == "passthrough" else keys.original(self.fingerprint().key)
 
     def resolver(self) -> Resolver:
         if self.mode == "passthrough":
             return Resolver((), allow_pickle=True)
-        return Resolver(self.recipe.compute().classes, self.allow_pickle)
+        return Resolver(self.fingerprint().classes, self.allow_pickle)
 
     def _materialized(self, lookup: Lookup, repairs: bool = False) -> Stored:
-        run = self._pass(lookup, streams=False, repairs=repairs)
-        for _ in run.elements():
+        builder = self._builder(lookup, streams=False, repairs=repairs)
+        for _ in builder.elements():
             pass
-        assert run.version is not None
-        return self._stored(run.version, lookup.reader, keys.original(lookup.fingerprint.key))
+        assert builder.version is not None
+        return self._stored(builder.version, lookup.reader, keys.original(lookup.fingerprint.key))
 
     def _begin_repair(self, stored: Stored, damage: CorruptError) -> Lookup:
         if self.mode == "read" or self.recipe.spent is not None:

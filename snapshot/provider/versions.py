@@ -4,10 +4,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from snapshot.errors import CorruptError, SnapshotError
-from snapshot.fingerprint import key as keys
-from snapshot.fingerprint.key import Fingerprint
-from snapshot.fingerprint.stamps import Inspector
-from snapshot.fingerprint.verdict import Explanation, part_changes
+from snapshot.inputs.stamps import Inspector
+from snapshot.keys import key as keys
+from snapshot.keys.differences import part_changes
+from snapshot.keys.key import Fingerprint
+from snapshot.provider.explanation import Explanation
 from snapshot.readers import catalog
 from snapshot.readers.catalog import Version
 from snapshot.storage import layout
@@ -42,9 +43,9 @@ def search(store: Store, fingerprint: Fingerprint, inspector: Inspector | None) 
 
 
 def _without_index(store: Store, home: str, fingerprint: Fingerprint) -> Version | None:
-    """Tells a lost index from one not yet written: a run removes its lease only once it has ended in order."""
-    own_key, _, run = home.partition("/")  # `gc` leaves a lease under that key while it removes a version.
-    leases = (f"{layout.WORK}/{key}/{run}.lease" for key in {*keys.equivalents(fingerprint.work_key), own_key})
+    """Tells a lost index from one not yet written: a build removes its lease only once it has ended in order."""
+    own_key, _, build = home.partition("/")  # `gc` leaves a lease under that key while it removes a version.
+    leases = (f"{layout.WORK}/{key}/{build}.lease" for key in {*keys.equivalents(fingerprint.work_key), own_key})
     try:
         store.read_range(f"{home}/{layout.DATA}", 0, 1)  # One request, where `exists` takes two.
     except FileNotFoundError:

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from snapshot._process import learned
 from snapshot.errors import CorruptError, NotFoundError, SnapshotError, UsageError
-from snapshot.fingerprint.stamps import Inspector
-from snapshot.fingerprint.verdict import input_changes
 from snapshot.formats import bundle, manifest
 from snapshot.formats.manifest import Manifest
+from snapshot.inputs.stamps import Inspector
+from snapshot.inputs.verdict import input_changes
 from snapshot.storage import layout
 from snapshot.storage.base import Store
 from snapshot.storage.locations import Location, open_store
 
-_USE_INTERVAL_SECONDS = 600.0
-_marked: dict[str, float] = {}
+_USE_INTERVAL_SECONDS = 600.0  # Each note is a write, and `gc` counts ages in hours.
 
 
 @dataclass(eq=False)
@@ -43,8 +43,8 @@ class Version:
 
     def mark_used(self) -> None:
         """Leaves a note for `gc`, where the store takes writes."""
-        if time.monotonic() - _marked.get(self.path, -_USE_INTERVAL_SECONDS) >= _USE_INTERVAL_SECONDS:
-            _marked[self.path] = time.monotonic()
+        if time.monotonic() - learned.marked_used.get(self.path, -_USE_INTERVAL_SECONDS) >= _USE_INTERVAL_SECONDS:
+            learned.marked_used[self.path] = time.monotonic()
             self._write_aside(layout.USED, b"")
 
     def _write_aside(self, name: str, data: bytes) -> None:

@@ -3,12 +3,13 @@
     NAME/KEY/VERSION/    manifest.index, manifest.data-00000-of-00001, shards, used, stamps
     NAME/_work/KEY/      VERSION.lease, VERSION.N.work, VERSION.N.state, VERSION.STREAM.START.STOP.claim
 
-A run has the id of the version that it is writing.
+A build has the id of the version that it is writing.
 """
 
 import os
 import re
 from datetime import UTC, datetime
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from snapshot.errors import UsageError
@@ -22,6 +23,7 @@ DATA = "manifest.data-00000-of-00001"
 USED = "used"
 STAMPS = "stamps"
 PROBE = "probe"
+WHOLE = "all"  # In place of a sequence number: the record that replaces a build's partial ones.
 
 is_key = re.compile(KEY).fullmatch
 is_version = re.compile(VERSION_ID).fullmatch
@@ -29,11 +31,41 @@ is_version_file = re.compile(
     rf"(?:{SHARD_NAME}|{re.escape(INDEX)}|{re.escape(DATA)}|{USED}|{STAMPS}|{PROBE})(?:{TEMPORARY})?"
 ).fullmatch
 work_file = re.compile(
-    rf"(?P<run>{VERSION_ID})\.(?:(?P<fields>[0-9a-f.]+|all)\.)?(?P<kind>lease|work|state|claim)(?P<temporary>{TEMPORARY})?"
+    rf"(?P<build>{VERSION_ID})\.(?:(?P<fields>[0-9a-f.]+|all)\.)?(?P<kind>lease|work|state|claim)(?P<temporary>{TEMPORARY})?"
 ).fullmatch
 
 _TIME = "%Y%m%dT%H%M%S%f"
 _MAX_NAME_BYTES = 200
+
+
+class BuildPaths(NamedTuple):
+    """Where one build writes, below the folder of its dataset's name."""
+
+    id: str
+    key: str
+    work_key: str
+
+    @property
+    def home(self) -> str:
+        return f"{self.key}/{self.id}"
+
+    @property
+    def work_folder(self) -> str:
+        return work_folder(self.work_key)
+
+    @property
+    def lease(self) -> str:
+        return f"{self.work_folder}/{self.id}.lease"
+
+    def record(self, number: int | str) -> str:
+        return f"{self.work_folder}/{self.id}.{number}.work"
+
+    def state_record(self, position: int) -> str:
+        return f"{work_folder(self.key)}/{self.id}.{position}.state"
+
+
+def work_folder(key: str) -> str:
+    return f"{WORK}/{key}"
 
 
 def new_version(after: str = "") -> str:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import BinaryIO
 
 from snapshot import _memory
+from snapshot._process import held
 from snapshot.formats.wire import Array, Buffer
 from snapshot.storage.base import Entry, Store, temporary_name
 
@@ -14,17 +15,6 @@ if sys.platform != "win32":
     import fcntl
 
 _WRITE_BACK_BYTES = 4 << 20
-_held: set[BinaryIO] = set()
-
-
-def _forget_locks() -> None:
-    """A forked child would otherwise keep its parent's locks alive after the parent's death."""
-    while _held:
-        _held.pop().close()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_locks)
 
 
 def _sync_dir(path: str) -> None:
@@ -187,10 +177,10 @@ class LocalStore(Store):
             file = self._lock(path, exclusive=True)
         except OSError:
             return None
-        _held.add(file)
+        held.locked_files.add(file)
 
         def release() -> None:
-            _held.discard(file)
+            held.locked_files.discard(file)
             file.close()
 
         return release

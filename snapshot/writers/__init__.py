@@ -1,1 +1,1 @@
-"""Running a pipeline while storing what it yields: shards, records of work, claims, workers and bundles."""
+"""A build: a pass that runs the pipeline and stores what it yields. Start at `building/builder.py`."""

@@ -18,7 +18,7 @@ import pytest
 import snapshot
 from snapshot import SnapshotDataset
 from snapshot.errors import NotFoundError, SnapshotWarning
-from snapshot.fingerprint import named, stamps
+from snapshot.inputs import named, stamps
 
 
 def hidden(name):

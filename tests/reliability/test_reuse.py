@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from snapshot import SnapshotDataset
 from snapshot._threads import on_our_thread
-from snapshot.writers import drafts
+from snapshot.writers.pipeline import drafts
 from tests.support import read
 
 

@@ -1,0 +1,69 @@
+"""All the state that belongs to the process, and not to one dataset or pass.
+
+There is one rule for `fork`. A child inherits its parent's memory, so it keeps what was `learned`. It inherits no
+thread, so it lets go of everything that is `held`, and starts with none.
+
+The layers above own the types of some fields, which are therefore `Any` here.
+"""
+
+import os
+import threading
+import warnings
+import weakref
+from contextlib import suppress
+from typing import Any, BinaryIO
+
+from snapshot.errors import SnapshotWarning
+
+
+class Learned:
+    """What earlier passes found out."""
+
+    def __init__(self) -> None:
+        self.warned: set[str] = set()  # The topics of `warn_once`.
+        self.earlier_keys: dict[str, str] = {}  # From a pipeline's key after a pass to its key before that pass.
+        self.marked_used: dict[str, float] = {}  # When each version's last use was noted for `gc`.
+        self.pipelines: dict[tuple[str, ...], Any] = {}  # What each pipeline has read, and memory may still serve.
+        self.cache_reads: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # By `functools` cache.
+        self.worker_setups: dict[str, Any] = {}  # What the builds that this process works for have sent, by token.
+
+
+class Held:
+    """What only the process that took it may use."""
+
+    def __init__(self) -> None:
+        self.observing = threading.RLock()  # Guards the next two.
+        self.observers: list[Any] = []  # Those that are running.
+        self.recorders: list[Any] = []  # Loop over a copy, since another thread may start or stop one.
+        self.carryovers: weakref.WeakSet[Any] = weakref.WeakSet()  # Of the passes that have not ended.
+        self.builders: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.claimants: dict[str, int] = {}  # The thread that began each build.
+        self.locked_files: set[BinaryIO] = set()
+        self.databases: dict[tuple[int, int, int], int] = {}  # Open descriptors, by device, inode and descriptor.
+        self.pickling = threading.Lock()  # cloudpickle's list of modules to pickle by value is global.
+        self.unpacking = threading.Lock()  # Of a worker's setup.
+
+    def let_go(self) -> None:
+        for builder in self.builders:
+            builder.disown()
+        for observer in self.observers:
+            observer.stop()
+        for file in self.locked_files:  # The child would keep its parent's locks alive after the parent's death.
+            file.close()
+        for descriptor in self.databases.values():  # It would share each one's position with its parent.
+            with suppress(OSError):
+                os.close(descriptor)
+        Held.__init__(self)
+
+
+learned, held = Learned(), Held()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=held.let_go)
+
+
+def warn_once(topic: str, message: str) -> None:
+    """Warns unless this process has already warned about `topic`."""
+    if topic not in learned.warned:
+        learned.warned.add(topic)
+        warnings.warn(message, SnapshotWarning, stacklevel=2)

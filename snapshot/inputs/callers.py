@@ -1,0 +1,72 @@
+"""Tells from the call stack on whose behalf something is read."""
+
+import os
+from collections.abc import Iterator
+from types import FrameType
+
+from snapshot.formats.inputs import FILE
+from snapshot.keys import packages
+
+_MACHINERY = frozenset({"importlib.metadata", "importlib_metadata", "zipimport", "pkg_resources"})
+_IMPORTERS = frozenset(f"{a}{b}" for a in ("importlib._bootstrap", "_frozen_importlib") for b in ("", "_external"))
+_DRIVERS: set[str] = set()
+_NOTABLE = {*_MACHINERY, *_IMPORTERS, "linecache"}
+_POOLS = frozenset({"concurrent.futures.thread", "multiprocessing.pool"})
+
+
+def calls_pipelines(module: str) -> None:
+    """A module that calls a pipeline's code says so as it is imported. Frames above its own are not the pipeline's."""
+    _DRIVERS.add(module)
+    _NOTABLE.add(module)
+
+
+def frames(frame: FrameType | None) -> Iterator[FrameType]:
+    """`frame` and its callers, up to the library's call of the pipeline."""
+    while frame is not None and frame.f_globals.get("__name__") not in _DRIVERS:
+        yield frame
+        frame = frame.f_back
+
+
+def is_in_a_pool(frame: FrameType | None) -> bool:
+    return any(caller.f_globals.get("__name__") in _POOLS for caller in frames(frame))
+
+
+def is_driven(frame: FrameType | None) -> bool:
+    """Whether a pass is running on this thread, which need not be the one that began it."""
+    while frame is not None and frame.f_globals.get("__name__") not in _DRIVERS:
+        frame = frame.f_back
+    return frame is not None
+
+
+def is_users(frame: FrameType) -> bool:
+    return packages.of_globals(frame.f_globals) is None
+
+
+def is_plain(frame: FrameType | None) -> bool:
+    """Whether no import or traceback is among the callers."""
+    while frame is not None:
+        if (name := frame.f_globals.get("__name__")) in _NOTABLE:
+            return name in _DRIVERS
+        frame = frame.f_back
+    return True
+
+
+def input_path(start: FrameType, kind: int, path: str) -> str | None:
+    """Leaves out what imports and tracebacks read, except the source of the user's own modules."""
+    if is_plain(start):
+        return path
+    for frame in frames(start):
+        module = frame.f_globals.get("__name__")
+        if module in _MACHINERY or (module == "linecache" and path.endswith((".py", ".pyx", ">"))):
+            return None
+        if frame is start and frame.f_back is not None and frame.f_back.f_globals.get("__name__") == "pkgutil":
+            continue  # `get_data` reads through the importer.
+        if module in _IMPORTERS:
+            if kind == FILE and path.endswith((".py", ".pyc")) and frame is start:
+                folder, file = os.path.split(path)
+                path = os.path.join(folder.removesuffix("__pycache__"), file.partition(".")[0] + ".py")
+                return path if packages.of_file(path) is None else None
+            return None
+        if frame.f_code.co_name == "<module>" and is_users(frame):
+            break
+    return path

@@ -1,0 +1,90 @@
+"""What a pipeline writes, and which of its seeming inputs are therefore its own products."""
+
+import os
+import stat
+from contextlib import suppress
+
+from snapshot.formats.inputs import ABSENT, ENTRY, ENVIRONMENT, FILE, GLOB, Input
+from snapshot.inputs.contents import content
+from snapshot.inputs.findings import Findings
+from snapshot.inputs.places import Places
+from snapshot.inputs.stamps import LOGS, status
+
+
+class Outputs:
+    def __init__(self, findings: Findings, places: Places) -> None:
+        self._seen, self._places, self._inspector = findings.seen, places, places.inspector
+        self.paths: set[str] = set()  # Also those of earlier builds whose results may be reused.
+        self.scratch: set[str] = set()  # Those that were written before they were ever read.
+        self.by_source: set[str] = set()
+        self.names: set[str] = set()  # Without their folders.
+        self._folders: set[str] = set()
+        self._latest: set[str] = set()  # Since the item before.
+        self._digests: dict[str, tuple[tuple[int, int], bytes]] = {}  # With the size and time that they hold for.
+
+    def note(self, path: str, by_source: bool) -> None:
+        known = [self._seen.get((FILE, path, home)) for home in ("", self._inspector.cwd)]
+        if not any(item is not None and item.size != ABSENT for item in known):
+            self.scratch.add(path)
+        self.paths.add(path)
+        folder, name = os.path.split(path)
+        self._folders.add(folder)
+        self.names.add(name)
+        if by_source:
+            self.by_source.add(path)
+            self._latest.add(path)
+
+    def without(self, items: list[Input]) -> list[Input]:
+        """Those of `items` that are not the pipeline's products."""
+        return [item for item in items if not self.covers(item)] if self.paths else items
+
+    def contents(self, names: tuple[str, ...]) -> tuple[bytes, bool]:
+        """Digests of the files that the source wrote for an item, such as a download, and whether any is new."""
+        latest, self._latest = self._latest, set()
+        for path in latest:
+            self._digests.pop(path, None)
+        named = {path for path, _ in self._places.locate_all(names)}
+        folders = tuple(os.path.join(path, "") for path in named)
+        digests, is_fresh = [], False
+        for path in sorted((named & self.by_source).union(path for path in latest if path.startswith(folders))):
+            found = status(place := self._inspector.absolute(path))
+            if found is not None and stat.S_ISREG(found.st_mode):
+                known, stamp = self._digests.get(path), (found.st_size, found.st_mtime_ns)
+                with suppress(OSError):
+                    if known is None or known[0] != stamp:
+                        known = self._digests[path] = stamp, content(place)
+                        is_fresh = True
+                    digests.append(os.fsencode(path) + known[1])
+        return b"".join(digests), is_fresh
+
+    def covers(self, item: Input) -> bool:
+        """Whether it is the pipeline's product: named but only written, or scratch that has been rewritten since."""
+        path = item.path
+        if item.kind == ENVIRONMENT:
+            return False
+        if item.kind == GLOB:
+            return self._was_temporary(path)
+        if item.identity not in self._seen:
+            return path in self.paths
+        if item.kind == ENTRY and path in self._folders:
+            return True
+        place = self._inspector.absolute(path)
+        if path.endswith(LOGS) and path[: -len(LOGS[0])] not in self.paths:
+            return self._was_temporary(path)
+        if path in self.scratch:
+            return item.size == ABSENT or bool(self._inspector.check(item, ())[0] and not _stands(item, place))
+        if os.path.dirname(path) in self.scratch and (item.kind != ENTRY or item.size != ABSENT):
+            return status(place) is None
+        return self._was_temporary(path)
+
+    def _was_temporary(self, path: str) -> bool:
+        """Whether it lay below a folder that the pipeline made, and that is gone."""
+        while path != (path := os.path.dirname(path)):
+            if path in self.scratch and status(self._inspector.absolute(path)) is None:
+                return True
+        return False
+
+
+def _stands(item: Input, place: str) -> bool:
+    found = status(place)
+    return found is not None and (found.st_size, found.st_mtime_ns) == (item.size, item.mtime)

@@ -1,0 +1,256 @@
+"""Observes one input, and later says whether it has changed: by size and times first, and by content if in doubt."""
+
+import glob
+import os
+import stat
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from xxhash import xxh3_128
+
+from snapshot.errors import SnapshotError
+from snapshot.formats.inputs import ABSENT, ENTRY, ENVIRONMENT, FILE, FOLDER, GLOB, RECHECK, TREE, UNTRUSTED, URL, Input
+from snapshot.inputs.contents import content
+from snapshot.keys.environment import variable
+from snapshot.storage import layout
+from snapshot.storage.base import redact
+from snapshot.storage.remote import RemoteStore, modified
+
+LOGS = ("-wal", ".wal")  # Of SQLite and of DuckDB. An empty one comes and goes with each reader.
+_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_100_000_000
+_INODE_MASK = (1 << 62) - 1
+_NOT_DATA = (".py", ".pyc", ".ipynb", "__pycache__", ".ipynb_checkpoints", ".git")
+plain_stat = os.stat  # That name is wrapped while a pass computes.
+
+
+def is_absolute(path: str) -> bool:
+    return path[:1] == "/" if os.sep == "/" else os.path.isabs(path)  # It is asked several times for each file.
+
+
+def status(path: str) -> os.stat_result | None:
+    try:
+        return plain_stat(path)
+    except (OSError, ValueError):
+        return None
+
+
+def behind_link(path: str) -> str:
+    """A database keeps its log beside the real file."""
+    return os.path.realpath(path) if os.path.islink(path) else path
+
+
+def change_mark(found: os.stat_result) -> int:
+    """The change time, mixed with the inode: files written in one tick have the same times, and may swap places.
+
+    Mounts of object stores number their inodes anew each time. They are told by their coarser times.
+    """
+    ctime = found.st_ctime_ns
+    return ctime ^ (found.st_ino & _INODE_MASK) if ctime % 1000 else ctime
+
+
+def stands(item: Input, found: os.stat_result | None) -> bool:
+    """Whether size and times alone prove it unchanged."""
+    return found is not None and (found.st_size, found.st_mtime_ns, change_mark(found)) == item[3:6]
+
+
+def _change_time(found: os.stat_result) -> int:
+    """An edit within the same tick of the file system's clock would leave the times as they are."""
+    tick = _TICK_NS if found.st_ctime_ns % 10**9 else _COARSE_TICK_NS
+    return RECHECK if time.time_ns() - found.st_ctime_ns < tick else change_mark(found)
+
+
+def observe_file(path: str, home: str, place: str, found: os.stat_result | None) -> Input | None:
+    is_log = path.endswith(LOGS)
+    if found is None or (is_log and not found.st_size):
+        return Input(FILE, path, home, ABSENT, 0, 0, b"")
+    if not stat.S_ISREG(found.st_mode):
+        return None
+    ctime, detail = _change_time(found), b""
+    if ctime == RECHECK or is_log:  # Under root, SQLite resets the owner of its log.
+        with suppress(OSError):
+            detail = content(place)
+    return Input(FILE, path, home, found.st_size, found.st_mtime_ns, ctime, detail)
+
+
+def _joined(names: Iterable[str]) -> bytes:
+    return os.fsencode("\0".join(sorted(names)))
+
+
+class Inspector:
+    """Looks at inputs on behalf of one dataset, from the working folder at the time of its making."""
+
+    def __init__(self, root: str | None, urls: Iterable[str] = (), options: Mapping[str, Any] | None = None) -> None:
+        self.cwd = os.getcwd()
+        self.prefix = os.path.join(self.cwd, "")
+        self.root = root if root is None or "://" in root else os.path.abspath(root)
+        self._urls = {redact(url): url for url in urls}  # Credentials are not stored, so they come from the pipeline.
+        self._options = dict(options or {})
+
+    def absolute(self, path: str) -> str:
+        return path if is_absolute(path) else os.path.normpath(self.prefix + path)
+
+    def is_ours(self, absolute: str) -> bool:
+        """Whether it is a snapshot's own file. The root may hold the user's data as well."""
+        if self.root is None or not absolute.startswith(self.root + os.sep):
+            return False
+        parts = absolute[len(self.root) + 1 :].split(os.sep)
+        return len(parts) > 1 and (parts[1] == layout.WORK or layout.is_key(parts[1]) is not None)
+
+    def _hides(self, folder: str, name: str) -> bool:
+        path = os.path.join(folder, name)
+        if folder == self.root and os.path.isdir(path):
+            return all(self.is_ours(os.path.join(path, entry)) for entry in os.listdir(path))
+        return path == self.root or self.is_ours(path)
+
+    def listing(self, kind: int, absolute: str) -> list[str]:
+        names = os.listdir(absolute)
+        if kind == TREE:
+            names = [name for name in names if not name.endswith(_NOT_DATA)]
+        if self.root is not None and (absolute.startswith(self.root) or os.path.dirname(self.root) == absolute):
+            names = [name for name in names if not self._hides(absolute, name)]
+        return names
+
+    def matches(self, pattern: str) -> Iterator[str]:
+        for path in glob.iglob(pattern, root_dir=self.cwd, recursive=True, include_hidden=True):
+            if not self._hides(*os.path.split(self.absolute(path))):
+                yield path
+
+    def observe(self, kind: int, path: str, home: str = "", place: str | None = None) -> Input | None:
+        """The input as it is now, with a file's content still unread if its times can vouch for it."""
+        if kind == ENVIRONMENT:
+            return Input(kind, path, "", 0, 0, 0, variable(path))
+        if kind == GLOB:
+            return Input(kind, path, "", 0, 0, 0, _joined(self.matches(path)))
+        if kind == URL:
+            return self.observe_url(path)
+        place = place or self.absolute(path)
+        found = status(place)
+        if kind == FILE:
+            return observe_file(path, home, place, found)
+        if found is None:
+            return Input(kind, path, home, ABSENT, 0, 0, b"")
+        if kind == ENTRY:
+            return Input(kind, path, home, 0, 0, 0, b"d" if stat.S_ISDIR(found.st_mode) else b"f")
+        if not stat.S_ISDIR(found.st_mode):
+            return None
+        ctime, detail = _change_time(found), b""
+        with suppress(OSError):
+            detail = _joined(self.listing(kind, place))
+        return Input(kind, path, home, found.st_size, found.st_mtime_ns, ctime, detail)
+
+    def observe_url(self, url: str, limit: int | None = None) -> Input:
+        """Raises `OverflowError` past `limit` objects."""
+        stored = redact(url)
+        self._urls[stored] = self._urls.get(url, url)
+        return Input(URL, stored, "", 0, 0, 0, _joined(self.remote_listing(self._urls[stored], limit)))
+
+    def remote(self, url: str) -> RemoteStore:
+        same_service = self.root is None or "://" not in self.root or url.startswith(self.root.partition("://")[0])
+        return RemoteStore(url, self._options if same_service else None)
+
+    def remote_listing(self, url: str, limit: int | None = None) -> list[str]:
+        """A line for each object at, below or matching `url`. Raises `OverflowError` past `limit` of them."""
+        store = self.remote(url)
+        base, found = store.full(""), {}
+        try:
+            pending = [store.info("")]
+        except FileNotFoundError:
+            magic = glob.has_magic(base)
+            pending = list(store.call("", lambda: store.fs.glob(base, detail=True)).values()) if magic else []
+        while pending:
+            info = pending.pop()
+            name = info["name"]
+            if info["type"] != "directory":
+                tag = info.get("ETag") or info.get("md5Hash") or info.get("etag") or modified(info)
+                if not tag:  # Nothing but the content can tell.
+                    tag = xxh3_128(store.call("", lambda: store.fs.cat_file(name))).hexdigest()  # noqa: B023
+                found[name] = f"{name.removeprefix(base).lstrip('/')}\t{info['size']} {tag}"
+            elif not (self.root and "://" in self.root and name.strip("/") == self.root.partition("://")[2].strip("/")):
+                store.fs.invalidate_cache(name)
+                entries = store.call("", lambda: store.fs.ls(name, detail=True))  # noqa: B023
+                pending += [entry for entry in entries if entry["name"].rstrip("/") != name.rstrip("/")]
+            if limit is not None and len(found) + len(pending) > limit:
+                raise OverflowError(url)
+        return list(found.values())
+
+    def settle(self, item: Input, outputs: Collection[str], read_content: bool = True) -> Input:
+        """Completes an observation, or marks it untrusted if the input has changed since."""
+        if item.kind == ENVIRONMENT or item.size == UNTRUSTED:
+            return item
+        if item.kind == FILE and item.size >= 0:
+            place = self.absolute(item.path)
+            try:
+                digest = content(place, item.size) if read_content and not item.detail else b""
+            except OSError:
+                digest = b""
+            if stands(item, status(place)):
+                return Input(*item[:6], digest) if digest else item
+        why, fresh = self.check(item, outputs)
+        # Equal content proves nothing about the time between: the file may have been edited, read, and put back.
+        was_written = item.kind == FILE and fresh.mtime != item.mtime and item.path not in outputs
+        return item._replace(size=UNTRUSTED) if why or was_written else fresh
+
+    def check(self, item: Input, outputs: Collection[str]) -> tuple[list[str], Input]:
+        """How the input differs now, and if it does not, the same input with its present times."""
+        if item.size == UNTRUSTED:
+            return [f"{item.path} changed while the snapshot was being written"], item
+        places = [self.absolute(item.path)]
+        if item.home and item.home != self.cwd:
+            # Whether the path follows the working folder is not known, so both readings must hold.
+            places.append(os.path.normpath(os.path.join(item.home, item.path)))
+            places = [place for place in places if status(place)] or places[:1]
+        for place in reversed(places):
+            why, fresh = self._check_at(item, place, outputs)
+            if why:
+                break
+        return why, fresh
+
+    def _check_at(self, item: Input, place: str, outputs: Collection[str]) -> tuple[list[str], Input]:
+        kind, path = item.kind, item.path
+        found = status(place) if kind in (FILE, FOLDER, TREE) else None
+        if stands(item, found):
+            return [], item
+        try:
+            now = self.observe(kind, path, item.home, place)
+            if kind == FILE and now is not None and now.size == item.size >= 0 and item.detail and not now.detail:
+                now = now._replace(detail=content(place))
+        except (OSError, SnapshotError) as error:
+            return [f"{path} cannot be checked ({redact(str(error))})"], item
+        if now is None or (now.size == ABSENT) != (item.size == ABSENT):
+            if item.size == ABSENT and path in outputs and not path.endswith(LOGS):
+                return [], item
+            return [f"{path} is {'new' if item.size == ABSENT else 'gone' if now else 'no longer of its kind'}"], item
+        if kind == ENVIRONMENT:
+            return [] if now == item else [f"environment variable {path} changed"], item
+        if kind == ENTRY:
+            return [] if now == item else [f"{path} is no longer of its kind"], item
+        if kind == FILE:
+            same = now.size == item.size and (now.size == ABSENT or (item.detail and now.detail == item.detail))
+            return ([], now) if same else ([f"{path} changed"], item)
+        why = [] if now.detail == item.detail else _listing_changes(item, now, outputs)
+        return why, now if now.detail == item.detail else item
+
+    def added_to(self, listing: Input) -> set[str]:
+        """The paths that a folder or a glob has gained."""
+        if listing.kind != GLOB and stands(listing, status(self.absolute(listing.path))):
+            return set()
+        now = self.observe(*listing.identity)
+        return set() if now is None else _entries(now).keys() - _entries(listing)
+
+
+def _entries(listing: Input) -> dict[str, str]:
+    """Each path, with what tells its versions apart if it is a URL."""
+    names = os.fsdecode(listing.detail).split("\0") if listing.detail else []
+    if listing.kind == URL:
+        lines = (line.rpartition("\t") for line in names)
+        return {f"{listing.path.rstrip('/')}/{name}".rstrip("/"): tag for name, _, tag in lines}
+    folder = "" if listing.kind == GLOB else listing.path
+    return {os.path.normpath(os.path.join(folder, name)): "" for name in names}
+
+
+def _listing_changes(item: Input, now: Input, outputs: Collection[str]) -> list[str]:
+    before, after = _entries(item), _entries(now)
+    changed = sorted({path for path, _ in before.items() ^ after.items() if path not in outputs})
+    return [f"{p} {'is new' if p not in before else 'is gone' if p not in after else 'changed'}" for p in changed]

@@ -1,0 +1,399 @@
+"""Follows the user's code through everything that it can reach, and notes each piece under a label."""
+
+import functools
+import importlib
+import inspect
+import os
+import sys
+import types
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from snapshot.errors import FingerprintError
+from snapshot.keys import definitions, environment, known, packages, randomness
+from snapshot.keys.bytecode import IMPORTS_BY_NAME, Analysis, Chain, Import, analyze
+from snapshot.keys.definitions import closure, file_of, is_published
+from snapshot.keys.mentions import Role
+from snapshot.keys.upstream import UPSTREAM, Upstream
+from snapshot.keys.values import CACHE, IGNORED, PRIMITIVES, Unhashable, ValueHasher, digest_of
+
+_MISSING = b"missing"
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_BOOKKEEPING = frozenset(
+    {"__doc__", "__module__", "__dict__", "__weakref__", "__firstlineno__", "__static_attributes__", "__slotnames__"}
+    | {"__signature__", "__orig_bases__", "__parameters__", "__type_params__", "__annotate_func__", "__class_vars__"}
+    | {"_value2member_map_", "_hashable_values_", "_unhashable_values_", "_unhashable_values_map_"}
+)
+_WRAPPERS = (property, staticmethod, classmethod, functools.cached_property, CACHE)
+_READS_ANNOTATIONS = frozenset({"__annotations__", "get_type_hints", "get_annotations", "signature"})
+_READS_GLOBALS = frozenset({"globals", "eval", "exec"})
+_READS_ENVIRONMENT = frozenset({"environ", "getenv", "environb", "getenvb"})
+_VOUCHED = ("__init__", "__post_init__", "__fingerprint__")
+
+
+class Walker(ValueHasher):
+    def __init__(self, ignore: Iterable[Any] = ()) -> None:
+        ignore = list(ignore)
+        super().__init__(item for item in ignore if type(item) not in PRIMITIVES)
+        self.ignored_names = {item for item in ignore if isinstance(item, str)}
+        self._ignore = ignore
+        self.parts: dict[str, str] = {}
+        self.classes: list[type] = []
+        self.modules: set[str] = set()  # The user's, with code that was reached.
+        self.bindings: dict[str, dict[str, Any]] = {}  # Attributes reached through the user's module objects.
+        self._digests: list[Any] = []
+        self._docs: list[Any] = []
+        self._inner_names: list[str] = []
+        self._functions: list[types.FunctionType] = []
+        self._used: set[str] = set()  # Every global and attribute that the code mentions.
+        self._methods: dict[type, bytes] = {}
+        self._vouched: tuple[type, ...] = ()  # The classes whose methods are being walked.
+        self._queue: deque[tuple[list[str], Callable[[], Any]]] = deque()
+        self._route: list[str] = []
+        self._names: Counter[str] = Counter()
+        self._labels: dict[tuple[str, int], str] = {}
+        self._packages: set[packages.Package] = set()
+
+    def root(self, label: str, value: Any, role: Role = Role.VALUE, name: str = "") -> bytes:
+        self.role, self.where, self._route = role, label, []
+        self.mentions.hold("", value)
+        with self._explained([label]):
+            digest = self.value(value)
+        self.note(label, digest)
+        self._digests.append((name, digest))
+        return digest
+
+    def finish(self) -> bytes:
+        classes = functions = 0
+        while self._queue:
+            self._route, work = self._queue.popleft()
+            self.role = Role.VALUE
+            with self._explained(self._route):
+                self._digests.append(work())
+                # These count only where some code looks at them, and may lead to more code.
+                if not self._queue and "__subclasses__" in self._used:
+                    found, classes = self.classes[classes:], len(self.classes)
+                    self._digests += [self.value(type.__subclasses__(cls)) for cls in found]
+                if not self._queue and self._used & _READS_ANNOTATIONS:
+                    hints = [definitions.signature(function) for function in self._functions[functions:]]
+                    functions = len(self._functions)
+                    self._digests.append(self._piece("a signature", "annotations", hints, hints))
+        extras: dict[str, Any] = known.settings({package.name for package in self._packages})
+        if self._used & {"__doc__", "getdoc"}:
+            extras["a docstring"] = self._docs
+        if self._inner_names and self.mentions.read & {"__name__", "__qualname__"}:
+            extras["the name of an inner function"] = self._inner_names
+        if self._used & {"vars", "__dict__"}:
+            extras["the order of attributes"] = list(self.orders)
+        for label, extra in extras.items():
+            self.note(label, digest_of(extra))
+            self._digests.append((label, extra))
+        return digest_of(self._digests, sorted(map(tuple, self._packages)))
+
+    @contextmanager
+    def _explained(self, route: list[str]) -> Iterator[None]:
+        remedy = (
+            "Leave it out with ignore=[...] (the object, or the name of an argument or global), give its class a "
+            '__fingerprint__ method that returns what identifies it, or name the pipeline with fingerprint="v1".'
+        )
+        try:
+            yield
+        except Unhashable as error:
+            steps = " -> ".join(route + error.route[::-1]).replace(" -> [", "[").replace(" -> .", ".")
+            reason = f" ({error.reason})" if error.reason else ""
+            raise FingerprintError(f"Cannot fingerprint {steps}{reason}. {remedy}") from error.__cause__
+        except RecursionError:
+            raise FingerprintError(f"Cannot fingerprint {' -> '.join(route)}: nested too deeply. {remedy}") from None
+
+    def note(self, label: str, digest: bytes, owner: Any = None) -> None:
+        """Records a piece for `explain`. Different owners that share a label are numbered."""
+        if (label, id(owner)) not in self._labels:
+            self._names[label] += 1
+            self._labels[label, id(owner)] = label + (f" ({self._names[label]})" if self._names[label] > 1 else "")
+        self.parts[self._labels[label, id(owner)]] = digest_of(digest).hex()[:16]
+
+    def _later(self, name: str, work: Callable[[], Any]) -> bytes:
+        """Queues a definition, so that recursion needs no depth, and returns a reference to it."""
+        self._names[name] += 1
+        self._queue.append(([*self._route, name], work))
+        return digest_of("reference", name, self._names[name])
+
+    def sort_key(self, value: Any) -> bytes:
+        if type(value) in PRIMITIVES:
+            return digest_of(value)
+        walker = Walker(self._ignore)
+        walker._open = dict(self._open)
+        # Definitions are told apart by their own code alone: following them could lead back to this set.
+        own = analyze(value.__code__).digest if isinstance(value, types.FunctionType) else b""
+        return walker.value(value) + own
+
+    def special(self, value: Any) -> bytes | None:
+        if not isinstance(value, Upstream):
+            return None
+        key, classes = value._upstream()
+        self.classes += classes
+        return digest_of("upstream", key)
+
+    def methods(self, cls: type) -> bytes:
+        if cls not in self._methods:
+            walker = _MethodWalker(self._ignore)
+            walker._vouched = (*self._vouched, cls)
+            for base in (base for base in cls.__mro__ if packages.of_module(base.__module__) is None):
+                for name, member in sorted(vars(base).items()):
+                    if isinstance(member, (types.FunctionType, *_WRAPPERS)) and name not in _VOUCHED:
+                        walker.root(f"attribute `{base.__qualname__}.{name}`", member, name=name)
+            self._methods[cls] = walker.finish()
+            self.parts = walker.parts | self.parts
+        return self._methods[cls]
+
+    def origin(self, value: Any) -> bytes:
+        name = getattr(value, "__module__", None)
+        module = sys.modules.get(name) if isinstance(name, str) else None
+        if module is None or (packages.of_module(name) is None and not definitions.is_compiled(vars(module))):
+            return b""
+        return self.value(module)
+
+    def code(self, value: Any) -> bytes:
+        if isinstance(value, types.FunctionType):
+            return self._function(value)
+        if isinstance(value, type):
+            return self._class(value)
+        if isinstance(value, types.ModuleType):
+            return self._module(value)
+        if isinstance(value, types.CodeType):
+            return analyze(value).digest
+        return self._generator(value)
+
+    def _package(self, package: packages.Package, module: str | None = None) -> None:
+        if package in (packages.PYTHON, packages.OURSELVES):
+            return
+        # After an upgrade under a running process, the version on disk is not the one that runs.
+        running = getattr(sys.modules.get((module or "").partition(".")[0]), "__dict__", {}).get("__version__")
+        if isinstance(running, str) and not package.version.startswith(str(running)):
+            package = packages.Package(package.name, f"{running!s} (installed: {package.version})")
+        self._packages.add(package)
+        label = f"package {package.name}"
+        self.parts[label] = max(self.parts.get(label, ""), package.version, key=len)
+
+    def _function(self, function: types.FunctionType) -> bytes:
+        attributes = vars(function)
+        if UPSTREAM in attributes:
+            return self.value(attributes[UPSTREAM])
+        package = packages.of_globals(function.__globals__)
+        if package is None:
+            return self._later(function.__name__, lambda: self._user_function(function))
+        module = function.__globals__["__name__"]
+        self._package(package, module)
+        name = digest_of(module, function.__code__.co_qualname)
+        if module.startswith("torch._dynamo") and "_torchdynamo_orig_callable" in attributes:
+            return digest_of(name, self.value(attributes["_torchdynamo_orig_callable"]))
+        if "registry" in attributes and "dispatch" in attributes:  # singledispatch, whose closure holds a cache
+            return digest_of(name, self.value(dict(attributes["registry"])))
+        if function.__closure__ is None or is_published(function):
+            return digest_of(name, function.__qualname__)
+        return digest_of(name, [self.step(variable, value) for variable, value in closure(function).items()])
+
+    def _user_function(self, function: types.FunctionType) -> bytes:
+        owner = f"`{function.__qualname__}`"
+        self._docs.append(str(function.__doc__))
+        self._functions.append(function)
+        body = self._body(function.__code__, function.__globals__, closure(function), function)
+        extras = {
+            f"a default of {owner}": (function.__defaults__, function.__kwdefaults__),
+            f"an attribute of {owner}": vars(function),
+        }
+        self.role = Role.LITERAL
+        return digest_of(
+            body, [self._piece(label, label, value, function) for label, value in extras.items() if any(value)]
+        )
+
+    def _piece(self, label: str, step: str, value: Any, owner: Any, chains: Iterable[Chain] = ((),)) -> bytes:
+        self.where = label
+        self._route.append(step)
+        self.mentions.hold(step[1:] if isinstance(owner, type) else "", value)
+        try:
+            digest = digest_of(sorted({self._follow(value, chain) for chain in dict.fromkeys(chains)}))
+        except Unhashable as error:
+            error.route.append(step)
+            raise
+        finally:
+            self._route.pop()
+        if not isinstance(value, types.ModuleType):
+            self.note(label, digest, owner)
+        return digest
+
+    def _follow(self, value: Any, chain: Chain) -> bytes:
+        """Of a module whose attribute is named in the code, only that attribute counts."""
+        if not isinstance(value, types.ModuleType) or not chain or id(value) in self._ignored:
+            return self.value(value)
+        name, members = chain[0], vars(value)
+        if packages.of_module(value.__name__) is not None:
+            self.draws |= value.__name__ in ("random", "numpy", "numpy.random", "torch") and not (
+                randomness.GLOBAL_DRAWS.isdisjoint((value.__name__.rpartition(".")[2], *chain))
+                or {"Random", "default_rng", "RandomState", "Generator", "SeedSequence"}.intersection(chain)
+            )
+            setting = members.get(name)
+            if value is sys and name == "stdin" and "isatty" not in chain and name not in self.ignored_names:
+                return self.step(".stdin", setting)
+            is_patch = isinstance(setting, types.FunctionType) and packages.of_globals(setting.__globals__) is None
+            counts = type(setting) in PRIMITIVES or setting is sys.argv or is_patch
+            return digest_of(
+                self.value(value), self.within(Role.DATA, setting) if counts and setting is not None else b""
+            )
+        if name in self.ignored_names:
+            return IGNORED
+        if name not in members or name == "__dict__":
+            return self.value(value) if "__getattr__" in members or name.startswith("__") else _MISSING
+        self.bindings.setdefault(value.__name__, {})[name] = members[name]
+        label = f"global `{name}` in {file_of(members)}"
+        return digest_of(chain[0], self._piece(label, f".{name}", members[name], members, [chain[1:]]))
+
+    def _body(self, code: types.CodeType, namespace: dict[str, Any], cells: Mapping[str, Any], owner: Any) -> bytes:
+        analysis, file = analyze(code), file_of(namespace)
+        self.modules.add(namespace.get("__name__", ""))
+        self.note(f"function `{code.co_qualname}` in {file}", analysis.digest, code)
+        self._docs += analysis.docs
+        self._inner_names += analysis.inner_names
+        self._used |= analysis.names
+        self.mentions.add_all(analysis.possible_paths, Role.LITERAL)
+        if not definitions.is_generated(code):
+            self.mentions.read.update(analysis.attributes, analysis.literals)
+            self.mentions.read.update(code.co_varnames if code.co_name != "__init__" else ())
+        digests: list[Any] = [analysis.digest]
+        seen = [namespace[name] for name in analysis.globals if name in namespace and name not in self.ignored_names]
+        for name, chains in analysis.globals.items():
+            if name in self.ignored_names or name not in namespace:
+                digests.append(IGNORED if name in self.ignored_names else _MISSING)
+            else:
+                value = "__main__" if name == "__name__" and namespace[name] == "__mp_main__" else namespace[name]
+                digests.append(self._piece(f"global `{name}` in {file}", f"global {name}", value, namespace, chains))
+        for name, variable in analysis.free.items():
+            if name in self.ignored_names or name not in cells:
+                digests.append(IGNORED if name in self.ignored_names else _MISSING)
+            else:
+                label, chains = (
+                    f"variable `{name}` captured by `{code.co_qualname}`",
+                    analysis.variables.get(variable, []),
+                )
+                digests.append(self._piece(label, f"captured {name}", cells[name], owner, chains or [()]))
+                seen.append(cells[name])
+        digests += [self._import(statement, analysis, namespace) for statement in analysis.imports]
+        return digest_of(digests, self._indirect(analysis, namespace, seen))
+
+    def _indirect(self, analysis: Analysis, namespace: dict[str, Any], seen: list[Any]) -> list[Any]:
+        """What code reaches by a name held in a string: globals, modules, environment variables."""
+        digests: list[Any] = []
+        texts = sorted({*analysis.literals, *(value for value in seen if type(value) is str)})
+        if any(name in analysis.globals and name not in namespace for name in _READS_GLOBALS):
+            digests.append(self._members(namespace))
+        if _READS_ENVIRONMENT & analysis.names or any(value is os.environ or value is os.getenv for value in seen):
+            for name in texts:
+                if name.isidentifier() and name not in self.ignored_names and (digest := environment.variable(name)):
+                    self.note(f"environment variable {name}", digest)
+                    digests.append((name, digest))
+        if analysis.parses_arguments and "argv" not in self.ignored_names:
+            digests.append(self._piece("the command line", "sys.argv", sys.argv[1:], sys))
+        modules = []
+        if not analysis.names.isdisjoint(IMPORTS_BY_NAME):
+            roles, package = self.mentions.roles, namespace.get("__package__")
+            chosen = [text for text in roles if roles[text] == Role.ARGUMENT] + [v for v in seen if type(v) is str]
+            held = [text for text in roles if roles[text] > Role.DATA]
+            modules = definitions.modules_meant(analysis.imported_by_name, chosen, held, package)
+        if "modules" in analysis.names and any(value is sys for value in seen):
+            modules += [name for name in texts if name in sys.modules]
+        for name in modules:
+            if all(map(str.isidentifier, name.split("."))):
+                digests.append(self._import(Import(name, 0, False, (), None), analysis, namespace))
+        return digests
+
+    def _import(self, statement: Import, analysis: Analysis, namespace: dict[str, Any]) -> bytes:
+        if statement.module in self.ignored_names:
+            return IGNORED
+        if not statement.level and (package := packages.of_module(statement.module)) is not None:
+            self._package(package)
+            return b"package"
+        wanted = () if statement.from_top else statement.attributes or ("__name__",)
+        try:
+            # The user's own module is imported now rather than a moment later: its code cannot be seen otherwise.
+            module = importlib.__import__(statement.module, namespace, None, wanted, statement.level)
+        except Exception:
+            return _MISSING
+        chains = analysis.variables.get(statement.variable or "") or [()]
+        return self._piece("", f"import {statement.module}", module, None, [statement.attributes + c for c in chains])
+
+    def _module(self, module: types.ModuleType) -> bytes:
+        if (package := packages.of_module(module.__name__)) is not None:
+            self._package(package, module.__name__)
+            return digest_of("module", module.__name__)
+        return self._later(
+            "module " + module.__name__.replace("__mp_main__", "__main__"), lambda: self._members(vars(module))
+        )
+
+    def _members(self, namespace: dict[str, Any]) -> bytes:
+        names = [name for name in definitions.member_names(namespace) if name not in self.ignored_names]
+        self.bindings.setdefault(namespace.get("__name__", ""), {}).update({name: namespace[name] for name in names})
+        file = file_of(namespace)
+        if definitions.is_compiled(namespace):
+            return packages.digest_of_compiled(namespace["__file__"])
+        return digest_of(
+            [(n, self._piece(f"global `{n}` in {file}", f"global {n}", namespace[n], namespace)) for n in names]
+        )
+
+    def _class(self, cls: type) -> bytes:
+        module = str(cls.__module__)
+        package = packages.of_module(module)
+        is_dynamic = cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE and not is_published(cls)
+        if package is not None and not (is_dynamic and (package == packages.PYTHON or "<locals>" in cls.__qualname__)):
+            self._package(package, module)
+            return digest_of("class", module if package != packages.OURSELVES else "", cls.__qualname__)
+        self.classes.append(cls)
+        self.modules.add(module)
+        return self._later(cls.__qualname__, lambda: self._user_class(cls))
+
+    def _user_class(self, cls: type) -> bytes:
+        self._docs.append(str(cls.__doc__))
+        self.orders[tuple(name for name in vars(cls) if not name.startswith("_"))] = None
+        digests = [self.value(cls.__bases__), self.value(type(cls))]
+        self.note(f"class `{cls.__qualname__}`", digest_of(digests), cls)
+        for name, member in sorted(vars(cls).items()):
+            is_generated = name.startswith("__pydantic") and name != "__pydantic_fields__"
+            is_generated = is_generated or (name == "__init__" and definitions.is_copied_by_a_protocol(cls))
+            if name not in _BOOKKEEPING and not is_generated and not (name == "__annotations__" and not member):
+                self.role = Role.DATA if name.startswith("__") else Role.VALUE
+                digests.append(
+                    digest_of(name, self._piece(f"attribute `{cls.__qualname__}.{name}`", f".{name}", member, cls))
+                )
+        return digest_of(digests)
+
+    def _generator(self, generator: Any) -> bytes:
+        if inspect.getgeneratorstate(generator) != inspect.GEN_CREATED:
+            raise Unhashable(generator, "it has already started; pass the function that makes it")
+        code, frame = generator.gi_code, generator.gi_frame
+        variables = dict(frame.f_locals)
+        arguments = [
+            self._piece(f"argument `{name}`", f"argument {name}", value, generator)
+            for name, value in variables.items()
+            if name not in code.co_freevars and name not in self.ignored_names
+        ]
+        if (package := packages.of_globals(frame.f_globals)) is not None:
+            self._package(package)
+            cells = [self.step(name, variables[name]) for name in code.co_freevars if name in variables]
+            return digest_of(frame.f_globals["__name__"], code.co_qualname, arguments, cells)
+        return digest_of(
+            arguments, self._later(code.co_name, lambda: self._body(code, frame.f_globals, variables, generator))
+        )
+
+
+class _MethodWalker(Walker):
+    """For the methods of an object with `__fingerprint__`. A global that cannot be hashed is left out whole."""
+
+    def _follow(self, value: Any, chain: Chain) -> bytes:
+        try:
+            return super()._follow(value, chain)
+        except (Unhashable, RecursionError):
+            return IGNORED
+
+    def methods(self, cls: type) -> bytes:
+        return IGNORED if cls in self._vouched else super().methods(cls)

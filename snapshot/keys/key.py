@@ -1,0 +1,219 @@
+"""From a pipeline to its key."""
+
+import functools
+import inspect
+import os
+import threading
+import types
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from snapshot._process import learned, warn_once
+from snapshot.errors import FingerprintError
+from snapshot.formats.manifest import Identity
+from snapshot.keys import data, packages
+from snapshot.keys.code import Walker
+from snapshot.keys.mentions import Role
+from snapshot.keys.upstream import Upstream
+from snapshot.keys.values import PRIMITIVES, digest_of
+from snapshot.storage.base import redact
+
+ALGORITHM = 1  # Raise it whenever a change could give an old key to a different pipeline.
+
+_in_progress = threading.local()
+
+
+@dataclass
+class Fingerprint:
+    identity: Identity
+    work_key: str  # Of `preprocess` alone, or the key itself where there is none.
+    source: Walker
+    preprocess: Walker
+
+    @property
+    def key(self) -> str:
+        return self.identity.key
+
+    @property
+    def classes(self) -> list[type]:
+        return self.source.classes + self.preprocess.classes
+
+    @property
+    def caches(self) -> list[Any]:
+        return list(dict.fromkeys(self.source.caches + self.preprocess.caches))
+
+
+def original(key: str) -> str:
+    return learned.earlier_keys.get(key, key)
+
+
+def equivalents(key: str) -> list[str]:
+    """The keys that this process takes for one pipeline.
+
+    They serve only for looking up. What is written goes under the true key, so that no other process is misled.
+    """
+    first = original(key)
+    return list(
+        dict.fromkeys([first, key, *(later for later, start in list(learned.earlier_keys.items()) if start == first)])
+    )
+
+
+def differing(a: Fingerprint, b: Fingerprint) -> set[str]:
+    return {label for label, _ in a.identity.parts.items() ^ b.identity.parts.items()}
+
+
+def reconcile(start: Fingerprint, end: Fingerprint, own_changes: Collection[str] | None) -> None:
+    """Takes the end state of a pass for the same pipeline.
+
+    After a pass that was left unfinished, only `own_changes` are forgiven: the user may have edited something
+    between the last element and the moment the iterator was dropped.
+    """
+    if start.key == end.key:
+        return
+    changed = differing(start, end)
+    forgiven = own_changes is None or not changed.intersection(start.identity.parts).difference(own_changes)
+    if not forgiven:
+        return
+    for before, after in ((start.key, end.key), (start.work_key, end.work_key)):
+        if after not in learned.earlier_keys and after not in learned.earlier_keys.values() and after != before:
+            learned.earlier_keys[after] = original(before)
+    names = sorted(changed.intersection(start.identity.parts).intersection(end.identity.parts) or changed)
+    warn_once(
+        f"changed {original(start.key)}",
+        f"The pipeline's own values changed while it ran: {', '.join(names[:5])}. A replay does not repeat such "
+        "changes. For the rest of this process the new state counts as the same pipeline; pass ignore=[...] for "
+        "values that do not affect the elements.",
+    )
+
+
+@dataclass
+class Recipe(Upstream):
+    """Everything that decides a dataset's elements."""
+
+    source: Any
+    preprocess: Callable[..., Any] | None = None
+    batch: int | None = None
+    fingerprint: str | None = None
+    inputs: tuple[str, ...] = ()
+    ignore: tuple[Any, ...] = ()
+    is_anonymous: bool = False  # Its snapshot is never looked up, so nothing needs to be hashed.
+    spent: Fingerprint | None = field(default=None, repr=False)  # Set once a source that runs only once has started.
+
+    @property
+    def runs_once(self) -> bool:
+        given = [self.source, *(value for value, _ in _call(self.source)[1].values())]
+        return any(isinstance(value, Iterator) and not hasattr(value, "load_state_dict") for value in given)
+
+    @property
+    def ignored_paths(self) -> list[str]:
+        values = [*self.ignore, *(v for name, (v, _) in _call(self.source)[1].items() if self._ignores(name))]
+        texts = [v for v in values if isinstance(v, str) and not v.isidentifier()]
+        return texts + [os.fspath(v) for v in values if isinstance(v, os.PathLike)]
+
+    def _ignores(self, name: str) -> bool:
+        return any(isinstance(item, str) and item == name for item in self.ignore)
+
+    def _upstream(self) -> tuple[str, list[type]]:
+        active = vars(_in_progress).setdefault("recipes", set())
+        if id(self) in active:
+            return "itself", []
+        found = self.compute()
+        return original(found.key), found.classes
+
+    def compute(self) -> Fingerprint:
+        if self.spent is not None:
+            return self.spent
+        active = vars(_in_progress).setdefault("recipes", set())
+        active.add(id(self))
+        try:
+            return self._compute()
+        finally:
+            active.discard(id(self))
+
+    def recompute(self) -> Fingerprint | None:
+        """None if the pipeline has since acquired something unhashable, such as a connection opened lazily."""
+        try:
+            return self.compute()
+        except FingerprintError:
+            return None
+
+    def _compute(self) -> Fingerprint:
+        source, preprocess = Walker(self.ignore), Walker(self.ignore)
+        common = {"key algorithm": str(ALGORITHM)}
+        if self.fingerprint is None:
+            common["package Python"] = packages.PYTHON.version
+        else:
+            common["fingerprint="] = digest_of(self.fingerprint).hex()[:16]
+        if self.inputs:
+            common["inputs="] = digest_of(sorted(map(redact, self.inputs))).hex()[:16]
+        if self.preprocess is not None:
+            common["the way `preprocess` is called"] = "in batches" if self.batch else "by item"
+        arguments = self._walk(source, "source", self.source)
+        if self.preprocess is not None:
+            arguments += self._walk(preprocess, "preprocess", self.preprocess)
+        work_key = digest_of(list(common.items()), preprocess.finish()).hex()
+        key = digest_of(work_key, source.finish()).hex()
+        parts = common | source.parts
+        for label, digest in preprocess.parts.items():
+            parts[label if parts.get(label, digest) == digest else f"{label} (in `preprocess`)"] = digest
+        collection = parts.get(_ITEMS, "") if not isinstance(self.source, Upstream) else ""
+        identity = Identity(key, digest_of(arguments).hex()[:16], collection, parts)
+        return Fingerprint(identity, key if self.preprocess is None else work_key, source, preprocess)
+
+    def _walk(self, walker: Walker, role: str, target: Any) -> list[tuple[str, bytes]]:
+        """Returns the arguments that the caller chose."""
+        function, arguments = _call(target)
+        if self.is_anonymous:
+            return []
+        if isinstance(target, Upstream):
+            return [("upstream", walker.root("the upstream dataset", target))]
+        if role == "source" and _is_collection(target):
+            walker.root(_ITEMS, target, Role.DATA)
+        elif self.fingerprint is None:
+            walker.root(f"the {role}", function)
+        elif role == "source":
+            for label, digest in data.digests(function, self.ignore):
+                walker.root(label, digest, name=label)
+        chosen = []
+        for name, (value, is_default) in arguments.items():
+            if name not in walker.ignored_names and not (is_default and self.fingerprint is not None):
+                digest = walker.root(f"argument `{name}`", value, Role.LITERAL if is_default else Role.ARGUMENT, name)
+                chosen += [] if is_default else [(name, digest)]
+        return chosen
+
+
+_ITEMS = "the list of source items"
+
+
+def _is_collection(source: Any) -> bool:
+    cls = type(source)
+    is_library = packages.of_module(cls.__module__) is not None
+    return hasattr(cls, "__len__") and (is_library or isinstance(source, list | tuple | dict | set))
+
+
+def _call(target: Any) -> tuple[Any, dict[str, tuple[Any, bool]]]:
+    """Splits a call into what is called and its arguments by name, each with whether it is just the default."""
+    if isinstance(target, types.GeneratorType) and inspect.getgeneratorstate(target) == inspect.GEN_CREATED:
+        variables = inspect.getgeneratorlocals(target)
+        return target, {n: (v, False) for n, v in variables.items() if n not in target.gi_code.co_freevars}
+    if type(target) is not functools.partial:
+        return target, {}
+    try:
+        # The wrapper's own signature: a decorator may tell f(1) from f(x=1), or have other defaults.
+        signature = inspect.signature(target.func, follow_wrapped=False)
+        given = signature.bind_partial(*target.args, **target.keywords).arguments
+    except (TypeError, ValueError):
+        return target.func, {"*args": (target.args, False), "**kwargs": (target.keywords, False)}
+    arguments = {}
+    for name, parameter in signature.parameters.items():
+        value, default = given.get(name, parameter.default), parameter.default
+        if parameter.kind is parameter.VAR_KEYWORD:
+            for keyword, item in given.get(name, {}).items():  # It may repeat a positional-only parameter's name.
+                arguments[f"**{keyword}" if keyword in arguments else keyword] = item, False
+        elif value is not parameter.empty:
+            is_default = value is default or (
+                type(value) in PRIMITIVES and type(default) is type(value) and digest_of(value) == digest_of(default)
+            )
+            arguments[f"*{name}" if parameter.kind is parameter.VAR_POSITIONAL else name] = value, is_default
+    return target.func, arguments

@@ -1,0 +1,308 @@
+"""One build from start to end. `Builder` makes the parts and hands each what it needs; none refers back to it."""
+
+import atexit
+import multiprocessing
+import threading
+import weakref
+from collections import deque
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, suppress
+from typing import Any
+
+from snapshot import _threads
+from snapshot._process import held
+from snapshot.errors import FingerprintError
+from snapshot.formats.inputs import Input, InputTable
+from snapshot.formats.manifest import Manifest
+from snapshot.formats.spans import SpanTable
+from snapshot.formats.values.decoder import decode
+from snapshot.formats.values.limits import Refusal
+from snapshot.inputs.activity import downstream, paused
+from snapshot.inputs.carryover import Carryover
+from snapshot.inputs.precedents import Precedents
+from snapshot.inputs.recorder import Recorder, Scope
+from snapshot.inputs.reports import RecordWriter
+from snapshot.keys import key as keys
+from snapshot.readers.catalog import Version
+from snapshot.storage import layout
+from snapshot.storage.base import Entry
+from snapshot.storage.lease import Lease
+from snapshot.writers.building import loops, publication
+from snapshot.writers.building.progress import Progress
+from snapshot.writers.building.request import Request
+from snapshot.writers.building.side_effects import SideEffects
+from snapshot.writers.building.timer import Timer
+from snapshot.writers.pipeline.computer import Computer
+from snapshot.writers.pipeline.feed import Feed
+from snapshot.writers.pipeline.source import Source
+from snapshot.writers.reuse.journal import Journal
+from snapshot.writers.reuse.ledger import Ledger
+from snapshot.writers.shards.health import Health
+from snapshot.writers.shards.writer import ShardWriter
+from snapshot.writers.sharing.claims import EVERYTHING, Claims
+from snapshot.writers.sharing.pacing import Pace
+from snapshot.writers.sharing.schedule import Schedule
+
+_POOL_THREADS = ("ExecutorManagerThread", "QueueFeederThread")  # loky's
+
+
+class Builder:
+    """`elements()` yields the dataset if the request `streams`. Afterwards `version` is what was published."""
+
+    def __init__(self, request: Request) -> None:
+        recipe, fingerprint, store = request.recipe, request.fingerprint, request.reader.blocks.store
+        self._request, self._store = request, store
+        self._paths = paths = layout.BuildPaths(
+            layout.new_version(request.newest), fingerprint.key, fingerprint.work_key
+        )
+        scope = Scope(recipe.fingerprint is None, recipe.ignored_paths, fingerprint.caches)
+        self._recorder = recorder = Recorder(request.inspector, scope)
+        self._carryover = Carryover(store.root, fingerprint, recorder, recipe.preprocess is not None)
+        self._health = health = Health(store, carries_on=request.streams)
+        self._writer = writer = ShardWriter(store, paths.home, request.format, health, on_block=health.report)
+        self._ledger = Ledger(request.reader, Precedents(recorder), paths.id, request.streams or request.repairs)
+        self._claims = claims = Claims(store, paths.work_folder, paths.id, self._on_listing)
+        self._journal = Journal(store, paths, writer, RecordWriter(recorder, self._carryover), claims.recorded)
+        self._timer = Timer(self._journal, writer, claims, health)
+        self._progress = Progress(request.label, request.shows_progress)
+        self._effects = SideEffects(recipe, fingerprint, request.streams)
+        self._reused = loops.Reused(request.reader, request.streams)
+        self._lease: Lease | None = None
+        self._workers = ExitStack()
+        self._driver: weakref.ref[Any] | None = None  # The timer must not keep a dropped iterator alive.
+        self._settled: list[Input] | None = None  # The inputs, once they have been settled for the manifest.
+        self._is_closed = self._is_disowned = False
+        self.version: Version | None = None
+        self.was_replaced = False  # Another process finished first, and nothing has been yielded.
+
+    def elements(self) -> Generator[Any, None, None]:
+        generator = self._drive()
+        if not self._request.streams:
+            return generator
+        self._driver = weakref.ref(generator)
+        return self._passing_inputs_on(generator) if downstream() else generator
+
+    def _drive(self) -> Generator[Any, None, None]:
+        recipe = self._request.recipe
+        source, was_dropped, was_refused = None, False, False
+        try:
+            self._open()
+            if recipe.preprocess is None and self._await_turn():
+                return
+            if recipe.runs_once:
+                recipe.spent = self._request.fingerprint
+            marks = self._effects.marks()
+            source = Source(recipe.source, self._recorder)
+            self._effects.note_draws(marks)
+            iterator = source.start(self._continue(source))
+            yield from self._reused.elements(list(self._journal.spans))
+            if recipe.preprocess is None:
+                yield from self._without_preprocess(source, iterator)
+                self._finish(self._count_elements())
+            else:
+                feed = Feed(iterator, self._journal.position, self._recorder, recipe.ignore)
+                yield from self._with_preprocess(source, feed)
+                feed.check()
+                self._finish(feed.position)
+        except (GeneratorExit, FingerprintError) as error:
+            was_dropped, was_refused = isinstance(error, GeneratorExit), isinstance(error, FingerprintError)
+            raise
+        except Refusal as refusal:
+            raise refusal.error(f"element {self._count_elements()}") from None
+        finally:
+            try:
+                if source is not None:
+                    source.close()
+            finally:
+                self.close()
+            if source is not None and not self._is_disowned:
+                self._effects.conclude(was_dropped, was_refused)
+
+    def _open(self) -> None:
+        request, recipe, fingerprint = self._request, self._request.recipe, self._request.fingerprint
+        held.builders.add(self)
+        self._claims.is_aloof = not request.reuses
+        if request.repairs:
+            self._ledger.stay_quiet()
+        self._lease = self._health.attempt(lambda: Lease(self._store, self._paths.lease))
+        pace = Pace(has_items=recipe.preprocess is not None, may_share=request.reuses, is_aloof=not request.reuses)
+        self._timer.start(pace, self._is_with_consumer, self._chores)
+        # The files of a plain list's items are looked at when each one's turn comes.
+        is_plain_list = type(recipe.source) in (list, tuple) and not fingerprint.source.modules
+        by_source = None if is_plain_list and recipe.preprocess is not None else fingerprint.source.mentions
+        self._recorder.watch_named(recipe.inputs, fingerprint.preprocess.mentions, by_source)
+        self._health.attempt(self._read_equivalent_work)
+        self._recorder.start()
+
+    def _is_with_consumer(self) -> bool:
+        return self._driver is not None and not getattr(self._driver(), "gi_running", False)
+
+    def _chores(self) -> None:
+        self._progress.update()
+        if self._lease is not None and not self._health.has_failed:
+            self._lease.renew()
+
+    def _work_folders(self) -> list[str]:
+        return [layout.work_folder(key) for key in keys.equivalents(self._paths.work_key)]
+
+    def _read_equivalent_work(self) -> None:
+        """Its own folder is read whenever `claims` lists that."""
+        for folder in self._work_folders() if self._request.reuses else ():
+            if folder != self._paths.work_folder:
+                self._ledger.read(folder, self._store.list(folder))
+
+    def _on_listing(self, entries: dict[str, Entry]) -> bool:
+        return not self._request.reuses or self._ledger.read(self._paths.work_folder, entries)
+
+    def _await_turn(self) -> bool:
+        """Waits while another process is busy with the same pipeline. True if that one finished it."""
+        claims, health = self._claims, self._health
+        claims.stream = "0"
+        while not claims.is_aloof and not health.has_failed:
+            health.attempt(claims.look)
+            if claims.rival(0) is not None:
+                claims.pause()
+            elif health.attempt(lambda: claims.take(0, EVERYTHING)) is not None:
+                self.version = health.attempt(self._request.find)
+                self.was_replaced = self.version is not None
+                break
+        return self.was_replaced
+
+    def _continue(self, source: Source) -> tuple[Any] | None:
+        """The state to which an earlier build had brought a stateful source."""
+        if not (source.is_stateful and self._request.reuses):
+            return None
+        folders = [layout.work_folder(key) for key in keys.equivalents(self._paths.key)]
+        if (found := self._health.attempt(lambda: self._ledger.furthest_state(folders))) is None:
+            return None
+        path, record = found
+        self._journal.continue_from(path, record.units[0])
+        return (decode(record.state, self._request.reader.resolver),)
+
+    def _count_elements(self) -> int:
+        return self._reused.count + self._writer.rows.count
+
+    def _without_preprocess(self, source: Source, iterator: Iterator[Any]) -> Iterator[Any]:
+        self._writer.cuts = source.is_stateful
+        self._progress.begin(self._count_elements, source.length, " elements")
+        elements, rows = self._recorder.steps(iterator), self._writer.rows
+        return loops.without_preprocess(elements, source, rows, self._journal, self._effects, self._request.streams)
+
+    def _with_preprocess(self, source: Source, feed: Feed) -> Iterator[Any]:
+        request, recipe, journal = self._request, self._request.recipe, self._journal
+        assert recipe.preprocess is not None
+        generators = request.fingerprint.preprocess.generators
+        journal.computer = Computer(recipe.preprocess, bool(recipe.batch), self._writer, self._recorder, generators)
+        request.reader.resolver.include(feed.hasher.classes)
+        schedule = Schedule(feed, self._ledger, journal, self._claims, self._health, recipe.batch or 1, request.streams)
+        self._progress.begin(lambda: schedule.done, source.length, " items")
+        # A daemon, such as a data loader's worker, may not start processes.
+        has_workers = request.workers and not (
+            isinstance(request.workers, int) and multiprocessing.current_process().daemon
+        )
+        steps = self._through_workers(schedule, source, feed) if has_workers else iter(schedule)
+        loop = loops.ItemLoop(source, feed, journal.computer, self._reused, self._effects, request.streams)
+        if recipe.batch:
+            return loop.in_batches(steps, recipe.batch)
+        return loop.one_by_one(steps, self._record_now, self._timer.record_interval)
+
+    def _through_workers(self, schedule: Schedule, source: Source, feed: Feed) -> Iterator[Any]:
+        """Workers' results are stored units. Items come through only when workers cannot store them."""
+        from snapshot.writers.workers.dispatcher import Dispatcher, Intake
+        from snapshot.writers.workers.pool import WorkerPool
+        from snapshot.writers.workers.worker import Setup
+
+        request, recorder = self._request, self._recorder
+        self._carryover.has_new_workers = isinstance(request.workers, int)
+        setup = Setup.of(request.recipe, request.fingerprint, recorder, self._store, self._paths.home, request.format)
+        pool = self._workers.enter_context(closing(WorkerPool(request.workers, setup, request.fingerprint)))
+        intake = Intake(recorder, self._journal, self._health)
+        for result in Dispatcher(pool, intake, schedule, source, feed, self._timer.record_interval).results():
+            if isinstance(result, str):
+                self._effects.suspect([result])
+            else:
+                self._effects.after_step({})
+                yield result
+
+    def _record_now(self) -> None:
+        self._health.attempt(lambda: self._journal.flush().result())
+
+    def _passing_inputs_on(self, elements: Generator[Any, None, None]) -> Generator[Any, None, None]:
+        """Another pipeline is reading this one, and may stop before there is a manifest to take the inputs from."""
+        with closing(elements):
+            news = self._recorder.findings.news = deque()
+            for count, element in enumerate(elements):
+                if not count:
+                    with paused():
+                        news += self._recorder.outputs.without(list(self._recorder.findings.everything().values()))
+                        news += self._carryover.of_work() + self._carryover.of_source()
+                while news:
+                    item = news.popleft()
+                    for recorder in downstream():
+                        recorder.add(item)
+                yield element
+
+    def _finish(self, items: int) -> None:
+        self._recorder.stop()
+        if not self._is_disowned:
+            self._timer.stop()
+        if not self._health.has_failed:
+            self._journal.finish(self._writer.rows.count)
+            self._writer.later(lambda: None).result()
+        self._health.attempt(lambda: self._publish(items))
+
+    def _publish(self, items: int) -> None:
+        request, journal, carryover = self._request, self._journal, self._carryover
+        assert journal.position == items, "every item has been placed"
+        journal.consolidate()
+        self._settled = self._recorder.settle_all(final=True)
+        inputs = self._settled + (carryover.of_work() if journal.units else []) + carryover.of_source()
+        outputs = sorted(self._recorder.outputs.paths)
+        manifest = Manifest(request.fingerprint.identity, SpanTable.of(journal.spans), InputTable.of(inputs), outputs)
+        twin = request.find() if request.reuses and not request.repairs else None
+        if twin is not None and twin.manifest.spans.digest == manifest.spans.digest:
+            self.version = twin
+            return
+        if not request.reuses and (firsts := {unit.first for unit in journal.units}):
+            for folder in self._work_folders():
+                self._ledger.supersede(folder, firsts)
+        self.version = publication.publish(self._store, self._paths.home, manifest)
+        journal.drop_states()
+        publication.warn_of_edits(inputs)
+
+    def close(self) -> None:
+        """Keeps finished work, and removes what nothing will ever name."""
+        self._recorder.stop()
+        if self._is_closed or self._is_disowned:
+            return
+        thread = threading.current_thread().name
+        if (_threads.on_our_thread() or thread in _POOL_THREADS) and thread != _threads.PREFIX + "close":
+            # The garbage collector dropped the iterator on a thread that closing has to wait for.
+            threading.Thread(target=self.close, name=_threads.PREFIX + "close").start()
+            return
+        self._is_closed = True
+        self._timer.stop()
+        self._workers.close()
+        self._journal.flush()
+        self._writer.later(self._journal.lift_doubts)
+        self._writer.close()
+        self._claims.close()
+        with paused(), suppress(OSError):
+            if self._recorder.scope.discovers:
+                self._carryover.remember(self._settled)
+            publication.tidy(self._store, self._paths.home, self._journal.has_records)
+        if self._lease is not None:
+            self._lease.close()
+        self._progress.close()
+
+    def disown(self) -> None:
+        """In a forked child. The parent goes on writing, and a child that continues the iterator just computes."""
+        self._writer.lock._at_fork_reinit()
+        self._is_disowned = True
+        self._health.give_up("forked")
+
+
+@atexit.register
+def _close_all() -> None:
+    for builder in list(held.builders):
+        builder.close()

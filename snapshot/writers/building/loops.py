@@ -1,0 +1,142 @@
+"""The loops that take a pipeline step by step on the caller's thread, and store each element before they yield it."""
+
+import time
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
+from types import GeneratorType
+from typing import Any
+
+from snapshot.formats.manifest import Unit
+from snapshot.formats.rows import RowBuffer
+from snapshot.formats.spans import Span
+from snapshot.formats.values.limits import Refusal
+from snapshot.readers.elements import ElementReader
+from snapshot.writers.building.side_effects import SideEffects, steps_to_next_look
+from snapshot.writers.pipeline.computer import Computer, describe
+from snapshot.writers.pipeline.feed import Feed
+from snapshot.writers.pipeline.items import Item
+from snapshot.writers.pipeline.source import Source
+from snapshot.writers.reuse.journal import Journal
+
+_LONG_ITEM_SECONDS = 1.0  # The next one may hold the interpreter's lock as long, and stall the timer.
+_MAX_UNITS_BEHIND_A_BATCH = 4096  # They wait in memory, and their consumer waits too.
+
+
+class Reused:
+    """Gives the elements that did not go through this process's writer, if they are wanted, and counts them."""
+
+    def __init__(self, reader: ElementReader, streams: bool) -> None:
+        self._reader, self._streams = reader, streams
+        self.count = 0
+
+    def elements(self, spans: list[Span]) -> Iterator[Any]:
+        reader = self._reader
+        self.count += sum(span.rows for span in spans)
+        if self._streams and len(spans) > 2:  # Worth threads. The next unit's few rows are likely in a cached block.
+            for span, columns in reader.blocks.stream(spans):
+                yield from reader.decode(span, columns)
+        elif self._streams:
+            for span in spans:
+                yield from reader.copies(span)
+
+
+def without_preprocess(
+    elements: Iterator[Any], source: Source, rows: RowBuffer, journal: Journal, effects: SideEffects, streams: bool
+) -> Iterator[Any]:
+    count, is_stateful = 0, source.is_stateful
+    while True:
+        marks, before, stride = effects.marks(), count, steps_to_next_look(count)
+        for element in islice(elements, stride):
+            rows.add(element)
+            if marks:
+                effects.after_step(marks)
+                marks = {}
+            count += 1
+            if is_stateful and (state := source.state()):
+                journal.mark = count, state
+            if streams:
+                try:
+                    yield element
+                except GeneratorExit:
+                    if is_stateful and (state := source.state(force=True)):
+                        journal.mark = count, state
+                    raise
+        if count - before < stride:
+            return
+
+
+class ItemLoop:
+    """Its `steps` are an `Item` to compute, a stored `Unit`, or None when all work in hand must be finished."""
+
+    def __init__(
+        self, source: Source, feed: Feed, computer: Computer, reused: Reused, effects: SideEffects, streams: bool
+    ) -> None:
+        self._source, self._feed, self._computer = source, feed, computer
+        self._reused, self._effects, self._streams = reused, effects, streams
+
+    def _state_after(self, item: Item) -> bytes:
+        """The source's state, unless it has been read further."""
+        return self._source.state() if self._feed.position == item.position + 1 else b""
+
+    def one_by_one(
+        self, steps: Iterator[Any], record: Callable[[], None], record_interval: Callable[[], float]
+    ) -> Iterator[Any]:
+        computer, effects, streams, is_stateful = self._computer, self._effects, self._streams, self._source.is_stateful
+        count, next_look, recorded_at, marks = 0, 1, time.monotonic(), effects.marks()
+        for step in steps:
+            if type(step) is not Item:
+                yield from self._reused.elements(step.spans) if step else ()
+                marks = marks and effects.marks()
+                continue
+            state = self._state_after(step) if is_stateful else b""
+            try:
+                result = computer.call(step)
+                if type(result) is GeneratorType:
+                    for element in computer.expand(step, result):
+                        if marks:
+                            effects.after_step(marks)
+                            marks = {}
+                        if streams:
+                            yield element
+            except Refusal as refusal:
+                error = refusal.error(f"element {self._reused.count + computer.rows}")
+                error.add_note(f"It was made from {describe(step)}.")
+                raise error from None
+            if marks:
+                effects.after_step(marks)
+                marks = {}
+            if state:
+                computer.drafts.attach_state(step.position, state)
+            if computer.seconds > _LONG_ITEM_SECONDS and time.monotonic() - recorded_at > record_interval():
+                recorded_at = time.monotonic()
+                record()
+            if streams and type(result) is not GeneratorType:
+                yield result
+            count += 1
+            if count >= next_look:
+                next_look, marks = count + steps_to_next_look(count), effects.marks()
+
+    def in_batches(self, steps: Iterator[Any], size: int) -> Iterator[Any]:
+        """Stored results that lie between the items of a batch wait for it."""
+        waiting: list[Item | Unit] = []
+        items: list[Item] = []
+        for step in chain(steps, [None]):
+            if step is not None:
+                waiting.append(step)
+                if type(step) is Item:
+                    items.append(self._feed.kept(step))
+            if step is None or len(items) in (0, size) or len(waiting) - len(items) > _MAX_UNITS_BEHIND_A_BATCH:
+                results = iter(self._batch(items) if items else ())
+                for entry in waiting:
+                    if isinstance(entry, Unit):
+                        yield from self._reused.elements(entry.spans)
+                    elif self._streams:
+                        yield next(results)
+                waiting, items = [], []
+
+    def _batch(self, items: list[Item]) -> list[Any]:
+        state, marks = self._state_after(items[-1]), self._effects.marks()
+        results = self._computer.call_batch(items)
+        self._computer.drafts.attach_state(items[-1].position, state)
+        self._effects.after_step(marks)
+        return results

@@ -1,0 +1,46 @@
+"""The progress bar of a build."""
+
+import logging
+import sys
+from collections.abc import Callable
+from typing import Any
+
+log = logging.getLogger("snapshot")
+
+
+def is_watched() -> bool:
+    """Whether a terminal or a notebook is there to show a bar."""
+    return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+
+
+def open_bar(description: str, total: int | None, unit: str, **options: Any) -> Any:
+    from tqdm.auto import tqdm
+
+    class Bar(tqdm):  # type: ignore[misc]
+        monitor_interval = 0  # Its monitor thread would outlive the pass.
+
+    return Bar(desc=description, total=total, unit=unit, dynamic_ncols=True, **options)
+
+
+class Progress:
+    """Says once why a build computes, and then shows how far it is."""
+
+    def __init__(self, label: str, has_bar: bool) -> None:
+        self._label, self._has_bar = label, has_bar
+        self._bar: Any = None
+        self._count: Callable[[], int] = int
+
+    def begin(self, count: Callable[[], int], total: int | None, unit: str) -> None:
+        log.info("Computing %s", self._label)
+        self._count = count
+        if self._has_bar:
+            self._bar = open_bar(self._label, total, unit)
+
+    def update(self) -> None:
+        if self._bar is not None:
+            self._bar.update(self._count() - self._bar.n)
+
+    def close(self) -> None:
+        self.update()
+        if self._bar is not None:
+            self._bar.close()

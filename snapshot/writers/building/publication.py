@@ -1,0 +1,42 @@
+"""The end of a build: its manifest if it got that far, and else the removal of what nothing will ever name."""
+
+import warnings
+
+from snapshot.errors import SnapshotWarning
+from snapshot.formats.inputs import UNTRUSTED, Input
+from snapshot.formats.manifest import Manifest
+from snapshot.readers.catalog import Version
+from snapshot.storage import layout
+from snapshot.storage.base import Store
+
+
+def publish(store: Store, home: str, manifest: Manifest) -> Version:
+    index, data = manifest.to_bundle(home)
+    store.write(f"{home}/{layout.DATA}", [data])
+    # Invariant: a visible index names only durable files. Readers trust it without a lock.
+    store.write(f"{home}/{layout.INDEX}", [index])
+    return Version(store, home, manifest)
+
+
+def warn_of_edits(inputs: list[Input]) -> None:
+    if edited := list({item.path: None for item in inputs if item.size == UNTRUSTED}):
+        warnings.warn(
+            f"{', '.join(edited[:3])} changed while the snapshot was being written, or after a cache in memory "
+            "had read it, so the next pass computes again. For the latter, restart the process. "
+            "If it is no input, pass its path in ignore=[...].",
+            SnapshotWarning,
+            stacklevel=2,
+        )
+
+
+def tidy(store: Store, home: str, has_records: bool) -> None:
+    """Shards stay if a manifest or a record names them."""
+    files = store.list(home)
+    if not has_records and layout.INDEX not in files:
+        for name in files:
+            store.remove(f"{home}/{name}")
+        store.remove_dir(home)
+        return
+    # Half a manifest with no lease beside it would look like damage.
+    for name in files.keys() & {layout.PROBE, *([] if layout.INDEX in files else [layout.DATA])}:
+        store.remove(f"{home}/{name}")

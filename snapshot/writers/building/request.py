@@ -1,0 +1,28 @@
+"""What the provider asks of a build."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from snapshot.formats.shard import Format
+from snapshot.inputs.stamps import Inspector
+from snapshot.keys.key import Fingerprint, Recipe
+from snapshot.readers.catalog import Version
+from snapshot.readers.elements import ElementReader
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    recipe: Recipe
+    fingerprint: Fingerprint
+    inspector: Inspector
+    reader: ElementReader  # Of the store to write to.
+    format: Format
+    workers: Any
+    label: str  # The dataset's name and why it is computed.
+    shows_progress: bool
+    streams: bool  # A consumer wants the elements, so a storage failure is only a warning.
+    reuses: bool  # False under mode="write".
+    repairs: bool  # It replaces a damaged version.
+    newest: str  # The id of the newest version so far.
+    find: Callable[[], Version | None]  # A valid version that somebody else has finished meanwhile.

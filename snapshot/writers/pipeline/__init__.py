@@ -1,0 +1,1 @@
+"""Calls the user's code: the source for items, and `preprocess` for their results."""

@@ -1,0 +1,116 @@
+"""Groups finished items into the units that are recorded, and later reused, as wholes."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any
+
+from snapshot.formats.inputs import FILE, Input, InputId
+from snapshot.formats.spans import Span
+from snapshot.inputs.activity import paused
+from snapshot.inputs.recorder import Recorder
+from snapshot.writers.pipeline.items import joint_digest
+
+# An item is a unit of its own from so many seconds on, or among so many first items, however cheap. Otherwise its
+# entry in a record would cost more than computing it again.
+_ALONE, _ALONE_IN_BATCH = (0.02, 256), (0.0002, 4096)
+# An edit costs a whole group, so that is at most this fraction of the items before it, and at most so many seconds.
+_GROUP_SHARE, _GROUP_SECONDS = 128, 0.5
+_GROUP_ITEMS = 1 << 16  # Matching a group holds all its items in memory.
+_SMALL_FILE_BYTES = 256 << 10  # Digesting more on the caller's thread would hold up the pipeline.
+
+
+@dataclass(eq=False, slots=True)
+class Draft:
+    """A unit whose rows, from `start` to `stop` in its writer, may not be durable yet."""
+
+    position: int
+    first: bytes
+    inputs: dict[InputId, Input]
+    start: int
+    digests: list[bytes] = field(default_factory=list)
+    digest: bytes = b""
+    items: int = 0
+    seconds: float = 0.0
+    stop: int = 0
+    spans: list[Span] | None = None
+    state: bytes = b""  # Of the source, after the last item.
+    settled: list[Input] | None = None  # Its inputs as they are stored, if that was worked out ahead.
+
+    def stored_inputs(self, recorder: Recorder) -> list[Input]:
+        return recorder.settle(self.inputs.values()) if self.settled is None else recorder.outputs.without(self.settled)
+
+
+class Drafts:
+    """One thread appends to `finished`. Any may call the methods, which work under `lock`.
+
+    Items are grouped many at a time: after each step of the pipeline, this code would have left the processor's caches.
+    """
+
+    def __init__(self, lock: Any, recorder: Recorder, in_batches: bool) -> None:
+        self._lock, self._recorder = lock, recorder
+        self._alone = _ALONE_IN_BATCH if in_batches else _ALONE
+        # Of each item: its position and digest, whether it is fleeting, its seconds, its inputs, and its range of rows.
+        self.finished: deque[tuple[int, bytes, bool, float, dict[InputId, Input], int, int]] = deque()
+        self.rows = 0  # Of the items that have been grouped.
+        self._open: Draft | None = None
+        self._closed: list[Draft] = []
+        self._unsettled: list[Draft] = []
+
+    def __bool__(self) -> bool:
+        return bool(self.finished or self._open or self._closed)
+
+    def _group(self) -> None:
+        finished, (alone_seconds, alone_at_first) = self.finished, self._alone
+        while finished:
+            position, digest, is_fleeting, seconds, inputs, start, stop = finished.popleft()
+            group, alone = self._open, seconds >= alone_seconds or position < alone_at_first or is_fleeting
+            if group is None or alone or group.position + group.items != position or group.inputs != inputs:
+                self._close()
+                group = self._open = Draft(position, digest, inputs, start)
+            # In this order, so that an interrupt between two lines leaves a group that `_close` can reject.
+            group.digests.append(digest)
+            group.stop = self.rows = stop
+            group.state = b""
+            group.seconds += seconds
+            group.items = items = group.items + 1
+            if alone or group.seconds > _GROUP_SECONDS or items * _GROUP_SHARE > position or items >= _GROUP_ITEMS:
+                self._close()
+
+    def _close(self) -> None:
+        group, self._open = self._open, None
+        if group is not None and group.items == len(group.digests) > 0:
+            group.digest, group.digests = joint_digest(group.digests), []
+            self._closed.append(group)
+            if group.inputs:
+                self._unsettled.append(group)
+
+    def catch_up(self) -> None:
+        """Also digests small files. On the I/O thread, each system call would take the interpreter's lock from us."""
+        with self._lock:
+            self._group()
+            drafts, self._unsettled = self._unsettled, []
+        with paused():
+            for draft in drafts:
+                if all(item.kind == FILE and item.size <= _SMALL_FILE_BYTES for item in draft.inputs.values()):
+                    draft.settled = self._recorder.settle(draft.inputs.values())
+
+    def end_group(self) -> None:
+        with self._lock:
+            self._group()
+            self._close()
+
+    def take(self) -> list[Draft]:
+        with self._lock:
+            self.end_group()
+            drafts, self._closed, self._unsettled = self._closed, [], []
+            return drafts
+
+    def attach_state(self, position: int, state: bytes) -> None:
+        """Notes where the source stood after the item at `position`."""
+        with self._lock:
+            self._group()
+            last = self._open or (self._closed[-1] if self._closed else None)
+            if state and last is not None and last.position + last.items == position + 1:
+                last.state = state
+                if last.seconds > _GROUP_SECONDS / 4:
+                    self._close()

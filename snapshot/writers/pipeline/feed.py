@@ -1,0 +1,67 @@
+"""The source's items, each with the digest by which its result is found."""
+
+import marshal
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from xxhash import xxh3_128_digest
+
+from snapshot.inputs.activity import paused
+from snapshot.inputs.recorder import Recorder
+from snapshot.keys.values import PRIMITIVES
+from snapshot.writers.pipeline.items import UNKNOWN, Item, ItemHasher, detached
+
+_FIXED_ITERATORS: tuple[type, ...] = (
+    type(iter([])),
+    type(iter(())),
+)  # Their items all exist before the first is taken.
+
+
+class Feed:
+    """Items in order, with room to put some back."""
+
+    def __init__(self, iterator: Iterator[Any], position: int, recorder: Recorder, ignore: Iterable[Any]) -> None:
+        self._iterator, self._outputs = recorder.steps(iterator), recorder.outputs
+        self.hasher = ItemHasher(ignore)
+        self._ignored = {id(value) for value in ignore}
+        self._is_fixed = type(iterator) in _FIXED_ITERATORS
+        self._failure: Exception | None = None
+        self.position = position  # Of the next item that the source will give.
+        self.returned: deque[Item] = deque()
+
+    def next(self) -> Item | None:
+        """None at the end. If the source failed, `check` raises that once the items before it are dealt with."""
+        if self.returned:
+            return self.returned.popleft()
+        try:
+            value = next(self._iterator)
+        except Exception as error:
+            self._iterator = iter(())
+            self._failure = self._failure if isinstance(error, StopIteration) else error
+            return None
+        self.position += 1
+        names: tuple[str, ...]
+        if type(value) in PRIMITIVES:
+            digest, names = xxh3_128_digest(marshal.dumps(value, 2)), (value,) if type(value) is str else ()
+        else:
+            digest, names = self.hasher.item(value)
+        if self._outputs.by_source and digest != UNKNOWN:
+            with paused():
+                contents, is_fresh = self._outputs.contents(names)
+            if contents:
+                return Item(self.position - 1, value, xxh3_128_digest(digest + contents), names, is_fresh)
+        return Item(self.position - 1, value, digest, names)
+
+    def kept(self, item: Item) -> Item:
+        """An item that is held while the source goes on must pass through this first."""
+        if self._is_fixed or type(item.value) in PRIMITIVES or item.position + 1 < self.position:
+            return item
+        return Item(item.position, detached(item.value, self._ignored, {}), *item[2:])
+
+    def put_back(self, items: list[Item]) -> None:
+        self.returned.extendleft(reversed(items))
+
+    def check(self) -> None:
+        if self._failure is not None:
+            raise self._failure

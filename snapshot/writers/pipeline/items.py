@@ -1,0 +1,127 @@
+"""One source item: its digest, the strings in it, and a copy that outlives the source's next step."""
+
+import copy
+import dataclasses
+import marshal
+import operator
+from collections import deque
+from collections.abc import Container, Iterable
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+from xxhash import xxh3_128_digest
+
+from snapshot._process import warn_once
+from snapshot.errors import FingerprintError
+from snapshot.inputs.activity import paused
+from snapshot.keys.code import Walker
+from snapshot.keys.mentions import MAX_LENGTH, Mentions, Role
+from snapshot.keys.values import PRIMITIVES
+
+UNKNOWN = bytes(16)  # The digest of an item that cannot be hashed, which matches nothing.
+_PLAIN_DEPTH = 3  # Rows are shallow, and the limit ends a cycle.
+
+
+class Item(NamedTuple):
+    position: int
+    value: Any
+    digest: bytes
+    names: tuple[str, ...]  # Its strings, which may name its files.
+    is_fleeting: bool = False  # It names a file that the source has just written, and may overwrite at its next step.
+
+
+def joint_digest(digests: list[bytes]) -> bytes:
+    return UNKNOWN if UNKNOWN in digests else xxh3_128_digest(b"".join(digests))
+
+
+class ItemHasher(Walker):
+    """Hashes items one by one, and the classes and functions in them only once."""
+
+    def __init__(self, ignore: Iterable[Any]) -> None:
+        super().__init__(ignore)
+        self._definitions: dict[int, tuple[Any, bytes]] = {}
+
+    def code(self, value: Any) -> bytes:
+        if id(value) in self._definitions:
+            return self._definitions[id(value)][1]
+        walker = Walker(self._ignore)
+        walker.root("a source item", value)
+        with paused():
+            digest = walker.finish()
+        self.classes += walker.classes
+        if isinstance(value, type):
+            self._definitions[id(value)] = value, digest
+        return digest
+
+    def item(self, value: Any) -> tuple[bytes, tuple[str, ...]]:
+        strings: list[str] = []
+        if self._is_plain(value, strings, _PLAIN_DEPTH):
+            return xxh3_128_digest(marshal.dumps(value, 2)), tuple(dict.fromkeys(strings))
+        self.mentions, self.role = Mentions(), Role.VALUE
+        try:
+            with self._explained(["a source item"]):
+                return xxh3_128_digest(self.value(value)), tuple(text for text, _ in self.mentions)
+        except FingerprintError as error:
+            warn_once("item", f"{error} Until then the results of such items cannot be reused or resumed.")
+            return UNKNOWN, ()
+        finally:
+            self._done.clear()
+            self.generators.clear()
+
+    def _is_plain(self, value: Any, strings: list[str], depth: int) -> bool:
+        """Whether it is only dicts, lists and tuples of primitives, which `marshal` describes exactly."""
+        cls = type(value)
+        if not depth or (cls is not dict and cls is not list and cls is not tuple) or id(value) in self._ignored:
+            return False
+        parts = (*value, *value.values()) if cls is dict else value
+        if len(parts) > 16 and (kinds := set(map(type, parts))) <= PRIMITIVES and str not in kinds:
+            return True
+        for part in parts:
+            if type(part) is str:
+                if len(part) <= MAX_LENGTH:
+                    strings.append(part)
+            elif type(part) not in PRIMITIVES and not self._is_plain(part, strings, depth - 1):
+                return False
+        return True
+
+
+def detached(value: Any, ignored: Container[int], copies: dict[int, Any]) -> Any:
+    """Copies the containers and arrays in `value`, which a source may refill. Other objects keep their identity."""
+    cls = type(value)
+    if cls in PRIMITIVES or id(value) in ignored:
+        return value
+    if id(value) not in copies:
+        copies[id(value)] = value  # Where it holds itself.
+        copies[id(value)] = _copy(value, ignored, copies)
+    return copies[id(value)]
+
+
+def _copy(value: Any, ignored: Container[int], copies: dict[int, Any]) -> Any:
+    cls = type(value)
+    if isinstance(value, tuple):
+        make = tuple if cls is tuple else getattr(cls, "_make", None)
+        parts = [detached(part, ignored, copies) for part in value]
+        return value if make is None or all(map(operator.is_, parts, value)) else make(parts)
+    if isinstance(value, np.ndarray):
+        return value if isinstance(value, np.memmap) else value.copy("K")
+    if cls.__module__ == "torch" and cls.__name__ == "Tensor":
+        return value if value.requires_grad else value.clone()
+    if cls is dict or cls is list or (cls.__module__ == "collections" and isinstance(value, dict | deque)):
+        twin = value.copy()
+        if not set(map(type, value.values() if isinstance(value, dict) else value)) <= PRIMITIVES:
+            for key, part in value.items() if isinstance(value, dict) else enumerate(value):
+                twin[key] = detached(part, ignored, copies)
+        return twin
+    if cls is set or cls is bytearray:
+        return value.copy()
+    if cls is SimpleNamespace or (dataclasses.is_dataclass(cls) and cls.__eq__ is not object.__eq__):
+        names = vars(value) if hasattr(value, "__dict__") else [field.name for field in dataclasses.fields(value)]
+        fields = {name: detached(getattr(value, name), ignored, copies) for name in names if hasattr(value, name)}
+        if cls.__hash__ is not None and all(getattr(value, name) is part for name, part in fields.items()):
+            return value  # Frozen through and through.
+        twin = copy.copy(value)
+        for name, part in fields.items():
+            object.__setattr__(twin, name, part)
+        return twin
+    return value

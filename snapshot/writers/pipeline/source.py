@@ -1,0 +1,102 @@
+"""The user's source, running."""
+
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from snapshot._process import warn_once
+from snapshot.errors import UsageError
+from snapshot.formats.values.encoder import encode
+from snapshot.formats.values.limits import Refusal
+from snapshot.inputs.recorder import Recorder
+
+# A source's state may be costly to take, so that gets this share of the time, after a free start.
+_STATE_SHARE, _STATE_ALLOWANCE_SECONDS = 0.03, 0.1
+
+
+def iterable_of(source: Any) -> Iterable[Any]:
+    cls = type(source)
+    if not hasattr(cls, "__iter__") and not hasattr(cls, "__getitem__") and callable(source):
+        source = source()
+        cls = type(source)
+        if not hasattr(cls, "__iter__") and not hasattr(cls, "__getitem__"):
+            raise UsageError(f"The source returned {cls.__name__}, not an iterable. Is a `yield` missing?")
+    if not hasattr(cls, "__iter__") and hasattr(cls, "__len__"):
+        return _Indexed(source)
+    return source  # type: ignore[no-any-return]
+
+
+class _Indexed:
+    """A map-style dataset need not raise `IndexError` at its end."""
+
+    def __init__(self, source: Any) -> None:
+        self._source = source
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def __iter__(self) -> Iterator[Any]:
+        for index in range(len(self._source)):
+            yield self._source[index]
+
+
+class Source:
+    """A running source, and its state where it offers one."""
+
+    def __init__(self, source: Any, recorder: Recorder) -> None:
+        self._step = recorder.step
+        self._iterable = self._step(iterable_of, source)
+        self._stateful: Any = self._iterable if _is_stateful(self._iterable) else None
+        # A stateful iterable may read its state as iteration starts, so that waits until it has been restored.
+        self._iterator: Iterator[Any] | None = None if self._stateful is not None else self._step(iter, self._iterable)
+        if self._stateful is None and _is_stateful(self._iterator):
+            self._stateful = self._iterator
+        self._started, self._spent = time.perf_counter(), 0.0
+
+    @property
+    def is_stateful(self) -> bool:
+        return self._stateful is not None
+
+    @property
+    def length(self) -> int | None:
+        try:
+            return len(self._iterable) if hasattr(self._iterable, "__getitem__") else None  # type: ignore[arg-type]
+        except TypeError:
+            return None
+
+    def start(self, state: tuple[Any] | None = None) -> Iterator[Any]:
+        if state is not None and self._stateful is not None:
+            self._step(self._stateful.load_state_dict, state[0])
+        if self._iterator is None:
+            self._iterator = self._step(iter, self._iterable)
+        return self._iterator
+
+    def state(self, force: bool = False) -> bytes:
+        """Empty if there is none, or if taking states has lately cost more than its share of the time."""
+        now = time.perf_counter()
+        allowed = _STATE_ALLOWANCE_SECONDS + _STATE_SHARE * (now - self._started)
+        if self._stateful is None or (self._spent > allowed and not force):
+            return b""
+        try:
+            return encode(self._stateful.state_dict())
+        except Refusal as refusal:
+            self._stateful = None
+            warn_once("state", f"{refusal.error('the state of the source', False)} An interrupted pass starts over.")
+            return b""
+        finally:
+            self._spent += time.perf_counter() - now
+
+    def close(self) -> None:
+        if hasattr(self._iterator, "gi_frame"):
+            self._iterator.close()  # type: ignore[union-attr]
+
+
+def _is_stateful(source: Any) -> bool:
+    if not (hasattr(source, "state_dict") and hasattr(source, "load_state_dict")):
+        return False
+    stage = getattr(source, "_ex_iterable", None)
+    while stage is not None:  # A Hugging Face stream forgets the rows in its shuffle buffer.
+        if "BufferShuffled" in type(stage).__name__:
+            return False
+        stage = getattr(stage, "ex_iterable", None)
+    return True

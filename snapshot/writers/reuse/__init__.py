@@ -1,0 +1,1 @@
+"""Writes records of finished items, and finds them again."""

@@ -1,0 +1,152 @@
+"""Records finished work as it goes, and assembles the spans of the version in source order.
+
+Invariant: a record names only rows in shards that are already durable. Everything here that writes runs on the
+shard writer's I/O thread, behind the shards.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+
+from snapshot.formats import spans as span_lists
+from snapshot.formats.manifest import Unit, Work
+from snapshot.formats.spans import Span
+from snapshot.inputs.reports import RecordWriter
+from snapshot.storage.base import Store
+from snapshot.storage.layout import WHOLE, BuildPaths
+from snapshot.writers.pipeline.computer import Computer
+from snapshot.writers.pipeline.drafts import Draft
+from snapshot.writers.pipeline.items import UNKNOWN
+from snapshot.writers.shards.writer import ShardWriter
+
+
+class Journal:
+    def __init__(
+        self,
+        store: Store,
+        paths: BuildPaths,
+        writer: ShardWriter,
+        records: RecordWriter,
+        on_recorded: Callable[[list[tuple[int, int]]], None],
+    ) -> None:
+        """`on_recorded` gets the ranges of source positions whose results others can now find."""
+        self._store, self._paths, self._writer, self._records = store, paths, writer, records
+        self._on_recorded = on_recorded
+        self.computer: Computer | None = None  # With `preprocess`: the source of drafts.
+        self.mark: tuple[int, bytes] | None = None  # Without it: rows added, and the source's state after them.
+        self.spans: list[Span] = []
+        self.units: list[Unit] = []  # Those that this build has computed and recorded.
+        self.position = 0  # The source items that `spans` covers.
+        self.has_records = False
+        self._continued_at = 0  # The items that an earlier build did, where a stateful source was continued.
+        self._state_paths: list[str] = []
+        self._placed: dict[int, tuple[int, list[Span], bytes]] = {}
+        self._state: tuple[int, int, Span | None, bytes] | None = None
+        self._arrived: list[Draft] = []
+        self._sequence = 0
+        self._marked_rows = 0
+
+    def continue_from(self, path: str, done: Unit) -> None:
+        """Takes over what an earlier build of a stateful source has done, and its record at `path`."""
+        self.place(0, done.items, done.spans)
+        self._continued_at, self._state_paths = done.items, [path]
+
+    def place(self, position: int, items: int, spans: list[Span], state: bytes = b"") -> None:
+        """Puts the durable result of some items into the version. Results may come in any order."""
+        with self._writer.lock:
+            self._placed[position] = items, spans, state
+            while self.position in self._placed:
+                items, spans, state = self._placed.pop(self.position)
+                span_lists.extend(self.spans, spans)
+                self.position += items
+                if state:
+                    self._state = self.position, len(self.spans), self.spans[-1] if self.spans else None, state
+
+    def receive(self, drafts: list[Draft]) -> None:
+        """From any thread: drafts whose rows a worker has made durable."""
+        with self._writer.lock:
+            self._arrived += drafts
+
+    @property
+    def has_news(self) -> bool:
+        computer = self.computer
+        return bool(self._arrived or self.mark or (computer and computer.drafts))
+
+    def flush(self) -> Future[None]:
+        writer, computer = self._writer, self.computer
+        with writer.lock:
+            added = computer.rows if computer else 0  # Read first: no item that is still to come ends before this.
+            own = computer.drafts.take() if computer else []
+            if (mark := self.mark) is not None:
+                self.mark = None
+                own += self._rows_until(*mark)
+            drafts, self._arrived = own + self._arrived, []
+            if own:
+                writer.flush()
+            if computer:
+                writer.later(writer.uncut, computer.drafts.rows, added)
+            return writer.later(self._commit, drafts)
+
+    def _rows_until(self, rows: int, state: bytes = b"") -> list[Draft]:
+        """Without `preprocess` every row is an item, and no result can be reused on its own."""
+        start, self._marked_rows = self._marked_rows, max(rows, self._marked_rows)
+        draft = Draft(self._continued_at + start, UNKNOWN, {}, start, items=rows - start, stop=rows, state=state)
+        return [draft] if draft.items > 0 else []
+
+    def _commit(self, drafts: list[Draft]) -> None:
+        units = []
+        for draft in drafts:
+            spans = self._writer.take(draft.start, draft.stop) if draft.spans is None else draft.spans
+            if spans is None:
+                break
+            self.place(draft.position, draft.items, spans, draft.state)
+            if draft.first != UNKNOWN:
+                inputs = draft.stored_inputs(self._records.recorder)
+                units.append(Unit(draft.first, draft.digest, draft.items, draft.seconds, spans, inputs))
+        if units:
+            self.units += units
+            self._write(self._paths.record(self._sequence), self._records.next_record(units))
+            self._sequence += 1
+        self._on_recorded([(draft.position, draft.position + draft.items) for draft in drafts])
+        self._save_state()
+
+    def _write(self, path: str, work: Work) -> None:
+        self._store.write(path, [work.to_bytes()])
+        self.has_records = True
+
+    def _save_state(self) -> None:
+        with self._writer.lock:
+            found, self._state = self._state, None
+            if found is None:
+                return
+            position, count, last, state = found
+            spans = self.spans[: count - 1] + [last] if last else []  # The last span may have grown since.
+        path = self._paths.state_record(position)
+        self._write(path, self._records.state_record(Unit(UNKNOWN, UNKNOWN, position, 0.0, spans, []), state))
+        self.drop_states(keep=path)
+        self._state_paths = [path]
+
+    def drop_states(self, keep: str = "") -> None:
+        for path in self._state_paths:
+            if path != keep:
+                with suppress(OSError):
+                    self._store.remove(path)
+
+    def finish(self, rows: int) -> None:
+        """Makes everything durable. `rows` were added without `preprocess`."""
+        with self._writer.lock:
+            self.mark = None if self.computer else (rows, b"")
+            self.flush()
+
+    def lift_doubts(self) -> None:
+        """At the end of an unfinished pass: its records hold after all, if it did read those files again."""
+        if self._records.doubts_are_lifted:
+            self.consolidate()
+
+    def consolidate(self) -> None:
+        """Replaces this build's records by one."""
+        if self._sequence:
+            self._write(self._paths.record(WHOLE), self._records.whole_record(self.units))
+            for number in range(self._sequence):
+                with suppress(OSError):
+                    self._store.remove(self._paths.record(number))

@@ -1,0 +1,199 @@
+"""Looks up finished work. Resuming, reusing unchanged items and sharing among processes are all this one look."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, field
+
+from snapshot import _threads
+from snapshot.errors import CorruptError, FormatVersionError, SnapshotWarning
+from snapshot.formats import manifest
+from snapshot.formats.inputs import Input
+from snapshot.formats.manifest import Unit, Work
+from snapshot.formats.spans import Span
+from snapshot.inputs.coverage import stem
+from snapshot.inputs.precedents import Precedents
+from snapshot.readers.elements import ElementReader
+from snapshot.storage import layout
+from snapshot.storage.base import Entry
+from snapshot.storage.layout import WHOLE
+from snapshot.writers.pipeline.feed import Feed
+from snapshot.writers.pipeline.items import UNKNOWN, Item, joint_digest
+
+_UNREADABLE = Work()
+_GUESSES = 2  # Reading ahead in vain so often drops a group, or repeated items would make matching quadratic.
+
+
+@dataclass
+class _EarlierBuild:
+    """Another build, as far as its records have been read."""
+
+    records: int = 0
+    is_whole: bool = False
+    is_valid: bool = True
+    inputs: list[Input] = field(default_factory=list)  # Its shared inputs, until the first reuse adopts them.
+    affected: set[str] = field(default_factory=set)  # The stems of items' files that have a new file beside them.
+    last: "_Known | None" = None
+
+
+@dataclass(eq=False, slots=True)
+class _Known:
+    unit: Unit
+    build: _EarlierBuild
+    following: "_Known | None" = None  # In its build.
+    misses: int = 0
+
+
+class Ledger:
+    def __init__(self, reader: ElementReader, precedents: Precedents, own_id: str, reads_blocks: bool) -> None:
+        """With `reads_blocks` a result is verified before it is reused, and else only its file's size is checked."""
+        self._reader, self._store, self._precedents = reader, reader.blocks.store, precedents
+        self._own_id, self._reads_blocks = own_id, reads_blocks
+        self.units: dict[bytes, list[_Known]] = {}  # By the digest of the first item.
+        self._expected: _Known | None = None
+        self._builds: dict[str, _EarlierBuild] = defaultdict(_EarlierBuild)
+        self._sound: dict[tuple[str, int], bool] = {}
+        self._sizes: dict[str, dict[str, Entry]] = {}
+        self._has_warned = False
+
+    def _load(self, path: str) -> Work | None:
+        try:
+            return Work.from_bytes(self._store.where(path), self._store.read(path, manifest.MAX_BYTES))
+        except (CorruptError, FormatVersionError):
+            return _UNREADABLE
+        except FileNotFoundError:
+            return None
+
+    def read(self, folder: str, names: Iterable[str]) -> bool:
+        """Takes in the records among `names` that are new. False if one vanished, replaced by a whole one."""
+        found = [match for match in map(layout.work_file, names) if match and match["kind"] == "work"]
+        found = [m for m in found if not m["temporary"] and m["build"] != self._own_id and m["fields"]]
+        whole = {match["build"] for match in found if match["fields"] == WHOLE}
+        wanted = sorted(
+            (match["build"], -1 if match["fields"] == WHOLE else int(match["fields"]), f"{folder}/{match[0]}")
+            for match in found
+            if not self._builds[match["build"]].is_whole
+            and (match["fields"] == WHOLE if match["build"] in whole else match["fields"].isdigit())
+        )
+        wanted = [entry for entry in wanted if not 0 <= entry[1] < self._builds[entry[0]].records]
+        if not wanted:
+            return True
+        threads = self._reader.blocks.threads
+        records = list(_threads.map_ahead(self._load, [path for _, _, path in wanted], threads, threads))
+        for work in filter(None, records):
+            self._precedents.learn(work)
+        for (build_id, number, _), record in zip(wanted, records):
+            if record is not None and number < 0:
+                self._builds[build_id] = _EarlierBuild(is_whole=True)
+            # A record lists only the shared inputs that are new, so it means nothing without those before it.
+            if record is not None and number in (-1, self._builds[build_id].records):
+                self._admit(self._builds[build_id], record)
+        return None not in records
+
+    def _admit(self, build: _EarlierBuild, record: Work) -> None:
+        build.records += 1
+        is_usable = build.is_valid and record is not _UNREADABLE
+        shared = self._precedents.current(record.shared) if is_usable else None
+        affected = None if shared is None else self._precedents.affected_stems(record.named)
+        build.is_valid = affected is not None
+        if shared is not None and affected is not None:
+            build.affected |= affected
+            build.inputs += shared
+            for unit in record.units:
+                is_affected = build.affected and any(stem(item.path) in build.affected for item in unit.inputs)
+                if unit.digest != UNKNOWN and not is_affected:
+                    known = _Known(unit, build)
+                    self.units.setdefault(unit.first, []).append(known)
+                    if build.last is not None:
+                        build.last.following = known
+                    build.last = known
+
+    def match(self, item: Item, feed: Feed) -> Unit | None:
+        """A stored result of `item` and the items after it, which are then taken from `feed`."""
+        candidates, expected = self.units[item.digest], self._expected
+        if not item.position and candidates:
+            expected = next(known for known in candidates if known.build is candidates[-1].build)
+        # Where items repeat, only what came before tells which of their units is the right one to try.
+        is_expected = expected is not None and expected.unit.first == item.digest and expected.misses <= _GUESSES
+        if expected is not None and is_expected and self._takes(expected, item, feed):
+            return expected.unit
+        for index in reversed(range(len(candidates))):
+            known = candidates[index]
+            if known.misses >= _GUESSES:
+                del candidates[index]
+            elif not (is_expected and known is expected) and self._takes(known, item, feed):
+                return known.unit
+        return None
+
+    def _takes(self, known: _Known, item: Item, feed: Feed) -> bool:
+        unit, build, items = known.unit, known.build, [item]
+        while len(items) < unit.items and items[-1].digest != UNKNOWN and not items[-1].is_fleeting:
+            if (following := feed.next()) is None:
+                break
+            items.append(feed.kept(following))
+        is_same = joint_digest([other.digest for other in items]) == unit.digest
+        if is_same and all(other.position == position for position, other in enumerate(items, item.position)):
+            inputs = self._precedents.current(unit.inputs)
+            has_same_files = inputs is not None and self._precedents.has_all_named((i.names for i in items), inputs)
+            if inputs is not None and has_same_files and self.are_sound(unit.spans):
+                self._precedents.adopt(inputs, build.inputs)
+                build.inputs, self._expected = [], known.following
+                return True
+        known.misses += 1
+        feed.put_back(items[1:])
+        return False
+
+    def supersede(self, folder: str, firsts: Container[bytes]) -> None:
+        """Removes the records of earlier builds over any of the same items, whose results a rewrite has replaced."""
+        paths = defaultdict(list)
+        for match in map(layout.work_file, self._store.list(folder)):
+            if match and match["kind"] == "work" and not match["temporary"] and match["build"] < self._own_id:
+                paths[match["build"]].append(f"{folder}/{match[0]}")
+        for records in paths.values():
+            if any(unit.first in firsts for work in filter(None, map(self._load, records)) for unit in work.units):
+                for path in records:
+                    self._store.remove(path)
+
+    def are_sound(self, spans: list[Span]) -> bool:
+        for span in spans:
+            if span.block not in self._sound:
+                self._sound[span.block] = self._is_sound(span)
+        return all(self._sound[span.block] for span in spans)
+
+    def _is_sound(self, span: Span) -> bool:
+        folder, _, name = span.shard.path.rpartition("/")
+        if name not in self._sizes.get(folder, ()):
+            self._sizes[folder] = self._store.list(folder)
+        if name not in self._sizes[folder]:
+            self._sizes[folder][name] = Entry(False, -1, 0.0)
+        try:
+            if self._sizes[folder][name].size < 0:
+                return False  # Removed, as `gc` does; no cause for a warning.
+            if self._reads_blocks or self._sizes[folder][name].size < span.offset + span.size:
+                self._reader.cached(span)
+        except CorruptError as error:
+            if not self._has_warned:
+                self._has_warned = True
+                warnings.warn(f"{error._finding}. It is computed again.", SnapshotWarning, 2)
+            return False
+        return True
+
+    def stay_quiet(self) -> None:
+        self._has_warned = True
+
+    def furthest_state(self, folders: list[str]) -> tuple[str, Work] | None:
+        """The furthest record of a stateful source's progress that still holds, and its path."""
+        found = []
+        for folder in folders:
+            for match in map(layout.work_file, self._store.list(folder)):
+                if match and match["kind"] == "state" and not match["temporary"] and (match["fields"] or "").isdigit():
+                    found.append((int(match["fields"]), f"{folder}/{match[0]}"))
+        for _, path in sorted(found, reverse=True):
+            record = self._load(path)
+            if record is not None and len(record.units) == 1:
+                self._precedents.learn(record)
+                inputs = self._precedents.current(record.shared)
+                if inputs is not None and self.are_sound(record.units[0].spans):
+                    self._precedents.adopt_source(inputs)
+                    return path, record
+        return None

@@ -1,0 +1,1 @@
+"""Turns elements into shard files."""

@@ -1,0 +1,1 @@
+"""Divides one build's items among the processes that want the same snapshot."""

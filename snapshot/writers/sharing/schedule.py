@@ -1,0 +1,114 @@
+"""Decides for each source item whether its result is stored, is somebody else's to compute, or is ours."""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+
+from snapshot.formats.manifest import Unit
+from snapshot.writers.pipeline.feed import Feed
+from snapshot.writers.pipeline.items import Item
+from snapshot.writers.reuse.journal import Journal
+from snapshot.writers.reuse.ledger import Ledger
+from snapshot.writers.shards.health import Health
+from snapshot.writers.sharing.claims import EVERYTHING, Claim, Claims
+
+_CLAIM_SECONDS = {False: 0.25, True: 2.0}  # Long beside the requests that a claim takes, by whether they are remote.
+_LONE_CLAIM_SECONDS = 1.0  # With nobody to share with, a claim need not be short.
+_CLAIM_SHARE = 0.005  # Of the time so far, so that a long build makes few claims.
+_CLAIM_GROWTH = 8  # A few quick items prove little about the next ones.
+_MAX_DEFERRED_CLAIMS, _MAX_DEFERRED_ITEMS = 256, 1_000_000  # Items that are left to others wait in memory.
+
+
+class Schedule:
+    """Yields an `Item` to compute, a stored `Unit`, or None when all work in hand must be finished first.
+
+    A pass that streams takes them in source order and waits for others. One that does not leaves others' items
+    for later and claims the next ones, so that processes share the work.
+    """
+
+    def __init__(
+        self, feed: Feed, ledger: Ledger, journal: Journal, claims: Claims, health: Health, batch: int, streams: bool
+    ) -> None:
+        self._feed, self._ledger, self._journal, self._claims, self._health = feed, ledger, journal, claims, health
+        self.least = batch  # Items in a claim.
+        self.done = feed.position
+        self.claim = Claim("", 0, 0, is_open=False)
+        self._started, self._claimed_at = time.monotonic(), 0.0
+        self._deferred: deque[list[Item]] = deque()
+        self._waits = streams
+
+    def __iter__(self) -> Iterator[Item | Unit | None]:
+        feed, units = self._feed, self._ledger.units
+        while True:
+            item = feed.next()
+            if item is None:
+                if not self._deferred:
+                    self.claim.is_open = False
+                    return
+                self._waits = True
+                while self._deferred:
+                    feed.put_back(self._deferred.pop())
+            elif item.digest in units and (unit := self._match(item := feed.kept(item))) is not None:
+                self._journal.place(item.position, unit.items, unit.spans)
+                self.done += unit.items
+                yield unit
+            elif (claim := self.claim).is_open and claim.start <= item.position < claim.stop:
+                claim.issued += 1
+                self.done += 1
+                yield item
+            else:
+                feed.put_back([item])
+                yield from self._negotiate(item)
+
+    def _match(self, item: Item) -> Unit | None:
+        try:
+            return None if self._health.has_failed else self._ledger.match(item, self._feed)
+        except OSError as error:
+            self._health.error = error
+            return None
+
+    def _negotiate(self, item: Item) -> Iterator[None]:
+        claims, last = self._claims, self.claim
+        last.is_open = False
+        if self._journal.computer is not None:
+            self._journal.computer.drafts.end_group()  # Others take units whole, and divide the items by claims.
+        if not claims.stream:
+            claims.stream = item.digest[:6].hex()
+            self._health.attempt(claims.look)
+        elif self._health.has_failed:
+            self._health.report()
+            self.claim = Claim("", 0, EVERYTHING)
+        elif (stop := claims.rival(item.position)) is None:
+            self._take(item, last)
+        elif self._waits or not self._defer(stop):
+            yield None
+            if not self._health.has_failed:
+                self._journal.flush()
+            claims.pause()
+            self._health.attempt(claims.look)
+
+    def _take(self, item: Item, last: Claim) -> None:
+        now = time.monotonic()
+        seconds = max(_CLAIM_SECONDS[self._claims.is_remote], _CLAIM_SHARE * (now - self._started))
+        seconds = seconds if self._claims.has_company else max(seconds, _LONE_CLAIM_SECONDS)
+        size = min(last.issued * seconds / max(now - self._claimed_at, 1e-6), _CLAIM_GROWTH * last.issued)
+        claim = self._health.attempt(
+            lambda: self._claims.take(item.position, max(int(size) // self.least, 1) * self.least)
+        )
+        if claim is not None:
+            self.claim, self._claimed_at = claim, time.monotonic()
+        # Memory holds the items left to others only until their results are there.
+        while self._deferred and self._claims.rival(self._deferred[0][0].position) is None:
+            self._feed.returned.extend(self._deferred.popleft())
+
+    def _defer(self, stop: int) -> bool:
+        if len(self._deferred) >= _MAX_DEFERRED_CLAIMS or sum(map(len, self._deferred)) >= _MAX_DEFERRED_ITEMS:
+            return False
+        items: list[Item] = []
+        while (item := self._feed.next()) is not None:
+            if item.position >= stop or (items and item.position != items[-1].position + 1):
+                self._feed.put_back([item])
+                break
+            items.append(self._feed.kept(item))
+        self._deferred.append(items)
+        return True

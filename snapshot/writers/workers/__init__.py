@@ -1,0 +1,1 @@
+"""Computes items in other processes or threads."""

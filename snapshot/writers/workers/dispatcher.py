@@ -1,0 +1,270 @@
+"""Hands items to workers in tasks of a useful size, and gives back their results in source order."""
+
+import pickle
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import BrokenExecutor, CancelledError, Future
+from dataclasses import dataclass
+from functools import partial
+from time import monotonic
+from typing import TypeAlias
+
+from snapshot.errors import SnapshotError, StorageError
+from snapshot.formats import spans as span_lists
+from snapshot.formats.manifest import Unit
+from snapshot.formats.spans import Span
+from snapshot.inputs.recorder import Recorder
+from snapshot.inputs.reports import take_in
+from snapshot.storage import layout
+from snapshot.writers.pipeline.computer import describe
+from snapshot.writers.pipeline.feed import Feed
+from snapshot.writers.pipeline.items import UNKNOWN, Item
+from snapshot.writers.pipeline.source import Source
+from snapshot.writers.reuse.journal import Journal
+from snapshot.writers.shards.health import Health
+from snapshot.writers.sharing.schedule import Schedule
+from snapshot.writers.workers.pool import WorkerPool
+from snapshot.writers.workers.worker import Failure, Outcome
+
+_TASK_SHARE = 0.4  # Of the time between two records, which is what a kill may cost.
+_OVERRUN = 2  # A task that takes so many times its planned time returns what it has.
+_GROWTH = 8  # A few quick items prove little about the next ones.
+_MAX_TASK_ITEMS, _MAX_TASK_BYTES = 1 << 15, 16 << 20  # Its items wait in the driver's memory.
+_RUNNING_PER_WORKER = 2  # So that a worker never waits for its next task.
+_WAITING_PER_WORKER, _MAX_WAITING = 8, 4096  # Tasks, and all entries, that may queue behind a slow one.
+_ATTEMPTS = 4  # A worker may die for reasons of its own, but hardly so often on one item.
+_SUSPECT_PARTS = 16  # A task that keeps killing workers is cut into so many, to find the item in few rounds.
+
+Step: TypeAlias = Item | Unit | str | None  # A string names a global generator that was drawn from.
+
+
+class WorkerTraceback(Exception):
+    """Shows, as the cause of an error, where it happened in the worker."""
+
+
+@dataclass(eq=False)
+class _Task:
+    items: list[Item]
+    state: bytes = b""
+    future: Future[Outcome | None] | None = None
+    outcome: Outcome | None = None
+    is_answered: bool = False
+    needs_payload: bool = False
+    losses: int = 0
+    limit: int = _MAX_TASK_ITEMS  # Items to send at once, while searching for one that kills its worker.
+
+
+class Intake:
+    """Takes what workers have finished into the build, on any thread."""
+
+    def __init__(self, recorder: Recorder, journal: Journal, health: Health) -> None:
+        self._recorder, self._journal, self.health = recorder, journal, health
+
+    def receive(self, outcome: Outcome) -> None:
+        if outcome.inputs is not None:
+            take_in(self._recorder, outcome.inputs, (item for d in outcome.drafts for item in d.inputs.values()))
+        self._journal.receive(outcome.drafts)
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        pool: WorkerPool,
+        intake: Intake,
+        schedule: Schedule,
+        source: Source,
+        feed: Feed,
+        record_interval: Callable[[], float],
+    ) -> None:
+        self._pool, self._intake, self._health = pool, intake, intake.health
+        self._schedule, self._source, self._feed, self._record_interval = schedule, source, feed, record_interval
+        self._least = pool.setup.batch or 1
+        self._size, self._most = self._least, _MAX_TASK_ITEMS  # Items in the next task, and in any.
+        self._length = source.length
+        self._queue: deque[_Task | Unit] = deque()
+        self._tasks = 0  # Of the queue's entries.
+        self._running: list[_Task] = []
+        self._unsent = 0
+        self._elements = 0
+        self._news = threading.Event()
+        self._has_sent = False
+
+    def results(self) -> Iterator[Step]:
+        items: list[Item] = []
+        claim, due = self._schedule.claim, 0.0
+        for step in self._schedule:
+            continues = type(step) is Item and claim is self._schedule.claim
+            if items and not (continues and step.position == items[-1].position + 1):  # type: ignore[union-attr]
+                self._enqueue(items)
+                items = []
+                yield from self._advance(drain=False)
+            if type(step) is Item:
+                claim = self._schedule.claim
+                if not items:
+                    due = monotonic() + self._seconds  # A slow source must not hold up the pass for a full task.
+                items.append(self._feed.kept(step))
+                if len(items) < self._size and (monotonic() < due or len(items) % self._least):
+                    continue
+                self._enqueue(items)
+                items = []
+            elif isinstance(step, Unit):
+                self._queue.append(step)
+            yield from self._advance(drain=step is None)
+            if step is None:
+                yield None
+        if items:
+            self._enqueue(items)
+        yield from self._advance(drain=True)
+
+    def _enqueue(self, items: list[Item]) -> None:
+        is_last_pulled = self._feed.position == items[-1].position + 1
+        self._queue.append(_Task(items, self._source.state() if is_last_pulled else b""))
+        self._tasks += 1
+        self._unsent += 1
+
+    def _advance(self, drain: bool) -> Iterator[Step]:
+        """Gives what is ready, and waits while there is no room for more work."""
+        queue = self._queue
+        while queue:
+            self._news.clear()
+            if not self._health.has_failed:
+                self._collect()
+                self._send()
+            head = queue[0]
+            if isinstance(head, Unit):
+                self._elements += sum(span.rows for span in head.spans)
+                yield queue.popleft()  # type: ignore[misc]
+            elif head.outcome is not None or self._health.has_failed:
+                queue.popleft()
+                self._tasks -= 1
+                self._health.report()
+                yield from head.items if head.outcome is None else self._deliver(head, head.outcome)
+            elif drain or self._unsent or self._is_full():
+                self._news.wait(0.5)
+            else:
+                return
+
+    def _is_full(self) -> bool:
+        workers = self._pool.size if self._has_sent else 1
+        is_busy = len(self._running) >= _RUNNING_PER_WORKER * workers
+        return is_busy or self._tasks >= _WAITING_PER_WORKER * workers or len(self._queue) > _MAX_WAITING
+
+    def _send(self) -> None:
+        if not self._unsent:
+            return
+        if not self._has_sent:  # Workers look for this file, to know that they see the same store.
+            self._has_sent, setup = True, self._pool.setup
+            self._health.attempt(lambda: setup.store.write(f"{setup.home}/{layout.PROBE}", [], durable=False))
+        index = 0
+        while (
+            self._unsent and len(self._running) < _RUNNING_PER_WORKER * self._pool.size and not self._health.has_failed
+        ):
+            task = self._queue[index]
+            if isinstance(task, _Task) and task.future is None:
+                if task.losses > 1 and self._running:
+                    return  # A suspect runs alone, so that no other task is blamed for a crash.
+                self._split(task, max(min(task.limit, self._size), self._least))
+                task.future, sent = self._pool.submit(task.items, _OVERRUN * self._seconds, task.needs_payload)
+                task.future.add_done_callback(partial(self._answered, task))
+                self._most = max(min(_MAX_TASK_BYTES * len(task.items) // sent, _MAX_TASK_ITEMS), 1)
+                self._running.append(task)
+                self._unsent -= 1
+                if task.losses > 1:
+                    return
+            index += 1
+
+    @property
+    def _seconds(self) -> float:
+        return _TASK_SHARE * self._record_interval() * (2 if self._pool.setup.store.remote else 1)
+
+    def _split(self, task: _Task, count: int) -> None:
+        if count < len(task.items):
+            rest = _Task(task.items[count:], task.state)
+            if task.outcome is None:
+                rest.losses, rest.limit = task.losses, task.limit
+            task.items, task.state = task.items[:count], b""
+            self._queue.insert(self._queue.index(task) + 1, rest)
+            self._tasks += 1
+            self._unsent += 1
+
+    def _answered(self, task: _Task, future: Future[Outcome | None]) -> None:
+        """On the executor's thread, so that finished work is recorded even while the consumer is busy."""
+        try:
+            if not future.cancelled() and future.exception() is None and (outcome := future.result()) is not None:
+                if sum(draft.items for draft in outcome.drafts) == len(task.items):
+                    outcome.drafts[-1].state = task.state
+                self._intake.receive(outcome)
+        finally:
+            task.is_answered = True
+            self._news.set()
+
+    def _collect(self) -> None:
+        for task in [task for task in self._running if task.is_answered]:
+            if task not in self._running:
+                continue
+            assert task.future is not None
+            error = CancelledError() if task.future.cancelled() else task.future.exception()
+            if error is not None:
+                self._recover(task, error)
+            elif (outcome := task.future.result()) is None:
+                task.needs_payload = True
+                self._retry(task)
+            elif outcome.storage_error:
+                self._health.error = StorageError(outcome.storage_error)
+            else:
+                self._running.remove(task)
+                task.outcome = outcome
+                done = sum(draft.items for draft in outcome.drafts)
+                if outcome.failure is None:
+                    self._resize(done, outcome.seconds)
+                    self._split(task, done)
+
+    def _retry(self, task: _Task) -> None:
+        self._running.remove(task)
+        task.future, task.is_answered = None, False
+        self._unsent += 1
+
+    def _recover(self, task: _Task, error: BaseException) -> None:
+        if not self._pool.is_loss(error):
+            if isinstance(error, BrokenExecutor):
+                error.add_note("Finished work is kept. This executor cannot replace a worker; workers=N and Dask can.")
+            raise error
+        self._pool.restart()
+        for lost in [other for other in self._running if other.is_answered and other.future is not None]:
+            if lost.future is not None and (lost.future.cancelled() or lost.future.exception() is not None):
+                lost.losses += 1
+                if lost.losses > 1 and len(lost.items) > self._least:
+                    lost.losses, lost.limit = 2, max(len(lost.items) // _SUSPECT_PARTS // self._least, 1) * self._least
+                self._retry(lost)
+        if task.losses >= _ATTEMPTS:
+            raise SnapshotError(
+                f"A worker died {task.losses} times, lately on {describe(task.items[0])}. It may be running out of "
+                "memory or crashing in native code; run with workers=0 to see. Finished work is kept."
+            ) from error
+
+    def _resize(self, done: int, seconds: float) -> None:
+        size = min(done * self._seconds / max(seconds, 1e-6), max(_GROWTH * done, self._size), self._most)
+        if self._length is not None:  # Smaller tasks toward the end, so that the workers finish together.
+            size = min(size, max((self._length - self._feed.position) / (2 * self._pool.size), size / 4))
+        self._size = max(int(size) // self._least, 1) * self._least
+        self._schedule.least = self._size * self._pool.size
+
+    def _deliver(self, task: _Task, outcome: Outcome) -> Iterator[Step]:
+        spans: list[Span] = []
+        for draft in outcome.drafts:
+            span_lists.extend(spans, draft.spans or ())
+        yield from outcome.drew
+        yield Unit(UNKNOWN, UNKNOWN, len(task.items), outcome.seconds, spans, [])
+        if outcome.failure is not None:
+            self._raise(task, outcome.failure)
+        self._elements += sum(span.rows for span in spans)
+
+    def _raise(self, task: _Task, failure: Failure) -> None:
+        error = pickle.loads(failure.error)
+        if failure.route is not None:
+            error.route = failure.route
+            error = error.error(f"element {self._elements + failure.row}")
+        item = task.items[failure.position - task.items[0].position]
+        error.add_note(f"Raised in a worker by {'the batch that starts at ' * (self._least > 1)}{describe(item)}.")
+        raise error from WorkerTraceback(f"\n{failure.text}")

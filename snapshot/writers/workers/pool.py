@@ -1,0 +1,113 @@
+"""Gets jobs to an executor, ours or the user's, and the build's setup to each of its workers once."""
+
+import os
+import sys
+import time
+import weakref
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ThreadPoolExecutor
+from functools import cached_property
+from typing import Any
+
+from snapshot import _threads
+from snapshot._process import learned
+from snapshot.errors import UsageError
+from snapshot.keys.key import Fingerprint
+from snapshot.writers.pipeline.items import Item
+from snapshot.writers.workers import shipping, worker
+from snapshot.writers.workers.worker import Job, Outcome, Setup
+
+_RECOUNT_SECONDS = 5.0  # Counting a cluster's workers is a request to its scheduler.
+
+
+class WorkerPool:
+    """Nothing is started or sent before the first `submit`."""
+
+    def __init__(self, workers: Any, setup: Setup, fingerprint: Fingerprint) -> None:
+        self.setup, self._walker = setup, fingerprint.preprocess
+        self._modules = fingerprint.preprocess.modules | fingerprint.source.modules
+        self._token, self._attempts = os.urandom(8).hex(), 0
+        self._own = workers if isinstance(workers, int) else 0
+        self._executor: Executor | None = None if self._own else workers
+        self._client = getattr(workers, "_client", None)  # Dask's
+        self._scattered: Any = None
+        self._has_workers = False
+        self._count, self._counted = self._own, -_RECOUNT_SECONDS
+        self._futures: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
+        if not self._own:
+            learned.worker_setups[self._token] = setup  # For workers that are threads, or forks, of this process.
+
+    @property
+    def size(self) -> int:
+        if not self._own and time.monotonic() - self._counted > _RECOUNT_SECONDS:
+            threads = sum(self._client.nthreads().values()) if self._client is not None else 0
+            self._has_workers = threads > 0
+            self._count = threads or getattr(self._executor, "_max_workers", _threads.CORES)
+            self._counted = time.monotonic()
+        return self._count
+
+    @cached_property
+    def _payload(self) -> bytes:
+        try:
+            return shipping.pack(self.setup, self._walker, self._modules)
+        except Exception as error:
+            raise UsageError(
+                f"`preprocess` cannot be sent to workers: {error}. "
+                "Open such objects inside the function, or use workers=0."
+            ) from error
+
+    def submit(self, items: list[Item], seconds: float, with_payload: bool) -> tuple[Future[Outcome | None], int]:
+        """The future, and about how many bytes the items take."""
+        fields: Any = list(map(tuple, items))
+        if not isinstance(self._executor, ThreadPoolExecutor):
+            try:
+                fields = shipping.dumps(fields, self._modules)
+            except Exception as error:
+                raise UsageError(f"Source items cannot be sent to workers: {error}. Yield plain values.") from error
+        payload: Any = self._payload if with_payload else None
+        if self._client is not None and self._has_workers:  # Else it waits in the queue, and a cluster may grow for it.
+            if self._scattered is None or self._scattered.status != "finished":
+                self._scattered = self._client.scatter(self._payload, broadcast=True, hash=False)
+            payload = self._scattered
+        if self._executor is None:
+            import loky
+
+            threads = str(max(_threads.CORES // self._own, 1))
+            limits = {
+                n: threads
+                for n in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+                if n not in os.environ
+            }
+            start = self._token, self._payload, os.getpid()
+            self._executor = loky.ProcessPoolExecutor(self._own, initializer=worker.prepare, initargs=start, env=limits)
+        self._attempts += 1
+        future: Future[Outcome | None]
+        try:
+            future = self._executor.submit(worker.run, Job(self._token, self._attempts, fields, seconds), payload)
+        except BrokenExecutor as error:
+            (future := Future()).set_exception(error)
+        self._futures.add(future)
+        return future, len(fields) if isinstance(fields, bytes) else len(items) * _weight(items[0].value)
+
+    def is_loss(self, error: BaseException) -> bool:
+        """Whether a job was lost with its worker, and can be tried again."""
+        if isinstance(error, BrokenExecutor):
+            return bool(self._own)
+        return isinstance(error, CancelledError) or type(error).__name__ in ("KilledWorker", "FutureCancelledError")
+
+    def restart(self) -> None:
+        if self._own and (executor := self._executor) is not None:
+            self._executor = None
+            executor.shutdown(wait=True, kill_workers=True)  # type: ignore[call-arg]
+
+    def close(self) -> None:
+        for future in () if self._own else list(self._futures):  # loky cannot fail a future that was cancelled.
+            future.cancel()
+        self.restart()
+        self._scattered = None
+        learned.worker_setups.pop(self._token, None)
+
+
+def _weight(value: Any) -> int:
+    parts = value.values() if type(value) is dict else value if type(value) in (list, tuple) else (value,)
+    sizes = ((getattr(part, "nbytes", None), part) for part in parts)
+    return 1 + sum(size if isinstance(size, int) else sys.getsizeof(part) for size, part in sizes)
