@@ -13,7 +13,7 @@ from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any, Self
 
 from snapshot._checks import whole_number
-from snapshot.errors import CorruptError, NotFoundError, SnapshotError, UsageError
+from snapshot.errors import NotFoundError, SnapshotError, UsageError
 from snapshot.formats import shard
 from snapshot.formats.shard import Format
 from snapshot.formats.values.classes import Resolver
@@ -26,6 +26,8 @@ from snapshot.provider.pipeline import PipelineProvider
 from snapshot.readers import catalog
 from snapshot.readers.elements import ElementReader
 from snapshot.storage.locations import Location, default_root, open_store
+from snapshot.views.base import View
+from snapshot.views.stored import StoredSupply, StoredView
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -33,7 +35,7 @@ if TYPE_CHECKING:
     from snapshot.iterator.iterator import SnapshotIterator
 
 _MODES = ("auto", "read", "write", "passthrough")
-_FREE_CHECK_SECONDS, _CHECK_SHARE = 0.25, 0.02
+_FREE_CHECK_SECONDS, _CHECK_SHARE = 0.25, 0.02  # Checking the key takes far longer than reading one element.
 
 
 class _NoLength(SnapshotError, TypeError):
@@ -110,9 +112,9 @@ class SnapshotDataset(Upstream):
         self._adopt(PipelineProvider(recipe, root, name, mode, settings, workers, progress, storage_options))
 
     def _adopt(self, provider: Provider) -> None:
-        self._provider = provider
-        self._indexed: Stored | None = None
-        self._table: tuple[Stored, Any] | None = None
+        self._provider, self._supply = provider, StoredSupply(provider)
+        self._indexed: StoredView | None = None  # What `len` and indexes serve.
+        self._table: tuple[str, Any] | None = None  # The path of a version, and its `ArrowTable`.
         # Apart, so that the `len` with which an epoch starts is checked however busy indexing has been.
         self._for_length, self._for_items = _Allowance(), _Allowance()
 
@@ -127,7 +129,7 @@ class SnapshotDataset(Upstream):
         indexed = (
             self._for_indexing(self._for_length) if multiprocessing.context.get_spawning_popen() is not None else None
         )
-        shared = indexed and (indexed.version, indexed.reader.resolver.classes, indexed.key)
+        shared = indexed and (indexed.stored.version, indexed.resolver.classes, indexed.stored.key)
         return {"parts": shipping.dumps((provider, shared), ())}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -135,7 +137,8 @@ class SnapshotDataset(Upstream):
         self._adopt(provider)
         if shared is not None:
             version, classes, key = shared
-            self._indexed = Stored(version, ElementReader(version.store, Resolver(classes, provider.allow_pickle)), key)
+            reader = ElementReader(version.store, Resolver(classes, provider.allow_pickle))
+            self._indexed = StoredView(provider, Stored(version, reader, key))
             self._for_length = self._for_items = _Allowance(-math.inf)
 
     def _upstream(self) -> tuple[str, list[type]]:
@@ -174,34 +177,31 @@ class SnapshotDataset(Upstream):
         options = Options(
             shuffle, seed, epochs, batch_size, drop_last, pad, transform, rank, world_size, equal_ranks, buffer_bytes
         )
-        return SnapshotIterator(self._provider, options)
+        return SnapshotIterator(self._supply, options)
 
     def materialize(self) -> Self:
         """Finishes the snapshot, unless a valid one is there."""
         if self._provider.mode != "passthrough":
-            self._indexed = self._provider.finished()
+            self._indexed = self._supply.finished()
         return self
 
-    def _for_indexing(self, allowance: _Allowance) -> Stored | None:
-        """The present version. A loop over indexes spends only a small share of its time on checking that."""
-        stored = self._indexed  # Another thread may reset the attribute at any time.
-        if allowance.is_left() or stored is None:
-            stored = self._refresh()
+    def _for_indexing(self, allowance: _Allowance) -> StoredView | None:
+        """The present view. A loop over indexes spends only a small share of its time on checking that."""
+        view = self._indexed  # Another thread may reset the attribute at any time.
+        if allowance.is_left() or view is None:
+            view = self._refresh()
             allowance.charge()
-        if stored is not None:
-            self._provider.report(stored)
-        return stored
+        if view is not None:
+            self._provider.report(view.stored)
+        return view
 
-    def _refresh(self) -> Stored | None:
-        known, found = self._indexed, self._provider.current()
-        if found is not None and known is not None and found.version.path == known.version.path:
-            return known  # It has a cache of blocks.
-        self._indexed = found
-        return found
+    def _refresh(self) -> StoredView | None:
+        view = self._indexed = self._supply.current(self._indexed)
+        return view
 
-    def _finished(self, allowance: _Allowance, problem: str) -> Stored:
-        if (stored := self._for_indexing(allowance)) is not None:
-            return stored
+    def _finished(self, allowance: _Allowance, problem: str) -> View:
+        if (view := self._for_indexing(allowance)) is not None:
+            return view
         remedy = {
             "passthrough": 'mode="passthrough" stores nothing: use mode="auto" and call materialize().',
             "read": 'mode="read" found none: call materialize() with mode="auto" first.',
@@ -209,28 +209,19 @@ class SnapshotDataset(Upstream):
         raise _NoLength(f"{problem} {remedy}")
 
     def __len__(self) -> int:
-        stored = self._finished(self._for_length, "The length is known only once the snapshot is finished.")
-        return stored.version.manifest.spans.count
+        return self._finished(self._for_length, "The length is known only once the snapshot is finished.").count
 
     def __bool__(self) -> bool:
         return True
 
     def __getitem__(self, index: int | slice) -> Any:
-        stored = self._finished(self._for_items, "Only a finished snapshot can be indexed.")
-        count = stored.version.manifest.spans.count
+        view = self._finished(self._for_items, "Only a finished snapshot can be indexed.")
+        count = view.count
         if isinstance(index, slice):
-            return self._elements(stored, range(count)[index])
+            return view.gather(range(count)[index])
         if not -count <= (number := operator.index(index)) < count:
             raise IndexError(f"Index {number} is out of range for {count} elements.")
-        return self._elements(stored, [number % count])[0]
-
-    def _elements(self, stored: Stored, numbers: Iterable[int]) -> list[Any]:
-        self._provider.announce(stored)
-        try:
-            return [stored.reader.element(stored.version.manifest.spans, number) for number in numbers]
-        except CorruptError as damage:
-            stored = self._indexed = self._provider.rebuilt(stored, damage)
-        return [stored.reader.element(stored.version.manifest.spans, number) for number in numbers]
+        return view.gather([number % count])[0]
 
     @property
     def fingerprint(self) -> str:
@@ -243,7 +234,7 @@ class SnapshotDataset(Upstream):
     @property
     def path(self) -> str | None:
         """The location of the version that would be replayed."""
-        return None if (stored := self._refresh()) is None else stored.version.path
+        return None if (view := self._refresh()) is None else view.stored.version.path
 
     @property
     def complete(self) -> bool:
@@ -260,33 +251,30 @@ class SnapshotDataset(Upstream):
 
         from snapshot.readers.tables import ArrowTable
 
-        stored = self._provider.for_epochs()
-        if self._table is None or self._table[0].version.path != stored.version.path:
-            try:
-                self._table = stored, ArrowTable(stored.reader, stored.version.manifest.spans)
-            except CorruptError as damage:
-                stored = self._provider.rebuilt(stored, damage)
-                self._table = stored, ArrowTable(stored.reader, stored.version.manifest.spans)
-        self._provider.announce(stored)
+        view = self._supply.finished()
+        if self._table is None or self._table[0] != view.stored.version.path:
+            table = view.repairing(lambda: ArrowTable(view.stored.reader, view.spans))
+            self._table = view.stored.version.path, table
+        view.note_use()
         return pa.RecordBatchReader.from_batches(self._table[1].schema, self._table[1].batches())
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
         return self.to_arrow().__arrow_c_stream__(requested_schema)
 
-    def _summary(self) -> tuple[str, Stored | None]:
+    def _summary(self) -> tuple[str, View | None]:
         provider = self._provider
         try:
-            stored = self._refresh()
+            view = self._refresh()
         except (SnapshotError, OSError):
-            stored = None
-        if stored is None:
+            view = None
+        if view is None:
             assert isinstance(provider, PipelineProvider)
             return f"SnapshotDataset({provider.name!r}, not finished, in {provider.root.where()})", None
         from snapshot.readers import summary
 
-        version, spans = stored.version, stored.version.manifest.spans
+        version, spans = view.stored.version, view.spans
         facts = f"{spans.count:,} elements", *summary.structures(spans)[:1], f"at {version.store.where(version.home)}"
-        return f"SnapshotDataset({version.name!r}, {', '.join(facts)})", stored
+        return f"SnapshotDataset({version.name!r}, {', '.join(facts)})", view
 
     def __repr__(self) -> str:
         return self._summary()[0]
@@ -294,8 +282,8 @@ class SnapshotDataset(Upstream):
     def _repr_html_(self) -> str:
         from snapshot.readers import summary
 
-        title, stored = self._summary()
-        return summary.html_table(title, self[:5] if stored is not None else [])
+        title, view = self._summary()
+        return summary.html_table(title, self[:5] if view is not None else [])
 
 
 def load(

@@ -21,12 +21,13 @@ from snapshot.formats.block import to_columns
 from snapshot.formats.columns import Columns
 from snapshot.formats.values import arrays, records
 from snapshot.formats.values.classes import Resolver
-from snapshot.iterator.cursor import Cursor
 from snapshot.iterator.delivery import Delivery
 from snapshot.iterator.options import Options
+from snapshot.iterator.order import derive
+from snapshot.iterator.position import steps_in_epoch
+from snapshot.iterator.reading import Reading
 from snapshot.iterator.state import State
-from snapshot.readers.epochs import Rows
-from snapshot.readers.order import derive
+from snapshot.readers.rows import Rows
 from snapshot.readers.windows import Part
 from snapshot.writers.workers import shipping
 
@@ -46,8 +47,8 @@ class _Task(NamedTuple):
 class _Steps:
     """The loader's sampler: its "indexes" are the stored rows of each step."""
 
-    def __init__(self, cursor: Cursor, has_workers: bool) -> None:
-        self._cursor, self._has_workers = cursor, has_workers
+    def __init__(self, reading: Reading, has_workers: bool) -> None:
+        self._reading, self._has_workers = reading, has_workers
         self.running: Any = None
 
     def __iter__(self) -> Iterator[_Task]:
@@ -55,8 +56,8 @@ class _Steps:
         return self.running  # type: ignore[no-any-return]
 
     def _tasks(self) -> Iterator[_Task]:
-        size = self._cursor.options.batch_size or 1
-        for step in self._cursor.steps(size):
+        size = self._reading.options.batch_size or 1
+        for step in self._reading.steps(size):
             for rows, consumed in zip(step.rows.cut(size), step.positions(size)):
                 parts: list[Part] = []
                 for part in rows.parts:
@@ -64,7 +65,7 @@ class _Steps:
                         parts.append(part.packed())
                     else:  # Columns can always be sent. A loader waits for ever for an element that pickle refuses.
                         parts += to_columns(part, step.resolver.allow_pickle) if self._has_workers else [part]
-                yield _Task(Rows(rows.numbers, parts), step.epoch, consumed, self._cursor.digest_so_far())
+                yield _Task(Rows(rows.numbers, parts), step.epoch, consumed, self._reading.first_pass.digest)
 
 
 class _Sent:
@@ -136,14 +137,14 @@ class SnapshotLoader(DataLoader):  # type: ignore[misc]
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             ours.setdefault("world_size", torch.distributed.get_world_size())
             ours.setdefault("rank", torch.distributed.get_rank() if ours["world_size"] != 1 else 0)
-        provider, num_workers = dataset._provider, whole_number("num_workers", num_workers, 0)
-        self._cursor = Cursor(provider, Options(**ours), runs_on=False)
-        self._steps = _Steps(self._cursor, num_workers > 0)
+        supply, num_workers = dataset._supply, whole_number("num_workers", num_workers, 0)
+        self._reading = Reading(supply, Options(**ours), runs_on=False)
+        self._steps = _Steps(self._reading, num_workers > 0)
         self._digest = 0
         self._has_begun = False  # Whether an `iter()` has been given the present epoch.
         self._turn = 0
         # Without a generator of its own, each `iter()` would draw from the global one and upset a resumed run.
-        self._generator, chosen, collate = torch.Generator(), self._cursor.options, options.pop("collate_fn", None)
+        self._generator, chosen, collate = torch.Generator(), self._reading.options, options.pop("collate_fn", None)
         if collate is not None and chosen.pad is not None:
             raise UsageError("collate_fn makes the batches, so pad would have no effect. Pass only one of them.")
         if options.get("generator") is None:
@@ -151,18 +152,16 @@ class SnapshotLoader(DataLoader):  # type: ignore[misc]
         options.update(sampler=self._steps, num_workers=num_workers)
         # This object shows what training loops ask a loader for, such as `dataset` and `batch_size`.
         super().__init__(dataset, chosen.batch_size, drop_last=chosen.drop_last, collate_fn=collate, **options)
-        self._engine = DataLoader(
-            _Finisher(chosen, provider.resolver(), collate), None, collate_fn=_unchanged, **options
-        )
+        self._engine = DataLoader(_Finisher(chosen, supply.resolver(), collate), None, collate_fn=_unchanged, **options)
 
     def __len__(self) -> int:
         """Steps in a whole epoch. It finishes the snapshot."""
-        return self._cursor.steps_in_epoch()
+        return steps_in_epoch(self._reading.options, self._reading.view().count)
 
     @property
     def epoch(self) -> int:
         """The epoch that is running, or that comes next."""
-        return self._cursor.epoch
+        return self._reading.position.epoch
 
     def _interrupt(self) -> None:
         self._turn += 1
@@ -172,29 +171,31 @@ class SnapshotLoader(DataLoader):  # type: ignore[misc]
     def __iter__(self) -> Iterator[Any]:
         self._interrupt()
         if self._has_begun:
-            self._cursor.next_epoch()
+            self._reading.next_epoch()
             self._has_begun, self._digest = False, 0
-        self._cursor.rewind_to(self._digest)
-        self._cursor.refresh()
+        self._reading.first_pass.rewind(self._digest)
+        self._reading.renew()
         self._has_begun = True
         return self._epoch(self._turn)
 
     def _epoch(self, turn: int) -> Iterator[Any]:
-        cursor = self._cursor
-        if cursor.options.epochs is not None and cursor.epoch >= cursor.options.epochs:
+        reading = self._reading
+        if reading.options.epochs is not None and reading.position.epoch >= reading.options.epochs:
             self._has_begun = False
             return
-        self._generator.manual_seed(derive(cursor.options.seed, cursor.epoch, cursor.options.rank, cursor.consumed))
+        self._generator.manual_seed(
+            derive(reading.options.seed, reading.position.epoch, reading.options.rank, reading.position.consumed)
+        )
         results = iter(self._engine if turn == self._turn else ())
         try:
-            for value, cursor.consumed, digest in results:
+            for value, reading.position.consumed, digest in results:
                 self._digest = int(digest, 16)
                 yield value
                 if turn != self._turn:
                     break
             if turn != self._turn:
                 raise UsageError("This epoch was ended by a later iter() or load_state_dict() on the same loader.")
-            cursor.next_epoch()
+            reading.next_epoch()
             self._has_begun, self._digest = False, 0
         finally:
             if not self.persistent_workers and hasattr(results, "_shutdown_workers"):
@@ -204,11 +205,11 @@ class SnapshotLoader(DataLoader):  # type: ignore[misc]
 
     def state_dict(self) -> dict[str, Any]:
         """The position after what the loop has received, whatever has been prefetched."""
-        return self._cursor.state(self._digest).to_json()
+        return self._reading.state(self._digest).to_json()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next `iter()` finishes the saved epoch."""
         saved = State.from_json(state)
         self._interrupt()
-        self._cursor.load(saved)
-        self._has_begun, self._digest = False, self._cursor.digest_so_far()
+        self._reading.load(saved)
+        self._has_begun, self._digest = False, self._reading.first_pass.digest

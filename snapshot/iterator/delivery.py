@@ -8,10 +8,10 @@ import numpy as np
 
 from snapshot.formats.columns import Columns
 from snapshot.formats.values.classes import Resolver
+from snapshot.iterator.batches import Batcher
 from snapshot.iterator.options import Options
-from snapshot.readers.batches import Batcher
-from snapshot.readers.epochs import Rows
-from snapshot.readers.order import derive
+from snapshot.iterator.order import derive
+from snapshot.readers.rows import Rows
 
 
 class Delivery:

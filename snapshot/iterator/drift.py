@@ -7,7 +7,7 @@ they last stood together does, with the number of steps that they have taken sin
 from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeAlias
 
-from snapshot.readers import order
+from snapshot.iterator import order
 
 Begun: TypeAlias = dict[int, list[Any]]  # By epoch: stages that ranks went through while they were apart.
 

@@ -6,19 +6,19 @@ from contextlib import closing
 from typing import Any, Self
 
 from snapshot.errors import UsageError
-from snapshot.iterator.cursor import Cursor
 from snapshot.iterator.delivery import Delivery
 from snapshot.iterator.options import Options
+from snapshot.iterator.reading import Reading
 from snapshot.iterator.state import State
-from snapshot.provider.base import Provider
+from snapshot.views.base import Supply
 
 
 class SnapshotIterator:
     """Elements or batches over one or more epochs. `SnapshotDataset.iterate` makes it."""
 
-    def __init__(self, provider: Provider, options: Options) -> None:
-        self._cursor = Cursor(provider, options, runs_on=True)
-        # It refers to the cursor and not to this object, so that dropping this object ends its threads at once.
+    def __init__(self, supply: Supply, options: Options) -> None:
+        self._reading = Reading(supply, options, runs_on=True)
+        # It refers to the reading and not to this object, so that dropping this object ends its threads at once.
         self._running: Generator[Any, None, None] | None = None
         self._is_closed = False
         self._lock = threading.RLock()  # A thread may prefetch while another saves the state.
@@ -37,7 +37,7 @@ class SnapshotIterator:
             if self._running is None:
                 if self._is_closed:
                     raise StopIteration
-                self._running = _epochs(self._cursor)
+                self._running = _epochs(self._reading)
             try:
                 return next(self._running)
             except BaseException:
@@ -47,19 +47,19 @@ class SnapshotIterator:
     @property
     def epoch(self) -> int:
         """The epoch of the last element or batch, from 0. After the end, the number of epochs."""
-        return self._cursor.epoch
+        return self._reading.position.epoch
 
     def state_dict(self) -> dict[str, Any]:
         """The position, as JSON values."""
         with self._lock:
-            return self._cursor.state().to_json()
+            return self._reading.state().to_json()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continues right after the position of `state`, which any rank may have saved."""
         saved = State.from_json(state)
         with self._lock:
             self._stop()
-            self._cursor.load(saved)
+            self._reading.load(saved)
             self._is_closed = False
 
     def _stop(self) -> None:
@@ -72,7 +72,7 @@ class SnapshotIterator:
         with self._lock:
             self._is_closed = True
             self._stop()
-            self._cursor.release()
+            self._reading.release()
 
     def __enter__(self) -> Self:
         return self
@@ -81,37 +81,38 @@ class SnapshotIterator:
         self.close()
 
 
-def _epochs(cursor: Cursor) -> Generator[Any, None, None]:
-    options, delivery = cursor.options, None
-    while options.epochs is None or cursor.epoch < options.epochs:
-        is_whole, digest = cursor.is_at_start, cursor.digest_so_far()
-        with closing(cursor.steps(options.batch_size)) as steps:
+def _epochs(reading: Reading) -> Generator[Any, None, None]:
+    options, position, first_pass, delivery = reading.options, reading.position, reading.first_pass, None
+    while options.epochs is None or position.epoch < options.epochs:
+        is_whole, digest = position.is_epoch_untouched, first_pass.digest
+        with closing(reading.steps(options.batch_size)) as steps:
             try:
                 for step in steps:
                     if delivery is None or delivery.resolver is not step.resolver:
                         delivery = Delivery(options, step.resolver)
                     if options.batch_size is None:
                         for element in delivery.elements(step.rows, step.epoch):
-                            cursor.consumed += 1
-                            cursor.taken += 1
-                            digest = cursor.digest_so_far() if options.transform else digest
+                            position.consumed += 1
+                            position.steps_since_origin += 1
+                            digest = first_pass.digest if options.transform else digest
                             yield element
                     else:
                         batches = delivery.batches(step.rows, step.epoch)
                         for consumed, batch in zip(step.positions(options.batch_size), batches):
-                            cursor.consumed, digest = consumed, cursor.digest_so_far()
-                            cursor.taken += 1
+                            position.consumed, digest = consumed, first_pass.digest
+                            position.steps_since_origin += 1
                             yield batch
             except GeneratorExit:
                 raise
             except BaseException:
                 if options.transform or options.batch_size:
-                    cursor.rewind_to(digest)
+                    first_pass.rewind(digest)
                 raise
-        if options.epochs is None and is_whole and not cursor.consumed:
+        if options.epochs is None and is_whole and not position.consumed:
             raise UsageError(
                 "epochs=None would loop for ever, because an epoch gives this rank nothing. The dataset is empty, or "
                 "smaller than one batch with drop_last=True."
             )
-        cursor.next_epoch()
-    cursor.end()
+        reading.next_epoch()
+    position.has_ended = position.epoch == options.epochs and not position.consumed
+    reading.release()

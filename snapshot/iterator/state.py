@@ -69,7 +69,3 @@ def _stages(values: Any) -> list[list[int]]:
 
 def _is_count(value: Any) -> bool:
     return type(value) is int and value >= 0
-
-
-def mismatch(what: str, saved: object, present: object, remedy: str) -> StateError:
-    return StateError(f"The state was saved with another {what}: saved {saved}, here {present}. {remedy}")

@@ -1,42 +1,33 @@
-"""Reads the blocks of shards. A block is verified before any of its bytes is used."""
+"""Turns the blocks that a `BlockSource` gives into columns, and reads ahead on threads."""
 
-import errno
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager
 from functools import lru_cache
-from itertools import groupby, pairwise, repeat
+from itertools import groupby, pairwise
 
-import numpy as np
-
-from snapshot import _memory, _threads
-from snapshot.errors import CorruptError, SnapshotError, StorageError
-from snapshot.formats import parser, shard, structure
+from snapshot import _threads
+from snapshot.errors import CorruptError
+from snapshot.formats import parser, structure
 from snapshot.formats.columns import Columns
 from snapshot.formats.spans import Span
-from snapshot.formats.wire import Array, Buffer, parsing
+from snapshot.formats.wire import Array, parsing
+from snapshot.readers.sources import BlockSource, DamagedBlock, StoreBlocks
 from snapshot.storage.base import Store
 
-_REMOTE_THREADS = 12
+_REMOTE_THREADS = 12  # Requests mostly wait.
 _LOCAL_THREADS = _threads.CPU_THREADS + 1  # One is always waiting for the interpreter's lock.
 _AHEAD_BYTES = {False: 20 << 20, True: 64 << 20}  # By whether the store is remote.
-_REQUEST_BYTES = 4 << 20
+_REQUEST_BYTES = 4 << 20  # Long beside a request's delay, and short beside what is read ahead.
 
 
 class BlockReader:
     """Serves any number of threads."""
 
-    def __init__(self, store: Store) -> None:
-        self.store = store
-        self.threads = _REMOTE_THREADS if store.remote else _LOCAL_THREADS
+    def __init__(self, store: Store, source: BlockSource | None = None) -> None:
+        self.store, self.source = store, source or StoreBlocks(store)
+        self.threads = _REMOTE_THREADS if self.source.is_remote else _LOCAL_THREADS
         self._where = lru_cache(64)(store.where)
         self.damaged: set[tuple[str, int]] = set()  # The blocks found so.
-
-    def damage(self, span: Span, cause: object) -> CorruptError:
-        self.damaged.add(span.block)
-        return CorruptError(
-            f"{self.store.where(span.shard.path)}: the block at byte offset {span.offset} is damaged: {cause}. "
-            'Restore the file from a copy, or run the pipeline with mode="auto" to rebuild it.'
-        )
 
     def requests(self, spans: Iterable[Span]) -> Iterator[list[Span]]:
         """Groups spans into runs of adjacent blocks. Runs start short, so that the first element comes at once."""
@@ -54,28 +45,15 @@ class BlockReader:
 
     def fill(self, run: list[Span], targets: list[Array] | None = None) -> list[Array]:
         """Reads the adjacent blocks of `run`, one span for each, into `targets` or into new memory."""
-        first, span, filled = run[0], run[0], []
         try:
-            if targets is not None and not first.shard.compressed and not self.store.remote:
-                for span, target in zip(run, targets):
-                    count = self.store.read_into(span.shard.path, span.offset, target)
-                    shard.verify(target[:count].data, span.size, span.checksum)
-                return targets
-            with closing(self.store.read_pieces(first.shard.path, first.offset, [s.size for s in run])) as pieces:
-                for span, place in zip(run, targets or repeat(None)):
-                    shard.verify(stored := next(pieces), span.size, span.checksum)
-                    filled.append(_expand(span, stored, place))
-            return filled
-        except FileNotFoundError:
-            raise self.damage(span, "the file is missing") from None
-        except SnapshotError:
-            raise
-        except ValueError as error:
-            raise self.damage(span, error) from None
-        except OSError as error:
-            if error.errno == errno.EIO:
-                raise self.damage(span, error) from error
-            raise StorageError(f"Cannot read {self.store.where(span.shard.path)}: {error}") from error
+            return self.source.fill(run, targets)
+        except DamagedBlock as damage:
+            self.damaged.add(damage.span.block)
+            raise CorruptError(
+                f"{self.store.where(damage.span.shard.path)}: the block at byte offset {damage.span.offset} is "
+                f"damaged: {damage.cause}. Restore the file from a copy, or run the pipeline with "
+                'mode="auto" to rebuild it.'
+            ) from None
 
     def parse(self, span: Span, memory: Array, start: int = 0) -> Columns:
         """The rows of `span`, as views of the block at `start` in `memory`."""
@@ -109,7 +87,9 @@ class BlockReader:
         def cost(run: list[Span]) -> int:
             return sum({span.offset: max(span.raw_size, 1 << 16) for span in run}.values())
 
-        results = _threads.map_ahead(load, self.requests(spans), self.threads, _AHEAD_BYTES[self.store.remote], cost)
+        results = _threads.map_ahead(
+            load, self.requests(spans), self.threads, _AHEAD_BYTES[self.source.is_remote], cost
+        )
         try:
             for loaded in results:
                 # Parsed together, while the parser is in the processor's cache.
@@ -121,16 +101,3 @@ class BlockReader:
                         yield span, columns.copied() if repeats else columns
         finally:
             results.close()
-
-
-def _expand(span: Span, stored: Buffer, target: Array | None) -> Array:
-    if span.shard.compressed:
-        shard.check_raw_size(stored, span.raw_size)
-        target = _memory.take(span.raw_size) if target is None else target
-        shard.decompress(stored, target)
-        return target
-    raw = np.frombuffer(stored, np.uint8)
-    if target is None:
-        return raw if raw.flags.writeable else raw.copy()
-    target[:] = raw
-    return target

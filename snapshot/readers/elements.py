@@ -13,11 +13,12 @@ from snapshot.formats.columns import Columns
 from snapshot.formats.spans import Span, SpanTable
 from snapshot.formats.values.classes import Resolver
 from snapshot.readers.blocks import BlockReader
+from snapshot.readers.sources import BlockSource
 from snapshot.storage.base import Store
 
 _RUN_ROWS = 2048  # The objects of more rows at once would take fresh pages from the system each time.
-_SMALL_SHARE = 8
-_CACHE_BYTES = 64 << 20
+_SMALL_SHARE = 8  # Arrays that take less than this part of a block are copied, so that keeping one keeps little.
+_CACHE_BYTES = 64 << 20  # Of blocks that single elements were taken from.
 
 
 class _Cached(NamedTuple):
@@ -29,8 +30,8 @@ class _Cached(NamedTuple):
 
 
 class ElementReader:
-    def __init__(self, store: Store, resolver: Resolver) -> None:
-        self.blocks = BlockReader(store)
+    def __init__(self, store: Store, resolver: Resolver, source: BlockSource | None = None) -> None:
+        self.blocks = BlockReader(store, source)
         self.resolver = resolver
         self._cache: OrderedDict[tuple[str, int], _Cached] = OrderedDict()
         self._cached_bytes = 0

@@ -11,7 +11,7 @@ from snapshot.checkpoint.tensors import Checkpoint
 from snapshot.cli.main import _parser
 from snapshot.integrations import tfdata
 from snapshot.integrations.torch import SnapshotLoader
-from snapshot.readers.order import Shuffle
+from snapshot.iterator.order import Shuffle
 
 
 def orders(root):

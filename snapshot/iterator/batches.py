@@ -13,7 +13,7 @@ from snapshot.formats.columns import Column, Columns, Numbers, Ranges, Texts, as
 from snapshot.formats.values import arrays
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.wire import Array
-from snapshot.readers.collation import collate, filler_of, pad_for
+from snapshot.iterator.collation import collate, filler_of, pad_for
 
 
 class _Place(NamedTuple):

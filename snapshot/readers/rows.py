@@ -1,4 +1,4 @@
-"""Reads given stretches of an epoch from a finished snapshot, in steps of whole batches."""
+"""Reads many elements of a finished snapshot by number, in steps of whole batches."""
 
 from collections import deque
 from collections.abc import Generator, Iterator
@@ -12,11 +12,10 @@ from snapshot.formats.columns import Columns
 from snapshot.formats.spans import SpanTable
 from snapshot.formats.wire import Array
 from snapshot.readers.elements import ElementReader
-from snapshot.readers.order import Intervals, Shuffle
 from snapshot.readers.windows import Part, Window, scattered
 
-_SEQUENTIAL_BYTES = 8 << 20
-_CHUNK_ROWS = 8192
+_SEQUENTIAL_BYTES = 8 << 20  # In one window. More would leave the processor's cache before it is gathered.
+_CHUNK_ROWS = 8192  # In a step. The objects of more rows at once would take fresh pages from the system.
 _BATCHES_BYTES, _ELEMENTS_BYTES = 2 << 20, 512 << 10  # In a step. Its elements' arrays share one piece of memory.
 
 
@@ -38,27 +37,31 @@ class Rows(NamedTuple):
             yield Rows(self.numbers[rows], [part.select(rows) if isinstance(part, Columns) else part[rows]])
 
 
-class EpochReader:
+class StoredRows:
     """Keeps its memory from one epoch to the next, so that data which fits the buffer is decompressed only once."""
 
     def __init__(self, reader: ElementReader, table: SpanTable, buffer_bytes: int) -> None:
         self._reader, self._table, self._buffer_bytes = reader, table, buffer_bytes
         self._pool = _threads.Pool("read", reader.blocks.threads)
-        self._windows = [Window(reader, table, self._pool) for _ in range(6 if reader.blocks.store.remote else 3)]
+        self._windows = [Window(reader, table, self._pool) for _ in range(6 if reader.blocks.source.is_remote else 3)]
         self._average = max(table.weight // max(table.count, 1), 1)
 
-    def steps(self, intervals: Intervals, shuffle: Shuffle | None, size: int | None) -> Generator[Rows, None, None]:
-        """Steps are as long as is efficient: whole batches of `size`, or the last one alone if that is short."""
-        if shuffle is None and size is None:  # Nothing needs gathering, so arrays can be views of their blocks.
+    def in_order(self, intervals: list[tuple[int, int]], size: int | None) -> Generator[Rows, None, None]:
+        if size is None:  # Nothing needs gathering, so arrays can be views of their blocks.
             for start, stop in intervals:
                 yield from self._elements(start, stop)
-            return
+        else:
+            yield from self._steps(self._stretches(intervals, size), size, ahead=len(self._windows))
+
+    def gathered(self, windows: Iterator[Array], size: int | None) -> Generator[Rows, None, None]:
+        return self._steps(windows, size, ahead=1)
+
+    def _steps(self, stretches: Iterator[Array], size: int | None, ahead: int) -> Generator[Rows, None, None]:
         chunk = min(max((_BATCHES_BYTES if size else _ELEMENTS_BYTES) // self._average, 1), _CHUNK_ROWS)
         step = size or chunk
-        stretches = self._in_order(intervals, size or 1) if shuffle is None else shuffle.windows(intervals)
         held = Rows(np.empty(0, np.int64), [])
         try:
-            for numbers, source in self._loaded(stretches, 1 if shuffle else len(self._windows)):
+            for numbers, source in self._loaded(stretches, ahead):
                 at = 0
                 while at < len(numbers):
                     whole = min(chunk, len(numbers) - at) // step * step if not held.parts else 0
@@ -84,7 +87,7 @@ class EpochReader:
                 yield Rows(np.arange(start, start + count), [list(elements)])
                 start += count
 
-    def _in_order(self, intervals: Intervals, multiple: int) -> Iterator[Array]:
+    def _stretches(self, intervals: list[tuple[int, int]], multiple: int) -> Iterator[Array]:
         """Stretches of whole batches that grow from one block to a few megabytes."""
         table, limit = self._table, 1
         weights = table.columns["weight"].cumsum(dtype=np.int64)

@@ -1,0 +1,128 @@
+"""The reading that a position drives: it finds the view, gives the steps that follow, and saves and loads states."""
+
+from collections.abc import Generator
+from contextlib import closing
+
+from snapshot.errors import CorruptError
+from snapshot.iterator import checks
+from snapshot.iterator.first_pass import FirstPass
+from snapshot.iterator.options import Options
+from snapshot.iterator.position import Position
+from snapshot.iterator.state import State
+from snapshot.iterator.steps import Step, replayed
+from snapshot.keys.key import ALGORITHM
+from snapshot.provider.base import Fresh
+from snapshot.views.base import RowReader, Supply, View
+
+_REPAIRS = 3  # In one epoch. A store that keeps damaging what is written must not cause an endless loop.
+
+
+class Reading:
+    """`steps` reads on from `position` without moving it. The caller moves it as each element or batch is used."""
+
+    def __init__(self, supply: Supply, options: Options, runs_on: bool) -> None:
+        """A caller that `runs_on` goes from one epoch into the next without waiting for other ranks."""
+        self._supply, self.options = supply, options
+        self._may_drift = runs_on and options.world_size > 1 and not options.equal_ranks
+        self.position = Position.first(options)
+        self.first_pass = FirstPass(options, is_stored=supply.mode != "passthrough")
+        self._view: View | None = None  # Once found, it serves every epoch until `renew`.
+        self._reader: RowReader | None = None
+        self._was_read = False  # Whether the view has been, since the last `renew`.
+
+    def next_epoch(self) -> None:
+        self.position.next_epoch()
+        self.first_pass.rewind(0)
+
+    def renew(self) -> None:
+        """Before an epoch that is a pass of its own: lets go of a view that the dataset would no longer give."""
+        if self._view is not None and self.position.is_epoch_untouched:
+            view, self._was_read = self._supply.renewed(self._view, self._was_read), False
+            if view is not self._view:
+                self._view, self._reader = view, None
+                self.first_pass.forget_data()
+
+    def release(self) -> None:
+        """Frees the buffer."""
+        self._reader = None
+
+    def view(self) -> View:
+        """Finishes the snapshot if need be."""
+        if self._view is None:
+            self.first_pass.run_to_end()
+            is_written = self.first_pass.has_run and self._supply.mode == "write"
+            self._view = (self._supply.current() if is_written else None) or self._supply.finished()
+        return self._view
+
+    def steps(self, size: int | None) -> Generator[Step, None, None]:
+        """The rest of this epoch. A step holds one or more batches of `size`, or without one any number of rows."""
+        position, first_pass, consumed = self.position, self.first_pass, self.position.consumed
+        if self._view is None and not self.options.needs_count and not position.earlier_stages:
+            begun = (self._supply.current() if first_pass.has_run else None) or self._supply.start()
+            if isinstance(begun, Fresh):
+                if (reached := (yield from first_pass.steps(begun, position.epoch, consumed, size))) is None:
+                    return
+                consumed, begun = reached, self.view()
+            checks.check_prefix(begun, consumed, first_pass.digest)
+            self._view = begun
+        yield from self._replayed(consumed, size)
+
+    def _replayed(self, consumed: int, size: int | None) -> Generator[Step, None, None]:
+        view, self._was_read = self.view(), True
+        for attempt in range(_REPAIRS + 1):
+            view.note_use()
+            reader = self._reader or view.reader(self.options.buffer_bytes)
+            self._reader = None  # Reads that are cut off would leave its memory half filled.
+            try:
+                with closing(replayed(view, reader, self.options, self.position, consumed, size)) as steps:
+                    for step in steps:
+                        consumed = step.consumed
+                        yield step
+                self._reader = reader
+                return
+            except GeneratorExit:  # As the interpreter exits, the name below may be gone.
+                raise
+            except CorruptError as damage:
+                if attempt == _REPAIRS:
+                    raise
+                view.repair(damage)
+
+    def state(self, digest: int | None = None) -> State:
+        """In a first pass that has been read ahead, `digest` is of what has been consumed."""
+        options, position, first_pass = self.options, self.position, self.first_pass
+        stages = [*map(list, position.earlier_stages), [options.world_size, position.consumed]]
+        place = options.shuffle, options.seed, options.buffer_bytes, position.epoch, stages
+        if (view := self._view) is not None:
+            drifts = position.drifts if position.others_have_begun_epoch else []
+            state = State(*place, view.count, view.digest, drifts=drifts)
+            if self._may_drift and (drift := position.drift(options, view.count)) is not None:
+                state.epoch, state.stages = drift.epoch, [[options.world_size, 0]]
+                state.drifts = [*position.drifts, drift]
+            return state
+        key = first_pass.key
+        if key is None and self._supply.mode != "write" and (view := self._supply.current()) is not None:
+            first_pass.whole, key = (view.count, view.digest), self._supply.key(view)
+        elif key is None:
+            key = first_pass.key = self._supply.key()
+        if first_pass.whole is not None and not position.consumed:
+            return State(*place, *first_pass.whole)
+        return State(*place, None, first_pass.digest if digest is None else digest, f"{ALGORITHM}:{key}")
+
+    def load(self, state: State) -> None:
+        """Changes nothing if it raises."""
+        checks.check_order(state, self.options)
+        view = self._view
+        if state.elements is not None:
+            view = view or self._supply.finished()
+            checks.check_data(state, self.options, view)
+        else:
+            if view is None and self.options.needs_count and state.consumed:
+                view = self._supply.finished()
+            elif view is None and self._supply.mode != "write":
+                view = self._supply.current()
+            checks.check_key(state, self._supply.key(view))
+            if view is not None:
+                checks.check_prefix(view, state.consumed, state.digest)
+        self._view, self.position = view, Position.of(state, self.options, self._may_drift)
+        self.first_pass.forget_data()
+        self.first_pass.rewind(state.digest if state.elements is None else 0)
