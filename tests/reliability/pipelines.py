@@ -10,10 +10,18 @@ SQUARES = """
         import fcntl
         fcntl.flock = lambda *_: (_ for _ in ()).throw(OSError("no locks"))
     warnings.simplefilter("error", snapshot.errors.SnapshotWarning)
+    stop_at, together = options.pop("stop_at", None), options.pop("together", 0)
+    if together:  # Waits until that many processes have got this far.
+        os.makedirs("arrived", exist_ok=True)
+        open(f"arrived/{os.getpid()}", "w").close()
+        while len(os.listdir("arrived")) < together:
+            time.sleep(0.01)
+    stop = [stop_at]
+    options["ignore"] = [stop]
     def square(i):
-        time.sleep(pause)
+        time.sleep(1000 if i == stop[0] else pause)
         with open("calls.log", "a") as log:
-            log.write(f"{os.getpid()} {i} {time.time()}\\n")
+            log.write(f"{os.getpid()} {i}\\n")
         return i * i
     if how == "bare":
         dataset = snapshot.SnapshotDataset(lambda: map(square, range(count)), **options)

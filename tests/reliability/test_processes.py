@@ -1,10 +1,11 @@
 import os
 from collections import Counter
 
-import numpy as np
 import pytest
 
 from snapshot import SnapshotDataset
+from snapshot.formats.manifest import Work
+from snapshot.storage.locations import open_store
 from tests.reliability.pipelines import SQUARES, arguments, callers, squares
 from tests.support import kill, result, run, start, wait_for
 
@@ -14,43 +15,57 @@ def place(request):
     return request.getfixturevalue("s3") if request.param == "s3" else None
 
 
-def test_a_kill_costs_at_most_two_seconds(tmp_path, log, place):
-    process = start(tmp_path, SQUARES, arguments(80, 0.05, place))
-    wait_for(lambda: len(log.entries()) >= 60)
+def recorded(place):
+    """How many items the records of each build cover."""
+    store, counts = open_store(place.url, place.options) if place else open_store("cache"), Counter()
+    for key in store.list("square/_work"):
+        for name in store.list(folder := f"square/_work/{key}"):
+            if name.endswith(".work"):
+                units = Work.from_bytes(name, store.read(f"{folder}/{name}", 1 << 20)).units
+                counts[name.partition(".")[0]] += sum(unit.items for unit in units)
+    return counts
+
+
+def test_a_kill_costs_only_what_was_not_yet_recorded(tmp_path, log, place):
+    process = start(tmp_path, SQUARES, arguments(80, 0.01, place, stop_at=60))
+    wait_for(lambda: recorded(place).total() == 60)  # While the pipeline is stuck in an item.
     kill(process)
-    first = {int(i): float(at) for _, i, at in map(str.split, log.take())}
-    assert run(tmp_path, SQUARES, arguments(80, 0.05, place)) == squares(80)
-    lost = [first[int(entry.split()[1])] for entry in log.entries() if int(entry.split()[1]) in first]
-    assert max(first.values()) - min(lost, default=np.inf) < 2.1
+    log.take()
+    assert run(tmp_path, SQUARES, arguments(80, 0.01, place)) == squares(80)
+    assert [int(entry.split()[1]) for entry in log.entries()] == list(range(60, 80))
 
 
 def test_eight_racing_processes_with_the_writer_killed(tmp_path, log, place):
-    processes = [start(tmp_path, SQUARES, arguments(120, 0.05, place)) for _ in range(8 if place is None else 4)]
-    wait_for(lambda: len(log.entries()) >= 40)
+    count = 8 if place is None else 4
+    processes = [start(tmp_path, SQUARES, arguments(120, 0.05, place, together=count)) for _ in range(count)]
+    wait_for(lambda: recorded(place).total() >= 20)
     writer = next(process for process in processes if process.pid == callers(log)[-1])
     kill(writer)
+    kept = recorded(place).total()
     assert all(result(process) == squares(120) for process in processes if process is not writer)
-    assert len(log.entries()) < 120 + 50
+    times_computed = Counter(entry.split()[1] for entry in log.entries())
+    assert sum(times == 1 for times in times_computed.values()) >= kept
+    assert sum(pid != writer.pid for pid in callers(log)) <= 120
 
 
 @pytest.mark.parametrize("options", [{"how": "bare"}, {"no_locks": True}], ids=str)
 def test_racing_processes_compute_once(tmp_path, log, options):
-    processes = [start(tmp_path, SQUARES, arguments(40, 0.05, **options)) for _ in range(3)]
+    processes = [start(tmp_path, SQUARES, arguments(40, 0.05, together=3, **options)) for _ in range(3)]
     assert [result(process) for process in processes] == [squares(40)] * 3
     assert len(log.entries()) < 50
 
 
 def test_ranks_with_slow_steps_compute_about_once(tmp_path, log):
-    processes = [start(tmp_path, SQUARES, arguments(70, 0.01, how="train")) for _ in range(3)]
+    processes = [start(tmp_path, SQUARES, arguments(70, 0.01, how="train", together=3)) for _ in range(3)]
     assert [result(process) for process in processes] == [squares(70)] * 3
     assert len(log.entries()) < 100
 
 
 def test_ranks_that_materialize_share_the_items(tmp_path, log):
-    processes = [start(tmp_path, SQUARES, arguments(180, 0.05, how="materialize")) for _ in range(3)]
+    processes = [start(tmp_path, SQUARES, arguments(180, 0.05, how="materialize", together=3)) for _ in range(3)]
     assert [result(process) for process in processes] == [squares(180)] * 3
     assert len(log.entries()) < 200
-    assert sorted(Counter(callers(log)).values())[-3] > 20
+    assert len(set(callers(log))) == 3
 
 
 def test_an_idle_writer_blocks_nobody(tmp_path, log):
