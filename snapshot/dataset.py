@@ -23,7 +23,7 @@ from snapshot.keys.upstream import Upstream
 from snapshot.provider.base import Provider, Stored
 from snapshot.provider.explanation import Explanation
 from snapshot.provider.pipeline import PipelineProvider
-from snapshot.readers import catalog
+from snapshot.readers import catalog, digests
 from snapshot.readers.elements import ElementReader
 from snapshot.storage.locations import Location, default_root, open_store
 from snapshot.views.base import View
@@ -145,7 +145,7 @@ class SnapshotDataset(Upstream):
         if isinstance(self._provider, PipelineProvider) and self._provider.mode != "read":
             return self._provider.recipe._upstream()
         stored = self._provider.finished()  # Its inputs are not checked, so its content has to count.
-        spans = stored.version.manifest.spans
+        spans = digests.current_spans(stored.version, stored.reader)
         return f"{stored.key} {spans.count} {spans.digest}", stored.reader.resolver.classes
 
     def __iter__(self) -> Iterator[Any]:

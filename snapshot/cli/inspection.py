@@ -18,7 +18,7 @@ from snapshot.errors import NotFoundError
 from snapshot.formats.values.classes import Resolver
 from snapshot.inputs.verdict import stored_input_changes
 from snapshot.keys.differences import part_changes
-from snapshot.readers import catalog, summary
+from snapshot.readers import catalog, digests, summary
 from snapshot.readers.blocks import BlockReader
 from snapshot.readers.catalog import Version
 from snapshot.readers.elements import ElementReader
@@ -148,7 +148,10 @@ def head(arguments: argparse.Namespace) -> Report:
 
 
 def diff(arguments: argparse.Namespace) -> Report:
-    a, b = (_version(path, arguments).manifest for path in (arguments.a, arguments.b))
+    versions = [_version(path, arguments) for path in (arguments.a, arguments.b)]
+    for version in versions:
+        digests.current_spans(version, ElementReader(version.store, Resolver()))
+    a, b = (version.manifest for version in versions)
     changes = part_changes(a.identity.parts, b.identity.parts)
     changes += ["the way the key's parts fit together changed"] * (not changes and a.identity.key != b.identity.key)
     changes += stored_input_changes(a.inputs, b.inputs)

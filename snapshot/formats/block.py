@@ -1,12 +1,13 @@
 """Rows to one Arrow record batch."""
 
+import array
 import threading
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from snapshot.formats import digest, ipc
+from snapshot.formats import digest, ipc, old_digest
 from snapshot.formats import structure as st
 from snapshot.formats.columns import Columns
 from snapshot.formats.parser import parse
@@ -103,7 +104,7 @@ class _Builder:
         weights += lengths
         if leaf.kind == "list" and leaf.carrier.kind == "i":
             self.int_bytes += int(lengths.sum())
-        hashes += digest.column_hashes(position, leaf, cells, shapes, lengths > 0 if leaf.kind == "list" else valid)
+        hashes += digest.column_hashes(position, leaf, cells, shapes, valid)
 
 
 def build(rows: Cells) -> Block:
@@ -129,9 +130,9 @@ def build(rows: Cells) -> Block:
 class Tally:
     """Counts elements and digests them as a snapshot of them would."""
 
-    def __init__(self, allow_pickle: bool, count: int = 0, so_far: int = 0) -> None:
+    def __init__(self, allow_pickle: bool) -> None:
         self._buffer = RowBuffer(self._absorb, threading.RLock(), allow_pickle)
-        self._count, self._digest = count, so_far
+        self._count = self._digest = 0
         self.kept: list[Columns] | None = None  # Set it to a list to get copies of the rows.
 
     def add(self, element: Any) -> None:
@@ -150,6 +151,20 @@ class Tally:
         """The count and the digest."""
         self._absorb()
         return self._count, self._digest
+
+
+class OldTally:
+    """Digests elements as format version 1 did."""
+
+    def __init__(self, allow_pickle: bool) -> None:
+        self._allow_pickle = allow_pickle
+        self._hashes = array.array("Q")
+
+    def add(self, element: Any) -> None:
+        self._hashes.append(old_digest.row_hash(*st.flatten(element, self._allow_pickle)))
+
+    def result(self) -> tuple[int, int]:
+        return len(self._hashes), old_digest.of_hashes(np.array(self._hashes, np.uint64))
 
 
 def to_columns(elements: Iterable[Any], allow_pickle: bool) -> list[Columns]:

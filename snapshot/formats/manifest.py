@@ -14,8 +14,8 @@ from snapshot.formats.inputs import Input, InputTable
 from snapshot.formats.spans import Span, SpanTable
 from snapshot.formats.wire import Array, check_version, parsing
 
-VERSION = 1  # What this release writes and reads.
-_MIN_CONSUMER = 1
+VERSION = 2  # What this release writes. It reads every earlier one too.
+_MIN_CONSUMER = 2
 MAX_BYTES = 1 << 32
 
 
@@ -75,6 +75,7 @@ class Work:
     named: list[Input] = field(default_factory=list)  # Like `shared`, except for what turns out to be an item's own.
     outputs: list[str] = field(default_factory=list)
     state: bytes = b""  # Where a stateful source stood after the units.
+    has_old_digests: bool = False  # In its spans: those of format version 1.
 
     def to_bytes(self) -> bytes:
         units = self.units
@@ -94,14 +95,15 @@ class Work:
         tensors = unpack_file(where, data)
         with parsing(where):
             header = _read_head(where, tensors)
-            spans, owned = iter(SpanTable.from_tensors(tensors, "")), iter(InputTable.from_tensors(tensors, "owned"))
+            table = SpanTable.from_tensors(tensors, "")
+            spans, owned = iter(table), iter(InputTable.from_tensors(tensors, "owned"))
             rows = zip(tensors["units/digests"], tensors["units/counts"].tolist(), tensors["units/seconds"].tolist())
             units = [
                 Unit(bytes(d[:16]), bytes(d[16:]), items, seconds, list(islice(spans, n)), list(islice(owned, m)))
                 for d, (items, n, m), seconds in rows
             ]
             shared, named = (list(InputTable.from_tensors(tensors, name)) for name in ("shared", "named"))
-            return cls(units, shared, named, list(header["outputs"]), tensors["state"].tobytes())
+            return cls(units, shared, named, list(header["outputs"]), tensors["state"].tobytes(), table.has_old_digests)
 
 
 def _head(header: dict[str, Any]) -> dict[str, Array]:

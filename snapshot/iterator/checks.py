@@ -1,6 +1,7 @@
 """Whether a saved state fits an iterator's options and data. Each refusal shows both sides."""
 
 from snapshot.errors import StateError
+from snapshot.formats.digest import is_old
 from snapshot.iterator.options import Options
 from snapshot.iterator.state import State
 from snapshot.keys.key import ALGORITHM
@@ -37,13 +38,13 @@ def check_key(state: State, present: str) -> None:
 
 
 def check_prefix(view: View, count: int, digest: int) -> None:
-    if count and ((present := view.digest_of_first(count)) != digest or count > view.count):
+    if count and ((present := view.digest_of_first(count, is_old(digest))) != digest or count > view.count):
         raise other_prefix((count, digest), (min(count, view.count), present))
 
 
 def check_data(state: State, options: Options, view: View) -> None:
     """For a state from a finished snapshot."""
-    sides = (state.elements, state.digest), (view.count, view.digest)
+    sides = (state.elements, state.digest), (view.count, view.digest_of_first(view.count, is_old(state.digest)))
     if sides[0] != sides[1]:
         saved, present = (f"{count:,} elements with digest {digest:016x}" for count, digest in sides)
         raise _mismatch("data", saved, present, _OTHER_DATA)

@@ -8,13 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from snapshot.formats.block import Tally
+from snapshot.formats.block import OldTally, Tally
+from snapshot.formats.digest import is_old, tagged
 from snapshot.formats.values.limits import Refusal
 from snapshot.iterator.checks import other_prefix
 from snapshot.iterator.options import Options
 from snapshot.iterator.steps import Step
-from snapshot.provider.base import Fresh, tally
+from snapshot.provider.base import Fresh, consume
 from snapshot.readers.rows import Rows
+
+
+def _tagged(counted: Tally) -> tuple[int, int]:
+    count, digest = counted.result()
+    return count, tagged(digest)
 
 
 class FirstPass:
@@ -30,7 +36,7 @@ class FirstPass:
     @property
     def digest(self) -> int:
         """Of what the steps given so far have covered."""
-        return self._digest if self._tally is None else self._tally.result()[1]
+        return self._digest if self._tally is None else _tagged(self._tally)[1]
 
     def rewind(self, digest: int) -> None:
         """Steps were given but not used: `digest` is of what has been consumed."""
@@ -49,9 +55,11 @@ class FirstPass:
         self.rewind(expected := self.digest)
         self.key, self.has_run = fresh.key, True
         with closing(fresh.elements) as elements:
-            counted = tally(elements, consumed, fresh.resolver.allow_pickle)
-            if counted.result()[1] != expected:
-                raise other_prefix((consumed, expected), counted.result())
+            counted, old = Tally(fresh.resolver.allow_pickle), OldTally(fresh.resolver.allow_pickle)
+            consume(elements, consumed, counted, *[old] * is_old(expected))
+            found = old.result() if is_old(expected) else _tagged(counted)
+            if consumed and found[1] != expected:
+                raise other_prefix((consumed, expected), found)
             self._tally = counted
             groups = self._single(elements, counted) if size is None else self._grouped(elements, counted, size)
             for parts, count in groups:
@@ -65,7 +73,7 @@ class FirstPass:
                             return consumed
                     finally:
                         self._suspended = None
-        self.whole = counted.result()
+        self.whole = _tagged(counted)
         return None
 
     def _single(self, elements: Iterator[Any], counted: Tally) -> Iterator[tuple[list[Any], int]]:

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from snapshot.errors import CorruptError
-from snapshot.formats.block import Tally
+from snapshot.formats.block import OldTally, Tally
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.values.limits import Refusal
 from snapshot.inputs import activity
@@ -117,10 +117,9 @@ class Provider:
         return Explanation(True, (), self.finished().version.path)
 
 
-def tally(elements: Iterator[Any], count: int, allow_pickle: bool) -> Tally:
-    """Consumes up to `count` elements."""
-    counted = Tally(allow_pickle)
+def consume(elements: Iterator[Any], count: int, *tallies: Tally | OldTally) -> None:
+    """Adds up to `count` elements to each of the `tallies`."""
     with suppress(Refusal):
         for element in islice(elements, count):
-            counted.add(element)
-    return counted
+            for counted in tallies:
+                counted.add(element)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from snapshot.errors import CorruptError, NotFoundError, SnapshotWarning, UsageError
+from snapshot.formats.block import OldTally, Tally
 from snapshot.formats.shard import Format
 from snapshot.formats.values.classes import Resolver
 from snapshot.inputs import activity
@@ -17,8 +18,9 @@ from snapshot.inputs.stamps import Inspector
 from snapshot.keys import key as keys
 from snapshot.keys.key import Fingerprint, Recipe
 from snapshot.provider import versions
-from snapshot.provider.base import Fresh, Provider, Stored, tally
+from snapshot.provider.base import Fresh, Provider, Stored, consume
 from snapshot.provider.explanation import Explanation
+from snapshot.readers import digests
 from snapshot.readers.catalog import Version
 from snapshot.readers.elements import ElementReader
 from snapshot.storage import layout
@@ -227,14 +229,15 @@ class PipelineProvider(Provider):
         fresh = lookup.stored or self._materialized(lookup, repairs=True)
         self._retire(stored)
         before, after = stored.version.manifest.spans, fresh.version.manifest.spans
-        if (before.count, before.digest) != (after.count, after.digest):
+        again = digests.of_first(fresh.reader, after, after.count, before.has_old_digests)
+        if (before.count, before.digest) != (after.count, again):
             raise _disagreement(damage)
         return fresh
 
     def continued(self, stored: Stored, position: int, damage: CorruptError) -> Generator[Any, None, None]:
         spans = stored.version.manifest.spans
         try:
-            expected = stored.reader.digest_of_first(spans, position)
+            expected = digests.of_first(stored.reader, spans, position, spans.has_old_digests)
         except CorruptError:  # The pass began inside the damaged block.
             yield from (element for run in self.runs(self.rebuilt(stored, damage), position) for element in run)
             return
@@ -242,7 +245,9 @@ class PipelineProvider(Provider):
         fresh = lookup.stored
         elements = self._computed(lookup, repairs=True) if fresh is None else (e for r in self.runs(fresh) for e in r)
         with closing(elements):
-            if tally(elements, position, self.allow_pickle).result() != (position, expected):
+            counted = (OldTally if spans.has_old_digests else Tally)(self.allow_pickle)
+            consume(elements, position, counted)
+            if counted.result() != (position, expected):
                 self._retire(stored)
                 retired = stored.version.id  # Nor may a version that it had replaced come back.
                 while (older := self._look().stored) is not None and older.version.id < retired:

@@ -12,6 +12,7 @@ from snapshot._process import learned
 from snapshot.errors import CorruptError, NotFoundError, SnapshotError, UsageError
 from snapshot.formats import bundle, manifest
 from snapshot.formats.manifest import Manifest
+from snapshot.formats.wire import Array
 from snapshot.inputs.stamps import Inspector
 from snapshot.inputs.verdict import input_changes
 from snapshot.storage import layout
@@ -45,24 +46,30 @@ class Version:
         """Leaves a note for `gc`, where the store takes writes."""
         if time.monotonic() - learned.marked_used.get(self.path, -_USE_INTERVAL_SECONDS) >= _USE_INTERVAL_SECONDS:
             learned.marked_used[self.path] = time.monotonic()
-            self._write_aside(layout.USED, b"")
+            with suppress(OSError):
+                self.store.write(f"{self.home}/{layout.USED}", [b""], durable=False)
 
-    def _write_aside(self, name: str, data: bytes) -> None:
+    def write_aside(self, file: str, name: str, values: Array) -> None:
+        """Keeps something that only saves work, where the store takes writes."""
+        data = manifest.pack_file({"version": np.array(self.id.encode(), object), name: values})
         with suppress(OSError):
-            self.store.write(f"{self.home}/{name}", [data], durable=False)
+            self.store.write(f"{self.home}/{file}", [data], durable=False)
+
+    def read_aside(self, file: str, name: str) -> Array | None:
+        with suppress(OSError, SnapshotError, LookupError, ValueError):
+            aside = manifest.unpack_file("", self.store.read(f"{self.home}/{file}", manifest.MAX_BYTES))
+            return aside[name] if aside["version"].item() == self.id.encode() else None
+        return None
 
     def changes(self, inspector: Inspector, every: bool = False) -> list[str]:
         """How its inputs have changed. New times of touched files are kept aside, so that they are read only once."""
-        inputs, tag = self.manifest.inputs, np.array(self.id.encode(), object)
-        if not len(inputs):
+        if not len(inputs := self.manifest.inputs):
             return []
-        with suppress(OSError, SnapshotError, LookupError, ValueError):
-            aside = manifest.unpack_file("", self.store.read(f"{self.home}/{layout.STAMPS}", manifest.MAX_BYTES))
-            if aside["version"] == tag:
-                inputs = inputs.with_times(aside["times"])
+        if (times := self.read_aside(layout.STAMPS, "times")) is not None and times.shape == (len(inputs), 2):
+            inputs = inputs.with_times(times)
         changes, times = input_changes(inspector, inputs, set(self.manifest.outputs), every)
         if times is not None and not changes:
-            self._write_aside(layout.STAMPS, manifest.pack_file({"version": tag, "times": times}))
+            self.write_aside(layout.STAMPS, "times", times)
         self.manifest.inputs = inputs if times is None else inputs.with_times(times)
         return changes
 

@@ -8,7 +8,6 @@ from contextlib import closing
 from itertools import islice
 from typing import Any, NamedTuple
 
-from snapshot.formats.block import Tally
 from snapshot.formats.columns import Columns
 from snapshot.formats.spans import Span, SpanTable
 from snapshot.formats.values.classes import Resolver
@@ -79,13 +78,3 @@ class ElementReader:
     def element(self, spans: SpanTable, number: int) -> Any:
         index, row = spans.locate(number)
         return next(self.copies(spans[index], slice(row, row + 1)))
-
-    def digest_of_first(self, spans: SpanTable, count: int) -> int:
-        """Reads one block at most."""
-        if count >= spans.count:
-            return spans.digest
-        index, rows = spans.locate(count)
-        tally = Tally(self.resolver.allow_pickle, count - rows, spans.digest_before(index))
-        for element in self.copies(spans[index], slice(rows)) if rows else ():
-            tally.add(element)
-        return tally.result()[1]

@@ -1,6 +1,6 @@
 """The names of everything below a snapshot root. What matches none of them is not ours.
 
-    NAME/KEY/VERSION/    manifest.index, manifest.data-00000-of-00001, shards, used, stamps
+    NAME/KEY/VERSION/    manifest.index, manifest.data-00000-of-00001, shards, used, stamps, digests
     NAME/_work/KEY/      VERSION.lease, VERSION.N.work, VERSION.N.state, VERSION.STREAM.START.STOP.claim
 
 A build has the id of the version that it is writing.
@@ -22,13 +22,14 @@ INDEX = "manifest.index"
 DATA = "manifest.data-00000-of-00001"
 USED = "used"
 STAMPS = "stamps"
+DIGESTS = "digests"
 PROBE = "probe"
 WHOLE = "all"  # In place of a sequence number: the record that replaces a build's partial ones.
 
 is_key = re.compile(KEY).fullmatch
 is_version = re.compile(VERSION_ID).fullmatch
 is_version_file = re.compile(
-    rf"(?:{SHARD_NAME}|{re.escape(INDEX)}|{re.escape(DATA)}|{USED}|{STAMPS}|{PROBE})(?:{TEMPORARY})?"
+    rf"(?:{SHARD_NAME}|{re.escape(INDEX)}|{re.escape(DATA)}|{USED}|{STAMPS}|{DIGESTS}|{PROBE})(?:{TEMPORARY})?"
 ).fullmatch
 work_file = re.compile(
     rf"(?P<build>{VERSION_ID})\.(?:(?P<fields>[0-9a-f.]+|all)\.)?(?P<kind>lease|work|state|claim)(?P<temporary>{TEMPORARY})?"

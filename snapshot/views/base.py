@@ -37,7 +37,8 @@ class View(Protocol):
     def resolver(self) -> Resolver:
         """Finds the classes of its elements."""
 
-    def digest_of_first(self, count: int) -> int: ...
+    def digest_of_first(self, count: int, old: bool = False) -> int:
+        """With `old`, as a state of format version 1 has it."""
 
     def gather(self, numbers: Sequence[int]) -> list[Any]:
         """A few elements, which are the caller's own to edit."""

@@ -4,10 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from snapshot.errors import CorruptError
+from snapshot.formats.digest import tagged
 from snapshot.formats.spans import SpanTable
 from snapshot.formats.values.classes import Resolver
 from snapshot.provider.base import Fresh, Provider, Stored
 from snapshot.provider.pipeline import PipelineProvider
+from snapshot.readers import digests
 from snapshot.readers.rows import StoredRows
 from snapshot.views.base import View
 
@@ -32,14 +34,22 @@ class StoredView:
 
     @property
     def digest(self) -> int:
-        return self.spans.digest
+        return self.digest_of_first(self.count)
 
     @property
     def resolver(self) -> Resolver:
         return self.stored.reader.resolver
 
-    def digest_of_first(self, count: int) -> int:
-        return self.repairing(lambda: self.stored.reader.digest_of_first(self.spans, count))
+    def digest_of_first(self, count: int, old: bool = False) -> int:
+        def read() -> int:
+            reader = self.stored.reader
+            if old:
+                return digests.of_first(reader, self.spans, count, old=True)
+            return tagged(
+                digests.of_first(reader, digests.current_spans(self.stored.version, reader), count, old=False)
+            )
+
+        return self.repairing(read)
 
     def gather(self, numbers: Sequence[int]) -> list[Any]:
         self.note_use()

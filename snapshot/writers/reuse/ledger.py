@@ -13,6 +13,7 @@ from snapshot.formats.manifest import Unit, Work
 from snapshot.formats.spans import Span
 from snapshot.inputs.coverage import stem
 from snapshot.inputs.precedents import Precedents
+from snapshot.readers import digests
 from snapshot.readers.elements import ElementReader
 from snapshot.storage import layout
 from snapshot.storage.base import Entry
@@ -34,6 +35,7 @@ class _EarlierBuild:
     inputs: list[Input] = field(default_factory=list)  # Its shared inputs, until the first reuse adopts them.
     affected: set[str] = field(default_factory=set)  # The stems of items' files that have a new file beside them.
     last: "_Known | None" = None
+    has_old_digests: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -92,6 +94,7 @@ class Ledger:
 
     def _admit(self, build: _EarlierBuild, record: Work) -> None:
         build.records += 1
+        build.has_old_digests = record.has_old_digests
         is_usable = build.is_valid and record is not _UNREADABLE
         shared = self._precedents.current(record.shared) if is_usable else None
         affected = None if shared is None else self._precedents.affected_stems(record.named)
@@ -116,14 +119,17 @@ class Ledger:
         # Where items repeat, only what came before tells which of their units is the right one to try.
         is_expected = expected is not None and expected.unit.first == item.digest and expected.misses <= _GUESSES
         if expected is not None and is_expected and self._takes(expected, item, feed):
-            return expected.unit
+            return self._fit(expected.unit, expected.build.has_old_digests)
         for index in reversed(range(len(candidates))):
             known = candidates[index]
             if known.misses >= _GUESSES:
                 del candidates[index]
             elif not (is_expected and known is expected) and self._takes(known, item, feed):
-                return known.unit
+                return self._fit(known.unit, known.build.has_old_digests)
         return None
+
+    def _fit(self, unit: Unit, has_old_digests: bool) -> Unit:
+        return unit._replace(spans=digests.renewed(self._reader, unit.spans)) if has_old_digests else unit
 
     def _takes(self, known: _Known, item: Item, feed: Feed) -> bool:
         unit, build, items = known.unit, known.build, [item]
@@ -135,7 +141,7 @@ class Ledger:
         if is_same and all(other.position == position for position, other in enumerate(items, item.position)):
             inputs = self._precedents.current(unit.inputs)
             has_same_files = inputs is not None and self._precedents.has_all_named((i.names for i in items), inputs)
-            if inputs is not None and has_same_files and self.are_sound(unit.spans):
+            if inputs is not None and has_same_files and self._are_sound(unit.spans, build.has_old_digests):
                 self._precedents.adopt(inputs, build.inputs)
                 build.inputs, self._expected = [], known.following
                 return True
@@ -154,13 +160,13 @@ class Ledger:
                 for path in records:
                     self._store.remove(path)
 
-    def are_sound(self, spans: list[Span]) -> bool:
+    def _are_sound(self, spans: list[Span], will_be_read: bool) -> bool:
         for span in spans:
             if span.block not in self._sound:
-                self._sound[span.block] = self._is_sound(span)
+                self._sound[span.block] = self._is_sound(span, self._reads_blocks or will_be_read)
         return all(self._sound[span.block] for span in spans)
 
-    def _is_sound(self, span: Span) -> bool:
+    def _is_sound(self, span: Span, reads_block: bool) -> bool:
         folder, _, name = span.shard.path.rpartition("/")
         if name not in self._sizes.get(folder, ()):
             self._sizes[folder] = self._store.list(folder)
@@ -169,7 +175,7 @@ class Ledger:
         try:
             if self._sizes[folder][name].size < 0:
                 return False  # Removed, as `gc` does; no cause for a warning.
-            if self._reads_blocks or self._sizes[folder][name].size < span.offset + span.size:
+            if reads_block or self._sizes[folder][name].size < span.offset + span.size:
                 self._reader.cached(span)
         except CorruptError as error:
             if not self._has_warned:
@@ -193,7 +199,8 @@ class Ledger:
             if record is not None and len(record.units) == 1:
                 self._precedents.learn(record)
                 inputs = self._precedents.current(record.shared)
-                if inputs is not None and self.are_sound(record.units[0].spans):
+                if inputs is not None and self._are_sound(record.units[0].spans, record.has_old_digests):
                     self._precedents.adopt_source(inputs)
+                    record.units[0] = self._fit(record.units[0], record.has_old_digests)
                     return path, record
         return None
