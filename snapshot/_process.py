@@ -25,6 +25,8 @@ class Learned:
         self.marked_used: dict[str, float] = {}  # When each version's last use was noted for `gc`.
         self.pipelines: dict[tuple[str, ...], Any] = {}  # What each pipeline has read, and memory may still serve.
         self.cache_reads: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # By `functools` cache.
+        self.cache_entries: weakref.WeakKeyDictionary[Any, set[int]] = weakref.WeakKeyDictionary()  # Made in a pass.
+        self.hosts: dict[str, str] = {}  # The name by which each address was looked up.
         self.worker_setups: dict[str, Any] = {}  # What the builds that this process works for have sent, by token.
 
 
@@ -35,6 +37,7 @@ class Held:
         self.observing = threading.RLock()  # Guards the next two.
         self.observers: list[Any] = []  # Those that are running.
         self.recorders: list[Any] = []  # Loop over a copy, since another thread may start or stop one.
+        self.collecting = threading.RLock()  # While the extension's notes are handed to the recorders.
         self.carryovers: weakref.WeakSet[Any] = weakref.WeakSet()  # Of the passes that have not ended.
         self.builders: weakref.WeakSet[Any] = weakref.WeakSet()
         self.claimants: dict[str, int] = {}  # The thread that began each build.

@@ -7,6 +7,8 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from snapshot import _extension
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -30,7 +32,7 @@ class Pool:
 
     def submit(self, function: Callable[..., R], *args: Any) -> Future[R]:
         if self._executor is None or self._pid != os.getpid():
-            self._executor = ThreadPoolExecutor(self._threads, PREFIX + self._role)
+            self._executor = ThreadPoolExecutor(self._threads, PREFIX + self._role, _extension.pause, (True,))
             self._pid = os.getpid()
         try:
             return self._executor.submit(function, *args)

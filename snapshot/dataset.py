@@ -17,12 +17,14 @@ from snapshot.errors import NotFoundError, SnapshotError, UsageError
 from snapshot.formats import shard
 from snapshot.formats.shard import Format
 from snapshot.formats.values.classes import Resolver
+from snapshot.inputs import blind_spots
 from snapshot.keys import key as keys
 from snapshot.keys.key import Recipe
+from snapshot.keys.reach import Reach
 from snapshot.keys.upstream import Upstream
 from snapshot.provider.base import Provider, Stored
 from snapshot.provider.explanation import Explanation
-from snapshot.provider.pipeline import PipelineProvider
+from snapshot.provider.pipeline import PipelineProvider, Settings
 from snapshot.readers import catalog, digests
 from snapshot.readers.elements import ElementReader
 from snapshot.storage.locations import Location, default_root, open_store
@@ -92,6 +94,7 @@ class SnapshotDataset(Upstream):
         allow_pickle: bool = False,
         storage_options: dict[str, Any] | None = None,
         progress: bool | None = None,
+        trust: Iterable[str] | str = (),
     ) -> None:
         _check_pipeline(source, preprocess, preprocess_batch, workers)
         if mode not in _MODES:
@@ -99,7 +102,14 @@ class SnapshotDataset(Upstream):
         if not isinstance(fingerprint, str | None):
             raise UsageError(f'fingerprint must be a string such as "v1", not {type(fingerprint).__name__}.')
         shard.level_of(compression)
-        settings = Format(compression, whole_number("shard_size_bytes", shard_size_bytes, 1), allow_pickle)
+        settings = Settings(
+            mode=mode,
+            format=Format(compression, whole_number("shard_size_bytes", shard_size_bytes, 1), allow_pickle),
+            workers=workers,
+            shows_progress=progress,
+            storage_options=storage_options,
+            trust=_trusted(trust),
+        )
         watched = (
             list(inputs) if isinstance(inputs, Iterable) and not isinstance(inputs, str | os.PathLike) else [inputs]
         )
@@ -109,7 +119,7 @@ class SnapshotDataset(Upstream):
         recipe = Recipe(source, preprocess, preprocess_batch, fingerprint, tuple(map(os.fsdecode, watched)), ignored)
         root = open_store(default_root() if path is None else path, storage_options)
         name = _name_of(source) or _name_of(preprocess) or "dataset" if name is None else name
-        self._adopt(PipelineProvider(recipe, root, name, mode, settings, workers, progress, storage_options))
+        self._adopt(PipelineProvider(recipe, root, name, settings))
 
     def _adopt(self, provider: Provider) -> None:
         self._provider, self._supply = provider, StoredSupply(provider)
@@ -141,12 +151,12 @@ class SnapshotDataset(Upstream):
             self._indexed = StoredView(provider, Stored(version, reader, key))
             self._for_length = self._for_items = _Allowance(-math.inf)
 
-    def _upstream(self) -> tuple[str, list[type]]:
+    def _upstream(self) -> tuple[str, list[type], list[Reach]]:
         if isinstance(self._provider, PipelineProvider) and self._provider.mode != "read":
             return self._provider.recipe._upstream()
         stored = self._provider.finished()  # Its inputs are not checked, so its content has to count.
         spans = digests.current_spans(stored.version, stored.reader)
-        return f"{stored.key} {spans.count} {spans.digest}", stored.reader.resolver.classes
+        return f"{stored.key} {spans.count} {spans.digest}", stored.reader.resolver.classes, []
 
     def __iter__(self) -> Iterator[Any]:
         runs = self._provider.runs()
@@ -245,6 +255,18 @@ class SnapshotDataset(Upstream):
         """Why the next pass replays or computes."""
         return self._provider.explain()
 
+    def spot_check(self, count: int = 8) -> list[str]:
+        """Computes `count` items again and stores nothing. Returns how their elements differ from the stored ones."""
+        from snapshot.views.spot_check import differences
+
+        count, provider = whole_number("count", count, 1), self._provider
+        if not isinstance(provider, PipelineProvider):
+            raise UsageError("A loaded snapshot has no code to run. Call spot_check() on the dataset that made it.")
+        if (view := self._refresh()) is None:
+            raise NotFoundError(f"There is no snapshot to check: {self.explain().summary}. Call materialize() first.")
+        provider.use_up_source()
+        return differences(provider.recipe, view, count)
+
     def to_arrow(self) -> "pa.RecordBatchReader":
         """Finishes the snapshot, and streams it as a table with natural names and types."""
         import pyarrow as pa
@@ -299,6 +321,13 @@ def load(
     dataset = SnapshotDataset.__new__(SnapshotDataset)
     dataset._adopt(Provider(catalog.locate(path, name, storage_options), allow_pickle))
     return dataset
+
+
+def _trusted(trust: Any) -> frozenset[str]:
+    kinds = list(trust) if isinstance(trust, Iterable) and not isinstance(trust, str) else [trust]
+    if not all(isinstance(kind, str) and kind in blind_spots.KINDS for kind in kinds):
+        raise UsageError(f"trust must hold any of {', '.join(map(repr, blind_spots.KINDS))}, not {trust!r}.")
+    return frozenset(kinds)
 
 
 def _name_of(function: Any) -> str | None:

@@ -29,6 +29,13 @@ def isolated(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def without_extension(monkeypatch):
+    """As on macOS or Windows, or without a compiler."""
+    monkeypatch.setattr("snapshot._extension.libc", None)
+    monkeypatch.setenv("SNAPSHOT_NO_EXTENSION", "1")
+
+
+@pytest.fixture
 def root(tmp_path):
     return tmp_path / "cache"
 

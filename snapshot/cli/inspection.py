@@ -25,7 +25,16 @@ from snapshot.readers.elements import ElementReader
 from snapshot.storage import layout
 from snapshot.storage.locations import open_store
 
-_INPUT_KINDS = ("file", "listed folder", "named folder", "glob", "environment variable", "URL", "tested path")
+_INPUT_KINDS: tuple[str, ...] = (
+    "file",
+    "listed folder",
+    "named folder",
+    "glob",
+    "environment variable",
+    "URL",
+    "tested path",
+)
+_INPUT_KINDS += ("size of a file", "surrounding", "memory", "blind spot")
 _SHOWN_INPUTS = 20
 
 

@@ -9,9 +9,19 @@ import numpy as np
 
 from snapshot.formats.wire import Array
 
-# Permanent numbers. FOLDER is a listing that the pipeline made; TREE is one that we made of a folder that it names.
-# ENTRY is a path of which it asked only whether it exists.
-FILE, FOLDER, TREE, GLOB, ENVIRONMENT, URL, ENTRY = range(7)
+# The kinds of input, which are permanent numbers.
+FILE = 0
+FOLDER = 1  # A listing that the pipeline made.
+TREE = 2  # One that we made, of a folder that it names.
+GLOB = 3
+ENVIRONMENT = 4
+URL = 5
+ENTRY = 6  # A path of which it asked only whether it exists, or where it leads.
+STATUS = 7  # A file of which it asked only the size, or the time too.
+SURROUNDING = 8  # Something that it asked about its process, such as its rank.
+MEMO = 9  # Results that a cache in memory held before the pass.
+BLIND_SPOT = 10  # Something that it did which cannot be followed. The path is the note. It never changes.
+PATHLESS = frozenset({ENVIRONMENT, SURROUNDING, MEMO, BLIND_SPOT})
 
 ABSENT = -1  # as a size
 UNTRUSTED = -2  # as a size: it changed while it was being read, so it matches nothing
@@ -67,6 +77,9 @@ class InputTable:
     def __iter__(self) -> Iterator[Input]:
         return map(self.__getitem__, range(len(self)))
 
+    def of_kind(self, kind: int) -> list[Input]:
+        return [self[index] for index in np.flatnonzero(self.numbers[:, 0] == kind).tolist()]
+
     def to_tensors(self, prefix: str) -> dict[str, Array]:
         paths = "".join(path + "\0" for path in self.paths).encode("utf-8", "surrogatepass")
         return {
@@ -82,6 +95,6 @@ class InputTable:
         homes, numbers = json.loads(tensors[f"{prefix}/homes"].item()), tensors[f"{prefix}/numbers"]
         if numbers.dtype != np.int64 or numbers.shape != (len(paths), 6):
             raise ValueError("the table of inputs is malformed")
-        if (numbers[:, :2] < 0).any() or (numbers[:, 0] > ENTRY).any() or (numbers[:, 1] >= len(homes)).any():
+        if (numbers[:, :2] < 0).any() or (numbers[:, 0] > BLIND_SPOT).any() or (numbers[:, 1] >= len(homes)).any():
             raise ValueError("an input is of an unknown kind")
         return cls(paths, homes, numbers, tensors[f"{prefix}/details"].tobytes())

@@ -28,16 +28,27 @@ class Identity(NamedTuple):
     parts: dict[str, str]
 
 
+class Landmark(NamedTuple):
+    """Some consecutive source items, and the elements that they gave. `spot_check` starts from these."""
+
+    position: int
+    items: int
+    element: int
+    elements: int
+
+
 @dataclass
 class Manifest:
     identity: Identity
     spans: SpanTable
     inputs: InputTable
     outputs: list[str]  # Paths that the pipeline writes; a listing may gain or lose them freely.
+    landmarks: list[Landmark] = field(default_factory=list)
 
     def to_bundle(self, home: str) -> tuple[bytes, bytes]:
         header = {**self.identity._asdict(), "outputs": self.outputs}
         count = {"count": np.array(self.spans.count, np.int64)}
+        count["landmarks"] = np.array(self.landmarks, np.int64).reshape(-1, len(Landmark._fields))
         return bundle.pack(_head(header) | count | self.spans.to_tensors(home) | self.inputs.to_tensors("inputs"))
 
     @classmethod
@@ -52,7 +63,9 @@ class Manifest:
             spans = SpanTable.from_tensors(tensors, home)
             if spans.count != tensors["count"]:
                 raise ValueError("its spans do not add up to its count")
-            return cls(identity, spans, InputTable.from_tensors(tensors, "inputs"), list(map(str, header["outputs"])))
+            landmarks = [Landmark(*row) for row in tensors["landmarks"].tolist()] if "landmarks" in tensors else []
+            inputs, outputs = InputTable.from_tensors(tensors, "inputs"), list(map(str, header["outputs"]))
+            return cls(identity, spans, inputs, outputs, landmarks)
 
 
 class Unit(NamedTuple):

@@ -1,12 +1,11 @@
 """What each thread is doing just now, and for which pipelines. A replay needs no more of `inputs` than this."""
 
-import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
-from snapshot import _threads
+from snapshot import _extension, _threads
 from snapshot._process import held
 from snapshot.formats.inputs import Input
 
@@ -21,10 +20,11 @@ class Downstream(Protocol):
 
 class _Local(threading.local):
     def __init__(self) -> None:
-        self.thread = threading.current_thread()
         self.paused = _threads.on_our_thread()
-        self.crew: Any = None  # Set on a worker's thread, which works for that one pipeline.
         self.quoted: set[str] = set()  # Source files that a traceback is about to open.
+        self.importing = ""  # The library that this thread was importing at its last audit event.
+        self.is_catching_up = False  # Whether it is in such an event, collecting the extension's notes.
+        self.host = ""  # The name that it last looked up.
 
 
 local = _Local()
@@ -33,13 +33,17 @@ local = _Local()
 @contextmanager
 def paused() -> Iterator[None]:
     """What this thread reads meanwhile is the library's own business."""
-    before, local.paused = local.paused, True
+    before, before_in_c, local.paused = local.paused, _extension.pause(True), True
     try:
         yield
     finally:
         local.paused = before
+        _extension.pause(before_in_c)
 
 
 def downstream() -> list[Downstream]:
-    """The recorders of the pipelines for which this thread is working just now."""
-    return [recorder for recorder in held.recorders.copy() if recorder.crew.includes(sys._getframe())]
+    """The recorders of the pipelines that may be reading a dataset on this thread just now."""
+    if not held.recorders:
+        return []
+    with paused():
+        return [recorder for recorder in held.recorders.copy() if recorder.crew.reads_datasets_here()]

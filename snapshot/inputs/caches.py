@@ -2,45 +2,103 @@
 
 import inspect
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from dataclasses import dataclass, field
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 from snapshot._process import learned
 from snapshot.formats.inputs import Input, InputId
 from snapshot.inputs import callers
+from snapshot.inputs.guessing import READERS_IN_C
+from snapshot.keys import memos
+
+_READERS = READERS_IN_C | {"pandas", "polars", "pyarrow"}
 
 
-class _Cache(NamedTuple):
+@dataclass
+class Cache:
     function: Any
     before: Any  # Its counts as the pass began.
+    last: Any  # And as the last step ended.
     reads: dict[InputId, Input]
     takes_nothing: bool
+    reads_in_c: bool  # Whether its own code uses a package that does.
+    unseen: dict[Any, Any]  # Results that were made outside any pass, by their arguments.
+    unseen_keys: set[int]
+    unshared: dict[InputId, Input] = field(default_factory=dict)  # Read in this pass, and so far one item's own.
+    has_unnamed: bool = False  # Whether it has read a file that no item names.
+
+
+def _reads_in_c(cache: Any) -> bool:
+    function = inspect.unwrap(cache)
+    names, namespace = (
+        getattr(getattr(function, "__code__", None), "co_names", ()),
+        getattr(function, "__globals__", {}),
+    )
+    used = [function, *(namespace[name] for name in names if name in namespace)]
+    modules = [value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", "") for value in used]
+    return any(str(name).partition(".")[0] in _READERS for name in (*names, *modules))
 
 
 class Caches:
     """Those that one pipeline reaches, during one pass from the working folder `cwd`."""
 
     def __init__(self, functions: Iterable[Any], cwd: str) -> None:
-        self.by_code: dict[Any, list[_Cache]] = {}
-        for function in functions:
-            if (code := getattr(inspect.unwrap(function), "__code__", None)) is not None:
-                info, reads = function.cache_info(), learned.cache_reads.setdefault(function, {}).setdefault(cwd, {})
-                if not info.currsize:
-                    reads.clear()
-                takes_nothing = not any(inspect.getargs(code))
-                self.by_code.setdefault(code, []).append(_Cache(function, info, reads, takes_nothing))
+        self.by_code: dict[Any, list[Cache]] = {}
+        self._all: list[Cache] = []
+        for function in dict.fromkeys(functions):
+            info, reads = function.cache_info(), learned.cache_reads.setdefault(function, {}).setdefault(cwd, {})
+            seen = learned.cache_entries.setdefault(function, set())
+            if not info.currsize:
+                reads.clear()
+                seen.clear()
+            unseen = {key: result for key, result in memos.entries(function).items() if hash(key) not in seen}
+            code = getattr(inspect.unwrap(function), "__code__", None)
+            takes_nothing = code is not None and not any(inspect.getargs(code))
+            self._all.append(
+                Cache(function, info, info, reads, takes_nothing, _reads_in_c(function), unseen, set(map(hash, unseen)))
+            )
+            self.by_code.setdefault(code, []).append(self._all[-1])
         self.common: set[InputId] = set()  # Read for a result that every item gets, whichever of them names the file.
+        self._answered: dict[int, Cache] = {}
 
-    def note(self, item: Input, start: FrameType) -> None:
-        for frame in callers.frames(start):
-            for cache in self.by_code.get(frame.f_code, ()):
-                cache.reads[item.identity] = item
+    def note(self, item: Input, start: FrameType | None) -> None:
+        """What C read, with no frame to tell, goes to every cache that has made a result in this step."""
+        if start is None:
+            caches = [cache for cache in self._all if cache.function.cache_info().misses != cache.last.misses]
+        else:
+            caches = [cache for frame in callers.frames(start) for cache in self.by_code.get(frame.f_code, ())]
+        for cache in caches:
+            cache.reads[item.identity] = item
+            if start is not None or cache.reads_in_c:  # For any other, `kinship` has to tell.
+                cache.unshared[item.identity] = item
                 if cache.takes_nothing:
                     self.common.add(item.identity)
 
+    def end_step(self) -> Iterator[tuple[str, Iterable[Any]]]:
+        """The label and the unseen results of each cache that may have given one out for the first time."""
+        for cache in self._all:
+            last, cache.last = cache.last, cache.function.cache_info()
+            if cache.last.hits != last.hits:
+                if cache.unshared:
+                    self._answered[id(cache)] = cache
+                if cache.unseen:
+                    unseen, cache.unseen = cache.unseen, {}
+                    yield memos.label_of(cache.function), unseen.items()
+
+    def take_answered(self) -> list[Cache]:
+        """Those that have read files, and have answered from memory since the last call."""
+        answered, self._answered = self._answered, {}
+        return list(answered.values())
+
+    def remember(self) -> None:
+        """At the end of a pass: the results that it added were made in sight."""
+        for cache in self._all:
+            keys = set(map(hash, memos.entries(cache.function)))
+            learned.cache_entries[cache.function] = keys - cache.unseen_keys
+
     def all_reads(self) -> list[dict[InputId, Input]]:
-        return [cache.reads for caches in self.by_code.values() for cache in caches]
+        return [cache.reads for cache in self._all]
 
     def forget(self, identity: InputId) -> None:
         for reads in self.all_reads():
@@ -51,7 +109,7 @@ class Caches:
 
         Each comes with whether they were all made for one result, which must then be the one that was served.
         """
-        for cache in chain.from_iterable(self.by_code.values()):
+        for cache in self._all:
             now, before = cache.function.cache_info(), cache.before
             if cache.function in functions and now.hits > before.hits and now.misses == before.misses:
                 yield cache.reads, now.misses == 1

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from itertools import takewhile
 from types import FrameType
 
 from snapshot.formats.inputs import FILE
@@ -10,8 +11,8 @@ from snapshot.keys import packages
 _MACHINERY = frozenset({"importlib.metadata", "importlib_metadata", "zipimport", "pkg_resources"})
 _IMPORTERS = frozenset(f"{a}{b}" for a in ("importlib._bootstrap", "_frozen_importlib") for b in ("", "_external"))
 _DRIVERS: set[str] = set()
-_NOTABLE = {*_MACHINERY, *_IMPORTERS, "linecache"}
 _POOLS = frozenset({"concurrent.futures.thread", "multiprocessing.pool"})
+_NOTABLE = {*_MACHINERY, *_IMPORTERS, "linecache"}
 
 
 def calls_pipelines(module: str) -> None:
@@ -31,15 +32,30 @@ def is_in_a_pool(frame: FrameType | None) -> bool:
     return any(caller.f_globals.get("__name__") in _POOLS for caller in frames(frame))
 
 
-def is_driven(frame: FrameType | None) -> bool:
-    """Whether a pass is running on this thread, which need not be the one that began it."""
-    while frame is not None and frame.f_globals.get("__name__") not in _DRIVERS:
-        frame = frame.f_back
-    return frame is not None
-
-
 def is_users(frame: FrameType) -> bool:
     return packages.of_globals(frame.f_globals) is None
+
+
+def site(frame: FrameType | None) -> str:
+    """The innermost line of the user's code, if there is one."""
+    found = next(filter(is_users, frames(frame)), None)
+    return "" if found is None else f"{os.path.basename(found.f_code.co_filename)}:{found.f_lineno}"
+
+
+def libraries(frame: FrameType | None) -> list[str]:
+    """The modules between `frame` and the user's code, innermost first."""
+    return [str(caller.f_globals.get("__name__")) for caller in takewhile(lambda f: not is_users(f), frames(frame))]
+
+
+def library_being_imported(frame: FrameType | None) -> str:
+    """The outermost module whose import has led to `frame` with none of the user's code between."""
+    found = ""
+    for caller in () if is_plain(frame) else frames(frame):
+        if caller.f_code.co_name == "_find_and_load" and caller.f_globals.get("__name__") in _IMPORTERS:
+            found = caller.f_locals.get("name", "")
+        elif caller.f_code.co_name == "<module>" and is_users(caller):
+            break
+    return found
 
 
 def is_plain(frame: FrameType | None) -> bool:

@@ -1,43 +1,137 @@
-"""Which threads are working for a pipeline."""
+"""Which threads are working for a pipeline. Where that cannot be told, what they read counts."""
 
+import sys
 import threading
 import weakref
-from types import FrameType
+from collections.abc import Iterator
+from enum import IntEnum
+from pathlib import PurePath
+from types import FrameType, FunctionType, MethodType, ModuleType
+from typing import Any
 
+from snapshot._process import held
 from snapshot.inputs import callers
-from snapshot.inputs.activity import local
+from snapshot.keys import definitions, packages
+from snapshot.keys.reach import Reach
+
+_CARRY_NO_WORK = (type(None), int, float, str, bytes, tuple, frozenset, PurePath, type, FunctionType, ModuleType)
+_SEARCHED_OBJECTS = 2000  # For one that a thread shares with the pipeline. The nearest come first.
+
+
+class Standing(IntEnum):
+    OUTSIDE = 0
+    PERHAPS = 1  # Its reads count. Its connections are more likely a logger's, or the library's own.
+    LIKELY = 2  # Its connections and subprocesses count too.
+    WORKING = 3  # And what it writes is the pipeline's product.
 
 
 class Crew:
-    """The thread that drives a pass, and those that help it."""
+    """The thread that drives a pass, and those that help it. Threads are known by `threading.get_ident()`."""
 
-    def __init__(self) -> None:
-        self.is_in_step = False  # Whether the pipeline has control, and not the library or the consumer.
-        self._driver: threading.Thread | None = None
+    def __init__(self, reaches: list[Reach]) -> None:
+        self.stepping = 0  # The thread that is running the pipeline's code, if any is.
+        self._reaches = reaches
+        self._driver, self._owns_driver = 0, False
         self._born: weakref.WeakKeyDictionary[threading.Thread, bool] = weakref.WeakKeyDictionary()  # To the crew?
+        self._shares: weakref.WeakKeyDictionary[threading.Thread, bool] = weakref.WeakKeyDictionary()
 
     def begin(self, owns_thread: bool) -> None:
         """This thread drives. With `owns_thread` it is a worker's, and other crews keep off it."""
-        self._driver = local.thread
-        if owns_thread:
-            local.crew = self
-
-    def end(self) -> None:
-        self.is_in_step = False
-        if local.crew is self:
-            local.crew = None
+        self._driver, self._owns_driver = threading.get_ident(), owns_thread
 
     def note_birth(self, child: threading.Thread, frame: FrameType) -> None:
-        self._born[child] = self.includes(frame)
+        self._born[child] = self.standing(threading.get_ident(), frame) > Standing.PERHAPS
 
-    def includes(self, frame: FrameType, writes: bool = False) -> bool:
-        """Whether this thread is working for the pipeline. In doubt its reads count, and its writes do not."""
-        thread = local.thread
-        if thread is self._driver:
-            return self.is_in_step
-        if local.crew is not None:
-            return False
-        if self._born.get(thread) or (self.is_in_step and (not writes or callers.is_driven(frame))):
-            return True
-        # A pool that was there before the pass may be working ahead for it.
-        return (self.is_in_step or thread not in self._born) and callers.is_in_a_pool(frame)
+    def reads_datasets_here(self) -> bool:
+        """Whether a dataset that is being read on this thread is an upstream of the pipeline."""
+        uses_datasets = any(reach.uses_datasets for reach in self._reaches)
+        standing = self.standing(threading.get_ident(), sys._getframe(), may_build=uses_datasets)
+        return standing >= (Standing.PERHAPS if uses_datasets else Standing.WORKING)
+
+    def standing(self, ident: int, frame: FrameType | None, may_build: bool = False) -> Standing:
+        """Without a `frame`, the thread is judged by where it is now. With `may_build` it may drive another pass."""
+        if ident == self.stepping:
+            return Standing.WORKING
+        if ident == self._driver:
+            return Standing.OUTSIDE
+        others = [recorder.crew for recorder in held.recorders.copy() if recorder.crew is not self]
+        if any(crew._owns_driver and crew._driver == ident for crew in others):
+            return Standing.OUTSIDE
+        thread = vars(threading)["_active"].get(ident)
+        if thread is not None and self._born.get(thread):
+            return Standing.WORKING
+        is_another_crews = (ident in (c._driver, c.stepping) or (thread and c._born.get(thread)) for c in others)
+        if not may_build and any(is_another_crews):
+            return Standing.OUTSIDE
+        if thread is None or (frame := frame or sys._current_frames().get(ident)) is None:
+            return Standing.PERHAPS  # It has ended, or is a C library's own.
+        if not self.stepping and thread in self._born:  # The consumer started it.
+            return Standing.OUTSIDE
+        return self._by_stack(thread, list(callers.frames(frame)))
+
+    def _by_stack(self, thread: threading.Thread, stack: list[FrameType]) -> Standing:
+        modules = {str(frame.f_globals.get("__name__")) for frame in stack}
+        if stack and callers.is_in_a_pool(stack[0]):  # It may also be working ahead, between steps.
+            return Standing.LIKELY
+        has_event_loop = "asyncio.base_events" in modules
+        if thread is threading.main_thread() and not has_event_loop:
+            return Standing.OUTSIDE
+        if thread not in self._shares:
+            self._shares[thread] = self._shares_an_object(stack)
+        if self._shares[thread]:
+            return Standing.LIKELY
+        libraries = {module.partition(".")[0] for module in modules}
+        is_a_used_librarys = any(not libraries.isdisjoint(reach.packages) for reach in self._reaches)
+        return Standing.PERHAPS if self.stepping and (has_event_loop or is_a_used_librarys) else Standing.OUTSIDE
+
+    def _shares_an_object(self, stack: list[FrameType]) -> bool:
+        """Work can only get to a thread through something that both sides hold, such as a queue."""
+        ours = {identity for reach in self._reaches for identity in reach.objects}
+        for reach in self._reaches:  # What is ignored or has nothing to hash was not looked into.
+            ours.update(
+                id(part) for value in list(reach.objects.values())[:_SEARCHED_OBJECTS] for part in _attributes(value)
+            )
+        found: list[Any] = []
+        for frame in stack:
+            if frame.f_globals.get("__name__") != "threading":
+                found += [*frame.f_locals.values(), *_named(frame.f_globals, frame.f_code.co_names)]
+        for value in found:
+            if id(value) in ours and _can_carry_work(value):
+                return True
+            if len(found) < _SEARCHED_OBJECTS:
+                found += _parts(value)
+        return False
+
+
+def _can_carry_work(value: Any) -> bool:
+    module = str(type(value).__module__).partition(".")[0]
+    return (
+        not issubclass(type(value), _CARRY_NO_WORK) and module not in ("logging", "tqdm", "re") and not callable(value)
+    )
+
+
+def _named(namespace: dict[str, Any], names: tuple[str, ...]) -> Iterator[Any]:
+    for value in (namespace[name] for name in names if name in namespace):
+        yield value
+        if type(value) is ModuleType and packages.of_module(value.__name__) is None:
+            yield from (vars(value)[name] for name in names if name in vars(value))
+
+
+def _attributes(value: Any) -> list[Any]:
+    if issubclass(type(value), _CARRY_NO_WORK) or type(value).__module__ == "logging":
+        return []
+    try:
+        return list(object.__getattribute__(value, "__dict__").values())
+    except AttributeError:
+        return []
+
+
+def _parts(value: Any) -> list[Any]:
+    cls = type(value)
+    if cls is MethodType:
+        return [value.__self__, value.__func__]
+    if cls is FunctionType and packages.of_globals(value.__globals__) is None:
+        return [*definitions.closure(value).values(), *_named(value.__globals__, value.__code__.co_names)]
+    if cls is list or cls is tuple or cls is dict:
+        return list(value.values() if cls is dict else value)[:16]
+    return _attributes(value)

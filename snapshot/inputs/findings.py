@@ -1,22 +1,50 @@
 """What one pass has found out about its inputs so far. It is plain data, which the parts of a `Recorder` share."""
 
+import os
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from snapshot._process import learned
 from snapshot.formats.inputs import Input, InputId
 
 Inputs: TypeAlias = dict[InputId, Input]
 
 
 @dataclass
+class Kindred:
+    """Files of one ending that items of `preprocess` opened without naming them; or the folders that they listed."""
+
+    members: Inputs = field(default_factory=dict)
+    most: float = 0  # For one item.
+    are_carried: bool = False  # Memory may be handing them from item to item.
+
+
+@dataclass(eq=False)
+class History:
+    """What one source, or one `preprocess`, has done in this process. It outlives the pass."""
+
+    read: Inputs = field(default_factory=dict)  # By passes that have ended, for all their items.
+    opened: Inputs = field(default_factory=dict)  # Each file as it was last opened.
+    kindred: dict[str, Kindred] = field(default_factory=dict)
+    # By a folder that an item names: that item's strings, and what it opened there.
+    folders: dict[str, tuple[tuple[str, ...], Inputs]] = field(default_factory=dict)
+
+
+def history_of(root: str, role: str, key: str) -> History:
+    found: History = learned.pipelines.setdefault((root, os.getcwd(), role, key), History())
+    return found
+
+
+@dataclass
 class Findings:
+    history: History | None = None  # Of `preprocess`, where there is one.
+
     # What was observed.
     seen: Inputs = field(default_factory=dict)  # As first seen, or as taken over with a reused result.
     read: set[InputId] = field(default_factory=set)  # Those that this pass really looked at.
     rewritten: set[InputId] = field(default_factory=set)  # Files that were different when they were opened again.
-    opened: Inputs | None = None  # With `preprocess`: each file as this process last opened it, in any pass.
 
     # What is watched because a string names it.
     named: Inputs = field(default_factory=dict)

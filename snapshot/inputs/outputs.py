@@ -4,7 +4,7 @@ import os
 import stat
 from contextlib import suppress
 
-from snapshot.formats.inputs import ABSENT, ENTRY, ENVIRONMENT, FILE, GLOB, Input
+from snapshot.formats.inputs import ABSENT, ENTRY, FILE, GLOB, PATHLESS, Input
 from snapshot.inputs.contents import content
 from snapshot.inputs.findings import Findings
 from snapshot.inputs.places import Places
@@ -18,6 +18,7 @@ class Outputs:
         self.scratch: set[str] = set()  # Those that were written before they were ever read.
         self.by_source: set[str] = set()
         self.names: set[str] = set()  # Without their folders.
+        self._overwritten: dict[str, tuple[int, int]] = {}  # The size and time that each had.
         self._folders: set[str] = set()
         self._latest: set[str] = set()  # Since the item before.
         self._digests: dict[str, tuple[tuple[int, int], bytes]] = {}  # With the size and time that they hold for.
@@ -33,6 +34,19 @@ class Outputs:
         if by_source:
             self.by_source.add(path)
             self._latest.add(path)
+
+    def note_overwritten(self, before: Input, by_source: bool) -> None:
+        """For a path that has changed within a step, and was as in `before`."""
+        self.note(before.path, by_source)
+        self._overwritten.setdefault(before.path, before[3:5])
+
+    def note_read(self, item: Input) -> None:
+        """A worker's read is learned late. If it was of what the pipeline went on to overwrite, that is no scratch."""
+        if self._overwritten.get(item.path) == item[3:5]:
+            self.scratch.discard(item.path)
+
+    def has_written_in(self, folder: str) -> bool:
+        return folder in self.paths or ("" if folder == "." else folder) in self._folders
 
     def without(self, items: list[Input]) -> list[Input]:
         """Those of `items` that are not the pipeline's products."""
@@ -60,7 +74,7 @@ class Outputs:
     def covers(self, item: Input) -> bool:
         """Whether it is the pipeline's product: named but only written, or scratch that has been rewritten since."""
         path = item.path
-        if item.kind == ENVIRONMENT:
+        if item.kind in PATHLESS:
             return False
         if item.kind == GLOB:
             return self._was_temporary(path)

@@ -1,140 +1,243 @@
-"""Decides which inputs belong to a single item, and which to all."""
+"""Decides which inputs belong to a single item, and which to all.
+
+A file belongs to the items that name it, and to those that open it. Where memory may have carried it to later items
+(`kinship` and `caches` tell), it belongs to all.
+"""
 
 import os
+from collections import Counter
+from collections.abc import Iterable
+from typing import TypeAlias
 
-from snapshot.formats.inputs import ABSENT, ENVIRONMENT, FILE, UNTRUSTED, Input, InputId
+from snapshot.formats.inputs import ABSENT, ENTRY, FILE, FOLDER, PATHLESS, STATUS, UNTRUSTED, Input, InputId
 from snapshot.inputs.caches import Caches
-from snapshot.inputs.findings import Findings, Inputs
+from snapshot.inputs.findings import Findings, History, Inputs
+from snapshot.inputs.guessing import SMALL_FOLDER, Guesser
+from snapshot.inputs.kinship import Kinship, count_kinds, kind_of
 from snapshot.inputs.named import Finder
 from snapshot.inputs.outputs import Outputs
 from snapshot.inputs.places import Places
 
-_SMALL_FOLDER = 64  # Files. Recording more for each of the items that name their folder would be quadratic.
-_PICTURES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
+Names: TypeAlias = tuple[str, ...]  # The strings in a source item.
 
-
-def _ending(path: str) -> str:
-    return os.path.splitext(path)[1].lower()
+# A file that more items open is shared, which keeps records small. So is one that the
+# pipeline names and two items open.
+_MOST_OWNERS = 16
+_MOST_IN_A_BATCH = 1 << 14  # Each item of a batch owns all that the batch opened, up to so many copies.
 
 
 class Ownership:
     def __init__(
-        self, findings: Findings, places: Places, outputs: Outputs, caches: Caches, finder: Finder, discovers: bool
+        self, findings: Findings, places: Places, outputs: Outputs, caches: Caches, finder: Finder | None
     ) -> None:
+        """Without a `finder`, items name no files."""
         self._findings, self._places, self._inspector = findings, places, places.inspector
         self._outputs, self._caches, self._finder = outputs, caches, finder
-        self._discovers = discovers
-        self.first_readers: dict[InputId, list[Inputs]] = {}  # Of a shared input: those items' own.
-        self._named: dict[str, tuple[Inputs, tuple[str, ...]]] = {}  # With the first item's names.
-        self._besides: dict[tuple[str, frozenset[str]], Inputs] = {}
+        self._history = findings.history or History()
+        self._kinship = Kinship(self._history.kindred)
+        self.guesser: Guesser | None = None
+        self.unsorted: Inputs = {}  # What `preprocess` has read for the items that it has.
+        self._in_flight: list[tuple[Names, Inputs]] = []  # Those items, each with its own inputs.
+        self._is_named_yet = False
+        self._named: dict[str, tuple[Inputs, Names]] = {}  # By path, with the names of the first item that gave it.
+        self._named_ids: set[InputId] = set()
+        self._first_readers: dict[InputId, list[Inputs]] = {}  # Of a file that they did not name: those items' own.
+        self._owners: Counter[InputId] = Counter()
+        self.last_counts: dict[str, float] = {}  # The files of each kind that the last item opened without naming.
 
-    def before_item(self, names: tuple[str, ...]) -> Inputs:
-        """What an item names, as it is before `preprocess` reads it."""
-        paths: list[str] = []
-        for name in names if self._discovers else ():
-            paths += self._finder.candidates(name)
-        owned: Inputs = {}
+    def begin(self, names: list[Names]) -> None:
+        """`preprocess` is about to get one item or a batch. What is read unseen has to be stamped before that."""
+        self._is_named_yet = self.guesser is not None or "://" in "".join(map("".join, names))
+        self._in_flight = [(own, self.named_by(own) if self._is_named_yet else {}) for own in names]
+
+    def end_one(self, names: Names) -> Inputs:
+        """Like `end`, for a single item. `begin` is needed only if it has names."""
+        read = self.unsorted
+        if not (self._history.kindred or self._caches.by_code or self._outputs.paths or self._is_named_yet):
+            if not names and not read:
+                return {}
+            if len(read) == len(names) == 1 and (place := self._places.locate(names[0])) and (FILE, *place) in read:
+                identity, item = read.popitem()  # The usual case: an item is a path, and that is opened.
+                self._findings.owned.add(identity)
+                self._named_ids.add(identity)
+                return {identity: item}
+        if not names:
+            self._in_flight, self._is_named_yet = [((), {})], False
+        return self.end()[0]
+
+    def end(self) -> list[Inputs]:
+        """The inputs that are each item's own. The others that they read are now shared."""
+        items = self._in_flight
+        for names, owned in () if self._is_named_yet else items:
+            owned.update(self.named_by(names))
+        found = [self.unsorted.pop(identity) for identity in list(self.unsorted)]
+        self._share_answers(items, found)
+        self._assign(self._unnamed(found, items), [owned for _, owned in items])
+        for names, owned in items:
+            self._check_named(names, owned)
+        self._in_flight, self._is_named_yet = [], False
+        return [owned for _, owned in items]
+
+    def share_unfinished(self, counts: dict[str, float] | None = None) -> None:
+        """From any thread: others may get from memory what unfinished items have read.
+
+        That is ruled out for a kind of which they opened as many, by their `counts`, themselves.
+        """
+        in_flight, read = self._in_flight, self.unsorted.copy()
+        if read and in_flight is self._in_flight:
+            items = [(names, owned.copy()) for names, owned in in_flight]
+            unnamed = self._unnamed(list(read.values()), items)
+            own_counts = count_kinds(unnamed, len(items) or 1)
+            for item in unnamed:
+                if (counts or {}).get(kind_of(item), 0) < own_counts[kind_of(item)]:
+                    self._findings.shared.setdefault(item.identity, item)
+
+    def named_by(self, names: Names) -> Inputs:
+        """The files and URLs that an item's strings name. They are its own, whether it opens them or not."""
+        finder, guesser, owned = self._finder, self.guesser, Inputs()
+        if finder is None:
+            return owned
+        paths = [path for name in names for path in (guesser or finder).candidates(name)]
         for path in paths:
-            folder = os.path.join(path, "") if len(paths) > 1 else None
-            if folder and (inside := [other for other in paths if other != path and other.startswith(folder)]):
-                owned.update(self._beside(path, frozenset(map(_ending, inside))))
+            if (
+                guesser
+                and len(paths) > 1
+                and (inside := [p for p in paths if p.startswith(os.path.join(path, "")) and p != path])
+            ):
+                owned.update(self._take_up(guesser.beside(path, inside)))
                 continue
             if (known := self._named.get(path)) is None:
-                known = self._named[path] = self._take_up(self._finder.at(path) or self._absent(path)), names
-            elif len(known[0]) > _SMALL_FOLDER and known[1] is not names:
+                found = guesser.at(path) or guesser.absent(path) if guesser else finder.file_at(path)
+                known = self._named[path] = self._take_up(found), names
+            elif len(known[0]) > SMALL_FOLDER and known[1] is not names:
                 self._findings.shared.update(known[0])
                 known = self._named[path] = {}, names
             owned.update(known[0])
         return owned
 
-    def _beside(self, folder: str, endings: frozenset[str]) -> Inputs:
-        """{"split": "train", "file": "train/1.png"} is about that file, and perhaps a few of other kinds."""
-        if (folder, endings) not in self._besides:
-            others = (".log", *endings, *(_PICTURES if endings.intersection(_PICTURES) else ()))
-            found = [i for i in self._finder.at(folder) if i.kind == FILE and _ending(i.path) not in others]
-            self._besides[folder, endings] = self._take_up(found) if len(found) <= _SMALL_FOLDER else {}
-        return self._besides[folder, endings]
-
     def _take_up(self, items: list[Input]) -> Inputs:
-        found = {}
+        findings, found = self._findings, Inputs()
         for item in items:
             identity = item.identity
-            found[identity] = item
-            self._findings.named.setdefault(identity, item)
-            self._findings.owned.add(identity)
-            if identity in self.first_readers:
-                self._share_readers(identity)
-        self._findings.announce(items)
+            found[identity] = item = findings.seen[identity] if identity in self.unsorted else item
+            findings.named.setdefault(identity, item)
+            findings.owned.add(identity)
+            self._named_ids.add(identity)
+            if identity in self._first_readers:
+                self._share_readers(item)
+        findings.announce(items)
         return found
 
-    def _share_readers(self, identity: InputId) -> None:
-        """An item that read another's file may have been loading the whole corpus for all, its own file included."""
-        readers = self.first_readers.pop(identity, [])
-        while readers:  # Other inputs have the same list, and need not go through it again.
-            for item in readers.pop().values():
-                self._findings.shared.setdefault(item.identity, item)
-
-    def _absent(self, path: str) -> list[Input]:
-        """A file that is missing from a folder that exists. Testing for one leaves no other trace."""
-        folder, name = os.path.split(path)
-        if not (folder.strip("./") and os.path.splitext(name)[1][1:].isalnum() and os.path.isdir(folder)):
-            return []
-        located = None if "\0" in name else self._places.locate(path)
-        item = located and self._inspector.observe(FILE, *located)
-        return [item] if item and item.size == ABSENT else []
-
-    def sort(self, read: Inputs, items: list[tuple[tuple[str, ...], Inputs]]) -> None:
-        """Empties `read` into the inputs of those `items` (names, inputs) that name them, or into the shared ones."""
-        common = self._caches.common
-        if len(items) == 1 and read.keys() <= items[0][1].keys() and not common:  # The usual case.
-            read.clear()
-            return
-        found = [read.pop(identity) for identity in list(read)]
-        if common:
-            self._findings.shared.update({item.identity: item for item in found if item.identity in common})
-        owners: dict[str, list[Inputs]] = {}
-        for _, owned in items:
-            for _, path, _ in owned:
-                owners.setdefault(path, []).append(owned)
-        if any(item.path not in owners for item in found):  # It did not exist before, or its folder is too large.
-            for names, owned in items:
-                for path, _ in self._places.locate_all(names, self._finder.folders):
-                    owners.setdefault(path, []).append(owned)
-        readers, others = [owned for _, owned in items if owned], []
+    def _unnamed(self, found: list[Input], items: list[tuple[Names, Inputs]]) -> list[Input]:
+        """Gives each input to the items that name it or a folder above it, and returns the rest."""
+        findings, owners = self._findings, dict[str, list[tuple[Names, Inputs]]]()
+        findings.shared.update(
+            {i.identity: i for i in found if i.identity in self._caches.common or i.kind in PATHLESS}
+        )
+        found = [item for item in found if item.kind not in PATHLESS]
+        for entry in items:
+            for _, path, _ in entry[1]:
+                owners.setdefault(path, []).append(entry)
+        if self._finder is not None and (self._history.folders or any(item.path not in owners for item in found)):
+            for entry in items:
+                for path, _ in self._places.locate_all(entry[0], self._finder.folders):
+                    if not self._is_common_folder(path, entry[0]):
+                        owners.setdefault(path, []).append(entry)
+        unnamed = []
         for item in found:
-            path = "" if item.kind == ENVIRONMENT else item.path
+            path = item.path
             while path not in owners and path != (parent := os.path.dirname(path)):
                 path = parent
-            if path in owners:
-                self._findings.owned.add(item.identity)
-            elif item.identity not in self._findings.shared and readers:
-                self.first_readers[item.identity] = readers
-                others += [item.identity] * (item.identity in self._findings.owned)
-            for inputs in owners.get(path, [self._findings.shared]):
-                inputs.setdefault(item.identity, item)
-        for identity in others:
-            self._share_readers(identity)
+            if path not in owners:
+                unnamed.append(item)
+                continue
+            self._give(item, [owned for _, owned in owners[path]])
+            if path != item.path or item.kind == FOLDER:
+                self._history.folders.setdefault(path, (owners[path][0][0], {}))[1][item.identity] = item
+        return unnamed
 
-    def after_item(self, names: tuple[str, ...], owned: Inputs) -> None:
-        if self._outputs.paths:
-            self._presume_read(names, owned)
-        if opened := self._findings.opened:
-            for identity, item in owned.items():
-                if (last := opened.get(identity, item))[3:6] != item[3:6] and self._was_served_stale(item, last):
-                    owned[identity] = self._findings.seen[identity] = item._replace(size=UNTRUSTED)
+    def _is_common_folder(self, path: str, names: Names) -> bool:
+        """A folder that a second item names is nobody's own. What the first one opened there is judged by its kind."""
+        first_names, opened = self._history.folders.get(path, (names, {}))
+        if first_names != names and opened:
+            self._history.folders[path] = (), {}
+            self._kinship.enrol(list(opened.values()), 1)
+        return first_names != names
 
-    def _was_served_stale(self, item: Input, last: Input) -> bool:
-        """A file that has changed since this process `last` opened it must have come from memory."""
-        return item.size != ABSENT and item.path not in self._outputs.paths and bool(self._inspector.check(last, ())[0])
+    def _assign(self, unnamed: list[Input], owners: list[Inputs]) -> None:
+        findings, readers = self._findings, [owned for owned in owners if owned]
+        for item in unnamed:
+            if item.path in self._outputs.scratch:
+                self._give(item, owners)
+        unnamed = [item for item in unnamed if item.path not in self._outputs.scratch]
+        self.last_counts = count_kinds(unnamed, len(owners))
+        self._share(self._kinship.lacking(self.last_counts))
+        self._kinship.enrol(unnamed, len(owners))
+        is_too_much = len(owners) > 1 and len(unnamed) * len(owners) > _MOST_IN_A_BATCH
+        for item in unnamed:
+            identity = item.identity
+            self._owners[identity] += 1
+            most_owners = 1 if identity in findings.unassigned else _MOST_OWNERS
+            if is_too_much or self._owners[identity] > most_owners or self._kinship.is_carried(item):
+                findings.shared.setdefault(identity, item)
+            elif identity not in findings.shared:
+                self._give(item, owners)
+                # An item that only tests for a file which an earlier one opened may have got it from memory.
+                if item.kind in (ENTRY, STATUS) and (opened := self._kinship.opened_at(item)) is not None:
+                    self._give(findings.seen.setdefault(opened.identity, opened), owners)
+            if item.kind == FILE and readers:
+                self._first_readers.setdefault(identity, readers)
+            if identity in self._named_ids:
+                self._share_readers(item)
 
-    def _presume_read(self, names: tuple[str, ...], owned: Inputs) -> None:
-        """If the pipeline made every file that it names, they were fetched for a reader written in C."""
-        made = self._outputs.paths
-        places = {(item.path, item.home) for item in owned.values() if item.kind == FILE}
-        if likely := [name for name in names if name.rpartition(os.sep)[2] in self._outputs.names]:
-            places.update(place for place in self._places.locate_all(likely, self._finder.folders) if place[0] in made)
-        if self._discovers and all(path in made for path, _ in places):
-            for place in places:
-                if (item := self._inspector.observe(FILE, *place)) is not None and item.size != ABSENT:
-                    owned[item.identity] = self._findings.seen.setdefault(item.identity, item)
-                    self._findings.owned.add(item.identity)
+    def _give(self, item: Input, owners: list[Inputs]) -> None:
+        self._findings.owned.add(item.identity)
+        for owned in owners:
+            owned.setdefault(item.identity, item)
+
+    def _share(self, items: Iterable[Input]) -> None:
+        """One that only an earlier pass has read is left to `carryover`, since this pass may yet read it again."""
+        findings, history = self._findings, self._history
+        for item in items:
+            if (identity := item.identity) in findings.read:
+                findings.shared.setdefault(identity, findings.seen.get(identity, item))
+            else:
+                history.read.setdefault(identity, history.opened.get(identity, item))
+
+    def _share_readers(self, item: Input) -> None:
+        """An item that read another's file may have been loading the whole corpus for all, its own file included."""
+        self._share(self._kinship.carry(kind_of(item)))
+        readers = self._first_readers.pop(item.identity, [])
+        while readers:  # Other inputs have the same list, and need not go through it again.
+            for own in list(readers.pop().values()):
+                self._findings.shared.setdefault(own.identity, own)
+
+    def _share_answers(self, items: list[tuple[Names, Inputs]], found: list[Input]) -> None:
+        """A `functools` cache that has answered from memory gave what it had read for an earlier item.
+
+        The files that items name stay their own if the answer can have been another file, or one that this item names.
+        """
+        opened = {item.identity for item in found}
+        for cache in self._caches.take_answered():
+            suspects = [item for identity, item in cache.unshared.items() if identity not in opened]
+            unnamed = [item for item in suspects if item.identity not in self._named_ids]
+            cache.has_unnamed |= bool(unnamed)
+            is_own = any(identity in cache.reads and identity not in opened for _, owned in items for identity in owned)
+            if cache.has_unnamed or is_own:
+                self._share(unnamed)
+            else:
+                self._share(suspects)
+            cache.unshared = {identity: item for identity, item in cache.unshared.items() if identity in opened}
+
+    def _check_named(self, names: Names, owned: Inputs) -> None:
+        """A named file that has changed since this process last opened it must have come from memory."""
+        findings, opened = self._findings, self._history.opened
+        if self.guesser and names and self._outputs.paths:
+            for item in self.guesser.fetched(names, list(owned.values()), self._outputs):
+                owned[item.identity] = findings.seen.setdefault(item.identity, item)
+                findings.owned.add(item.identity)
+        for identity, item in owned.items():
+            last = opened.get(identity, item)
+            is_suspect = last[3:6] != item[3:6] and item.size != ABSENT and item.path not in self._outputs.paths
+            if is_suspect and self._inspector.check(last, ())[0]:
+                owned[identity] = findings.seen[identity] = item._replace(size=UNTRUSTED)

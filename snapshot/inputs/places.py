@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from snapshot.inputs import stamps
 
-_SYSTEM = ("/proc/", "/sys/", "/dev/pts/", "/dev/fd/", "/etc/ssl/")
+_SYSTEM = ("/proc/", "/sys/", "/dev/pts/", "/dev/fd/", "/etc/ssl/", "/usr/lib/ssl/", "/etc/pki/")
 _UPWARD = f"{os.sep}.."
 
 

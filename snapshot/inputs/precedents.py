@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from snapshot.formats.inputs import FILE, Input
 from snapshot.formats.manifest import Work
 from snapshot.inputs.coverage import Coverage
-from snapshot.inputs.recorder import Names, Recorder
+from snapshot.inputs.ownership import Names
+from snapshot.inputs.recorder import Recorder
 
 
 class Precedents:
@@ -41,7 +42,7 @@ class Precedents:
     def has_all_named(self, names: Iterable[Names], stored: list[Input]) -> bool:
         """An item may name a file that did not exist when its result was made."""
         known = {item.path for item in stored}
-        named = [path for own in names if own for _, path, _ in self._recorder.ownership.before_item(own)]
+        named = [path for own in names if own for _, path, _ in self._recorder.ownership.named_by(own)]
         return all(path in known or path in self._outputs for path in named)
 
     def adopt(self, own: list[Input], shared: list[Input]) -> None:

@@ -1,74 +1,151 @@
 """Turns what observers report into inputs, each stamped as it was when the pipeline first touched it."""
 
+import os
+import stat
+from collections.abc import Iterable
 from types import FrameType
+from typing import Any
 
-from snapshot.formats.inputs import ABSENT, ENTRY, ENVIRONMENT, FILE, GLOB, Input
-from snapshot.inputs import stamps
+from snapshot.formats.inputs import (
+    ABSENT,
+    ENTRY,
+    ENVIRONMENT,
+    FILE,
+    FOLDER,
+    MEMO,
+    STATUS,
+    SURROUNDING,
+    UNTRUSTED,
+    Input,
+)
+from snapshot.inputs import blind_spots, stamps
 from snapshot.inputs.caches import Caches
 from snapshot.inputs.findings import Findings, Inputs
 from snapshot.inputs.observers import ASSIGN, WRITE
 from snapshot.inputs.outputs import Outputs
 from snapshot.inputs.places import Places
+from snapshot.inputs.stamps import Stamp
+from snapshot.keys import memos
+
+_OF_NAMES = (SURROUNDING, ENVIRONMENT, ASSIGN)
+_READ_SIZES = frozenset({"st_size", "getsize", "ST_SIZE"})
+_READ_TIMES = frozenset({"st_mtime", "st_mtime_ns", "getmtime", "ST_MTIME", "st_ctime", "st_ctime_ns", "getctime"})
 
 
 class Reads:
-    def __init__(self, findings: Findings, places: Places, outputs: Outputs, caches: Caches) -> None:
+    def __init__(
+        self, findings: Findings, places: Places, outputs: Outputs, caches: Caches, used: set[str] | None
+    ) -> None:
+        """`used` are the names in the pipeline's code. Without them nothing is discovered but its surroundings."""
         self._findings, self._places, self._outputs, self._caches = findings, places, outputs, caches
-        self._inspector = places.inspector
+        self._inspector, self._discovers = places.inspector, used is not None
+        # A call of `stat` does not show which of its answers is wanted.
+        self._wants_times = not _READ_TIMES.isdisjoint(used or ())
+        self._wants_sizes = self._wants_times or not _READ_SIZES.isdisjoint(used or ())
         self._assigned: set[str] = set()  # Variables that the pipeline has set itself.
         self.of_item: Inputs | None = None  # While `preprocess` has control: where its reads are collected.
-        self.tested: list[Input] = []  # The paths whose existence this step has asked about.
+        # What this step has tested, or named to a subprocess. It is an input unless the step goes on to change it.
+        self.pending: list[Input] = []
 
     def add(self, item: Input) -> None:
         findings = self._findings
-        item = findings.seen.setdefault(identity := item.identity, item)
+        item = findings.seen.setdefault(identity := item[:3], item)
         findings.read.add(identity)
-        if findings.opened is not None and item.kind == FILE:
-            findings.opened[identity] = item
+        if findings.history is not None and item.kind == FILE:
+            findings.history.opened[identity] = item
         if (of_item := self.of_item) is not None:
             of_item[identity] = item
 
-    def note(self, kind: int, path: str, frame: FrameType) -> None:
-        if kind == ASSIGN or (kind == ENVIRONMENT and path in self._assigned):
-            self._assigned.add(path)
+    def add_for_all(self, item: Input) -> None:
+        """An input that no item can have for itself."""
+        self._findings.shared[item.identity] = self._findings.seen.setdefault(item.identity, item)
+        self._findings.announce([item])
+
+    def add_memo(self, label: str, results: Iterable[Any]) -> None:
+        """For results that a cache in memory held before the pass."""
+        if (digests := memos.digests(results)) is None:
+            self.add_for_all(blind_spots.note("state", f"uses what {label} held before, which cannot be hashed", ""))
+        else:
+            known = self._findings.seen.pop((MEMO, label, ""), None)
+            self.add_for_all(
+                Input(MEMO, label, "", 0, 0, 0, (known.detail if known else b"") + b"".join(sorted(digests)))
+            )
+
+    def note(self, kind: int, path: str, frame: FrameType | None, stamp: Stamp | None = None) -> None:
+        if kind in _OF_NAMES:
+            self._note_name(kind, path)
             return
-        if "\0" in path:  # Nothing can have such a name, and a zero byte ends a stored one.
-            return
-        located = (path, "") if kind in (ENVIRONMENT, GLOB) else self._places.locate(path)
-        if located is None:
+        # Nothing can have a zero byte in its name, and one ends a stored path.
+        if not self._discovers or "\0" in path or (located := self._places.locate(path)) is None:
             return
         if kind == WRITE:
             self._note_output(located[0])
             return
-        identity = kind, located[0], located[1]
-        if (item := self._findings.seen.get(identity)) is not None:
-            found = stamps.status(self._inspector.absolute(item.path)) if kind == FILE and item.size >= 0 else None
-            if found is not None and (found.st_size, found.st_mtime_ns) != (item.size, item.mtime):
-                self._findings.rewritten.add(identity)
-        elif kind == FILE:
-            item = stamps.observe_file(*located, path, stamps.status(path))
-        else:
-            item = self._inspector.observe(*identity)
+        item = self._file(path, located, stamp) if kind == FILE else self._other(kind, path, located, stamp)
         if item is None:
             return
         if self._caches.by_code:
-            is_outdated = identity in self._findings.rewritten or item.size == ABSENT
-            self._caches.note((is_outdated and self._inspector.observe(*identity)) or item, frame)
-        (self.tested.append if kind == ENTRY else self.add)(item)
+            is_outdated = item.identity in self._findings.rewritten or item.size == ABSENT
+            self._caches.note((is_outdated and self._inspector.observe(*item.identity)) or item, frame)
+        (self.pending.append if kind == ENTRY else self.add)(item)
+
+    def _note_name(self, kind: int, name: str) -> None:
+        if kind == ASSIGN:
+            self._assigned.add(name)
+        elif kind == SURROUNDING or (self._discovers and name not in self._assigned and "\0" not in name):
+            item = self._findings.seen.get((kind, name, "")) or self._inspector.observe(kind, name)
+            assert item is not None
+            self.add(item)
+
+    def _file(self, path: str, located: tuple[str, str], stamp: Stamp | None) -> Input | None:
+        found = stamps.status(path) if stamp is None else stamp if stamp.st_mode else None
+        if (item := self._findings.seen.get((FILE, *located))) is None:
+            return stamps.observe_file(located[0], located[1], path, found)
+        if found is not None and item.size >= 0 and (found.st_size, found.st_mtime_ns) != (item.size, item.mtime):
+            self._findings.rewritten.add(item.identity)
+        return item
+
+    def _other(self, kind: int, path: str, located: tuple[str, str], stamp: Stamp | None) -> Input | None:
+        if kind == ENTRY:
+            return self._tested(path, located, stamp)
+        if (item := self._findings.seen.get((kind, *located))) is not None:
+            return item
+        item = self._inspector.observe(kind, *located)
+        # The listing is made now, after C made its own.
+        is_late = kind == FOLDER and item is not None and stamp is not None and stamp.st_mtime_ns != item.mtime
+        if is_late and item is not None and not self._outputs.has_written_in(item.path):
+            return item._replace(size=UNTRUSTED)
+        return item
+
+    def _tested(self, path: str, located: tuple[str, str], stamp: Stamp | None) -> Input | None:
+        if self._wants_sizes and (found := stamp or stamps.status(path)) and stat.S_ISREG(found.st_mode):
+            return Input(STATUS, *located, found.st_size, found.st_mtime_ns if self._wants_times else 0, 0, b"")
+        if (item := self._findings.seen.get((ENTRY, *located))) is not None:
+            return item
+        if self._inspector.prefix.startswith(os.path.join(self._inspector.absolute(located[0]), "")):
+            return None  # Resolving any path asks about the folders above the working one.
+        item = stamps.observe_entry(*located, path)
+        if stamp is not None and bool(stamp.st_mode) != (item.size != ABSENT) and not item.detail.startswith(b"-"):
+            return item._replace(size=0 if stamp.st_mode else ABSENT, detail=b"")  # It has come or gone since.
+        return item
 
     def _note_output(self, path: str) -> None:
         self._outputs.note(path, by_source=self.of_item is None)
 
     def end_step(self) -> None:
-        """A path that has come or gone within the step is the pipeline's product, perhaps of a subprocess or of C."""
+        """A path that has changed within the step is the pipeline's product, perhaps of a subprocess or of C."""
         seen = self._findings.seen
-        while self.tested:
-            item = self.tested.pop()
-            was_opened = (FILE, item.path, item.home) in (seen if self.of_item is None else self.of_item)
-            if not was_opened and (item.identity in seen or self._inspector.observe(*item.identity) == item):
-                self.add(item)
+        while self.pending:
+            item = self.pending.pop()
+            opened = seen if self.of_item is None else self.of_item
+            was_opened = item.kind == ENTRY and (FILE, item.path, item.home) in opened
+            if not was_opened and (item.identity in seen or not self._inspector.check(item, ())[0]):
+                if item.kind != FILE or item.size != ABSENT:  # Most words of a command are no paths at all.
+                    self.add(item)
                 continue
             self._findings.read.add(item.identity)
             self._caches.forget(item.identity)
             if not was_opened:
-                self._note_output(item.path)
+                self._outputs.note_overwritten(item, by_source=self.of_item is None)
+        for label, results in self._caches.end_step() if self._discovers else ():
+            self.add_memo(label, results)

@@ -2,14 +2,19 @@
 
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from threading import get_ident
+from types import FrameType
+from typing import Any, NamedTuple, TypeVar
 
-from snapshot.formats.inputs import ENTRY, FILE, TREE, Input
-from snapshot.inputs import callers, switchboard
+from snapshot import _extension
+from snapshot._extension import unhandled
+from snapshot.formats.inputs import BLIND_SPOT, ENTRY, FILE, TREE, Input
+from snapshot.inputs import blind_spots, callers, network, switchboard
 from snapshot.inputs.activity import paused
 from snapshot.inputs.caches import Caches
 from snapshot.inputs.crew import Crew
-from snapshot.inputs.findings import Findings, Inputs
+from snapshot.inputs.findings import Findings
+from snapshot.inputs.guessing import READERS_IN_C, Guesser
 from snapshot.inputs.named import Finder
 from snapshot.inputs.outputs import Outputs
 from snapshot.inputs.ownership import Ownership
@@ -17,10 +22,13 @@ from snapshot.inputs.places import Places
 from snapshot.inputs.reads import Reads
 from snapshot.inputs.settling import Settler
 from snapshot.inputs.stamps import Inspector
+from snapshot.keys.key import Fingerprint
 from snapshot.keys.mentions import Mentions
+from snapshot.storage.base import redact
 
 T = TypeVar("T")
-Names: TypeAlias = tuple[str, ...]  # The strings in a source item.
+
+_NOTES_OF_A_KIND = 8  # A pipeline that fetches from a thousand hosts need not list them all.
 
 callers.calls_pipelines(__name__)
 
@@ -30,110 +38,177 @@ class Scope(NamedTuple):
 
     discovers: bool  # False under `fingerprint=`, which stands for all inputs but the declared ones.
     ignored: list[str]  # Paths.
-    caches: list[Any]  # The `functools` caches that the pipeline reaches.
 
 
 class Recorder:
-    """Collects inputs between `start` and `stop`. All of the pipeline's code must run inside `step` or `steps`."""
+    """Collects inputs between `start` and `stop`. All of the pipeline's code must run in one of the `step` methods."""
 
-    def __init__(self, inspector: Inspector, scope: Scope, findings: Findings | None = None) -> None:
-        self.inspector, self.scope, self.findings = inspector, scope, findings or Findings()
-        places = Places(inspector, scope.ignored)
-        self.crew, self.finder = Crew(), Finder(places)
-        self.caches = Caches(scope.caches, inspector.cwd)
-        self.outputs = Outputs(self.findings, places)
-        self.ownership = Ownership(self.findings, places, self.outputs, self.caches, self.finder, scope.discovers)
-        self._reads = Reads(self.findings, places, self.outputs, self.caches)
-        self.note, self.add = self._reads.note, self._reads.add
-        self.settle = Settler(self.findings, inspector, self.outputs).settle
+    def __init__(self, inspector: Inspector, scope: Scope, fingerprint: Fingerprint, findings: Findings) -> None:
+        self.inspector, self.scope, self.findings = inspector, scope, findings
+        self._reaches = reaches = fingerprint.reaches
+        self._places = places = Places(inspector, scope.ignored)
+        self.crew, self.finder = Crew(reaches), Finder(places)
+        self.caches = Caches([cache for reach in reaches for cache in reach.caches], inspector.cwd)
+        self.outputs = Outputs(findings, places)
+        self.ownership = Ownership(
+            findings, places, self.outputs, self.caches, self.finder if scope.discovers else None
+        )
+        used = reaches[0].used | reaches[1].used if scope.discovers else None
+        self.reads = Reads(findings, places, self.outputs, self.caches, used)
+        self.add = self.reads.add
+        self.settle = Settler(findings, inspector, self.outputs).settle
+        self._mentions: list[tuple[Mentions, bool]] = []  # Each with whether it is of `preprocess`.
         self._adopted: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._in_flight: list[tuple[Names, Inputs]] = []  # The items that `preprocess` has, each with its own inputs.
-        self._unsorted: Inputs = {}  # What it has read for them.
+        self._commanded: set[tuple[str, str]] = set()  # The words of commands that name many files.
+        self.blind_spots: list[Input] = []  # Those that this recorder found itself.
 
     def watch_named(self, declared: Iterable[str], by_preprocess: Mentions, by_source: Mentions | None) -> None:
-        """Before the pass: stamps what `inputs=` names, and what the strings in the pipeline name."""
-        findings, finder = self.findings, self.finder
+        """Before the pass: stamps what `inputs=` names, and the files and URLs among the pipeline's values."""
+        findings = self.findings
         with paused():
-            for item in finder.declared(declared):
+            for item in self.finder.declared(declared):
                 findings.declared.add(item.identity)
                 findings.named[item.identity] = findings.unassigned[item.identity] = item
-            if self.scope.discovers:
-                self._watch(by_preprocess, for_items=True)
-            if self.scope.discovers and by_source is not None:
-                folders = list(finder.folders)
-                self._watch(by_source, for_items=False)
-                finder.folders = folders
+            if not self.scope.discovers:
+                return
+            self._mentions = [(by_preprocess, True)] + ([] if by_source is None else [(by_source, False)])
+            for label, results in (pair for reach in self._reaches for pair in reach.properties.items()):
+                if any(label.endswith(f".{name}`") for reach in self._reaches for name in reach.used):
+                    self.reads.add_memo(label, results)
+            if _extension.libc is None:
+                self._guess()
+                self._note_readers_in_c()
+                return
+            for mentions, for_items in self._mentions:
+                for item in self.finder.files_and_urls(mentions):
+                    findings.named.setdefault(item.identity, item)
+                    findings.unassigned.update({item.identity: item} if for_items else {})
 
-    def _watch(self, mentions: Mentions, for_items: bool) -> None:
-        findings = self.findings
-        for item, is_direct in self.finder.mentioned(mentions):
-            findings.named.setdefault(item.identity, item)
-            if not is_direct and item.kind != TREE and item.identity not in findings.declared:
-                findings.nearby.add(item.identity)
-            if for_items:
-                (findings.shared if is_direct else findings.unassigned).setdefault(item.identity, item)
+    def join(self, mentions: Mentions, folders: list[str], urls: list[str]) -> None:
+        """In a worker, in place of `watch_named`, which the driver has done."""
+        self.finder.folders, self.finder.urls = list(folders), list(urls)
+        if _extension.libc is not None:
+            self._mentions = [(mentions, True)]
+        elif self.scope.discovers:
+            self._guess()
+            self._note_readers_in_c()
+
+    def _note_readers_in_c(self) -> None:
+        for reader in sorted(READERS_IN_C & (self._reaches[0].packages | self._reaches[1].packages)):
+            self.note_blind_spot("native", f"uses {reader}, whose reads cannot be observed here")
+
+    def _guess(self) -> None:
+        """From now on something reads unseen, so all that a string names is watched."""
+        if self.ownership.guesser is not None:
+            return
+        findings, finder = self.findings, self.finder
+        guesser = self.ownership.guesser = Guesser(finder, self._places, self._note_too_many)
+        for mentions, for_items in self._mentions:
+            folders = list(finder.folders)
+            for item, is_direct in guesser.mentioned(mentions):
+                item = findings.named.setdefault(item.identity, item)
+                if not is_direct and item.kind != TREE and item.identity not in findings.declared:
+                    findings.nearby.add(item.identity)
+                if for_items:
+                    (findings.shared if is_direct else findings.unassigned).setdefault(item.identity, item)
+            finder.folders = finder.folders if for_items else folders
 
     def start(self, owns_thread: bool = False) -> None:
         """On the thread that drives the pass. With `owns_thread` that is a worker's."""
         self.crew.begin(owns_thread)
-        if self.scope.discovers:
-            switchboard.connect(self)
+        switchboard.connect(self)
 
     def stop(self) -> None:
-        self.crew.end()
+        self.crew.stepping = 0
         switchboard.disconnect(self)
-        self._reads.end_step()
+        with paused():
+            self.reads.end_step()
 
     def step(self, function: Callable[..., T], *arguments: Any) -> T:
-        """Calls code of the pipeline."""
-        self.crew.is_in_step = True
+        """Calls code of the source."""
+        switchboard.collect()
+        self.crew.stepping = get_ident()
         try:
             return function(*arguments)
         finally:
-            self.crew.is_in_step = False
-            if self._reads.tested:
-                self._reads.end_step()
+            self._end_step()
 
     def steps(self, iterator: Iterator[T]) -> Iterator[T]:
         """Like `step(next, iterator)` again and again, but quicker."""
-        crew, tested = self.crew, self._reads.tested
+        crew, pending, has_caches = self.crew, self.reads.pending, bool(self.caches.by_code)
         try:
-            crew.is_in_step = True
+            switchboard.collect()
+            crew.stepping = get_ident()
             for value in iterator:
-                crew.is_in_step = False
-                if tested:
-                    self._reads.end_step()
+                if unhandled[0] or pending or has_caches:
+                    self._end_step()
+                crew.stepping = 0
                 yield value
-                crew.is_in_step = True
+                if unhandled[0]:
+                    switchboard.collect()
+                crew.stepping = get_ident()
         finally:
-            crew.is_in_step = False
-
-    def begin_items(self, names: list[Names]) -> None:
-        """`preprocess` is about to get items with these strings: one item, or a batch."""
-        self._in_flight = [(own, self.ownership.before_item(own) if own else {}) for own in names]
+            if crew.stepping:
+                self._end_step()
 
     def item_step(self, function: Callable[[Any], T], argument: Any) -> T:
-        """Like `step`, for `preprocess`."""
-        self._reads.of_item = self._unsorted
+        """Calls `preprocess`. What it reads waits for `ownership`."""
+        crew, reads = self.crew, self.reads
+        if unhandled[0]:
+            switchboard.collect()
+        reads.of_item, crew.stepping = self.ownership.unsorted, get_ident()
         try:
-            return self.step(function, argument)
+            return function(argument)
         finally:
-            self._reads.of_item = None
+            if unhandled[0] or reads.pending or self.caches.by_code:
+                self._end_step()
+            reads.of_item, crew.stepping = None, 0
 
-    def end_items(self) -> list[Inputs]:
-        """The inputs that are each item's own. The others that they read are now shared."""
-        if self._unsorted:
-            self.ownership.sort(self._unsorted, self._in_flight)
-        for names, owned in self._in_flight:
-            if names:
-                self.ownership.after_item(names, owned)
-        return [owned for _, owned in self._in_flight]
+    def _end_step(self) -> None:
+        switchboard.collect()
+        self.crew.stepping = 0
+        with paused():
+            self.reads.end_step()
 
-    def share_unfinished(self) -> None:
-        """From any thread: counts what unfinished items have read so far, since others may get it from memory."""
-        in_flight, read = self._in_flight, self._unsorted.copy()
-        if read and in_flight is self._in_flight:
-            self.ownership.sort(read, [(names, owned.copy()) for names, owned in in_flight])
+    def note_blind_spot(self, kind: str, deed: str, site: object = "") -> None:
+        """Without a `site`, the pipeline's first function stands for the line."""
+        entry = self._reaches[1].entry or self._reaches[0].entry
+        item = blind_spots.note(kind, deed, site or entry)
+        others = [other for other in self.blind_spots if other.path.startswith(kind)]
+        # One deed may be seen twice: by Python with its line, and then by the extension without.
+        is_known = item in others or (not site and any(other.path.startswith(f"{kind}: {deed}") for other in others))
+        if not is_known and len(others) < _NOTES_OF_A_KIND:
+            self.blind_spots.append(item)
+            self.reads.add_for_all(item)
+
+    def note_process(self, deed: str, words: list[str], folder: str, frame: FrameType | None) -> None:
+        if not self.scope.discovers:
+            return
+        if words or not any(item.path.startswith("subprocess") for item in self.blind_spots):
+            self.note_blind_spot("subprocess", deed, callers.site(frame))
+        self._guess()
+        for word in words:
+            found = [] if (word, folder) in self._commanded else self.finder.on_command_line(word, folder)
+            if any(item.kind != FILE for item in found):  # A folder or a pattern, which the next item may name too.
+                self._commanded.add((word, folder))
+            self.reads.pending += found
+
+    def note_connection(self, address: str, url: str, frame: FrameType | None) -> None:
+        if self.scope.discovers and not network.is_for_any(self.finder.urls, address, url, frame):
+            self.note_blind_spot("network", f"connects to {redact(address)}", callers.site(frame))
+
+    def note_blindness(self, deed: str) -> None:
+        if self.scope.discovers:
+            self.note_blind_spot("native", deed)
+            self._guess()
+
+    def _note_too_many(self, deed: str) -> None:
+        if _extension.libc is None:
+            self.note_blind_spot("native", deed)
+
+    def all_blind_spots(self) -> list[Input]:
+        """With those of workers, of reused results and of upstream datasets."""
+        return [item for item in list(self.findings.seen.values()) if item.kind == BLIND_SPOT]
 
     def adopt(self, token: Any, inputs: Callable[[], Iterable[Input]]) -> None:
         """Takes over the inputs of an upstream snapshot, once. `token` stands for them."""

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import NamedTuple
 
-from snapshot.formats.inputs import FILE, UNTRUSTED, Input, InputId
+from snapshot.formats.inputs import FILE, MEMO, UNTRUSTED, Input, InputId
 from snapshot.formats.manifest import Unit, Work
-from snapshot.inputs.carryover import Carryover
+from snapshot.inputs.carryover import Carryover, unread_but_remembered
 from snapshot.inputs.findings import Inputs
 from snapshot.inputs.recorder import Recorder
 
@@ -20,7 +20,7 @@ class RecordWriter:
         self.recorder, self._findings, self._carryover = recorder, recorder.findings, carryover
         self._listed: set[InputId | str] = set()
         self._doubted: set[InputId] = set()  # Changed since an earlier pass, and not yet read again when recorded.
-        self._is_first = True
+        self._listed_named: set[InputId] = set()
 
     def next_record(self, units: list[Unit], final: bool = False) -> Work:
         findings, listed, settle = self._findings, self._listed, self.recorder.settle
@@ -32,17 +32,17 @@ class RecordWriter:
         again = settle([*earliest, *(shared[identity] for identity in findings.rewritten.copy() & shared.keys())])
         new = {identity: item for identity, item in shared.items() if identity not in listed}
         new |= {item.identity: item for item in again if item.size == UNTRUSTED}
-        named = list(findings.unassigned.values()) if self._is_first else []
+        named = [item for identity, item in findings.unassigned.copy().items() if identity not in self._listed_named]
         outputs = sorted(self.recorder.outputs.paths.copy() - listed)
         listed.update(new, outputs)
-        self._is_first = False
+        self._listed_named.update(item.identity for item in named)
         return Work(units, settle(new.values()), settle(named, final), outputs)
 
     def whole_record(self, units: list[Unit]) -> Work:
         """One that replaces all so far."""
         self._listed.clear()
         self._doubted.clear()
-        self._is_first = True
+        self._listed_named.clear()
         return self.next_record(units, final=True)
 
     def state_record(self, unit: Unit, state: bytes) -> Work:
@@ -60,14 +60,15 @@ class WorkerReport(NamedTuple):
     """What a worker's recorder found beside the items' own inputs."""
 
     shared: list[Input]
+    named: list[Input]  # Guessed since a subprocess was run.
     outputs: set[str]
     scratch: set[str]
 
 
 class WorkerReporter:
-    def __init__(self, recorder: Recorder) -> None:
-        self.recorder = recorder
-        self._reported = 0
+    def __init__(self, recorder: Recorder, is_in_driver: bool) -> None:
+        self.recorder, self._is_in_driver = recorder, is_in_driver
+        self._reported = self._reported_named = 0
 
     def report(self) -> WorkerReport:
         recorder = self.recorder
@@ -75,7 +76,11 @@ class WorkerReporter:
         # The first ones go with every result, also in case an earlier one was lost.
         settled = recorder.settle(shared[:_RECHECKED] + shared[max(self._reported, _RECHECKED) :])
         self._reported = len(shared)
-        return WorkerReport(settled, set(recorder.outputs.paths), set(recorder.outputs.scratch))
+        if not self._is_in_driver and (history := recorder.findings.history) is not None:
+            settled += unread_but_remembered(recorder, history.read)
+        named = list(recorder.findings.unassigned.values())[self._reported_named :]
+        self._reported_named += len(named)
+        return WorkerReport(settled, recorder.settle(named), set(recorder.outputs.paths), set(recorder.outputs.scratch))
 
 
 def take_in(recorder: Recorder, report: WorkerReport, owned: Iterable[Input]) -> None:
@@ -85,9 +90,13 @@ def take_in(recorder: Recorder, report: WorkerReport, owned: Iterable[Input]) ->
         known = _merge(findings.shared, item)
         _merge(findings.seen, known if known.size == UNTRUSTED else item)
         findings.read.add(item.identity)
-    findings.announce(report.shared)
+    for item in report.named:
+        findings.unassigned.setdefault(item.identity, findings.named.setdefault(item.identity, item))
+    findings.announce(report.shared + report.named)
     for item in owned:
+        recorder.outputs.note_read(item)
         findings.owned.add(item.identity)
+        findings.read.add(item.identity)
         findings.announce([item])
         _merge(findings.seen, item)
     recorder.outputs.paths.update(report.outputs)
@@ -97,6 +106,8 @@ def take_in(recorder: Recorder, report: WorkerReport, owned: Iterable[Input]) ->
 def _merge(inputs: Inputs, item: Input) -> Input:
     """Where two workers saw different things, the input changed in between."""
     known = inputs.setdefault(item.identity, item)
+    if item.kind == MEMO:
+        return known
     if known.detail:
         is_other = (known.size, known.detail) != (item.size, item.detail)
     else:

@@ -23,7 +23,7 @@ class Settler:
         Before the `final` call, files that are merely nearby are not read, so that records stay prompt.
         """
         findings, inspector, outputs, earlier = self._findings, self._inspector, self._outputs, self._settled
-        settled, opened, written = [], findings.opened, outputs.paths
+        settled, opened, written = [], findings.history and findings.history.opened, outputs.paths
         for item in items:
             known = earlier.get(identity := item.identity)
             item = known if known is not None and known[3:5] == item[3:5] else item

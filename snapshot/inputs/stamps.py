@@ -6,23 +6,54 @@ import stat
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any
-
-from xxhash import xxh3_128
+from typing import Any, NamedTuple, TypeAlias
 
 from snapshot.errors import SnapshotError
-from snapshot.formats.inputs import ABSENT, ENTRY, ENVIRONMENT, FILE, FOLDER, GLOB, RECHECK, TREE, UNTRUSTED, URL, Input
+from snapshot.formats.inputs import (
+    ABSENT,
+    BLIND_SPOT,
+    ENTRY,
+    ENVIRONMENT,
+    FILE,
+    FOLDER,
+    GLOB,
+    MEMO,
+    PATHLESS,
+    RECHECK,
+    STATUS,
+    SURROUNDING,
+    TREE,
+    UNTRUSTED,
+    URL,
+    Input,
+)
+from snapshot.inputs import surroundings, urls
 from snapshot.inputs.contents import content
+from snapshot.keys import memos
 from snapshot.keys.environment import variable
+from snapshot.keys.reach import Reach
 from snapshot.storage import layout
 from snapshot.storage.base import redact
-from snapshot.storage.remote import RemoteStore, modified
+from snapshot.storage.remote import RemoteStore
 
 LOGS = ("-wal", ".wal")  # Of SQLite and of DuckDB. An empty one comes and goes with each reader.
-_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_100_000_000
+_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_100_000_000  # Of a file system's clock; the second is FAT's.
 _INODE_MASK = (1 << 62) - 1
 _NOT_DATA = (".py", ".pyc", ".ipynb", "__pycache__", ".ipynb_checkpoints", ".git")
-plain_stat = os.stat  # That name is wrapped while a pass computes.
+plain_stat = os.stat  # Without the extension, that name is wrapped while a pass computes.
+
+
+class Stamp(NamedTuple):
+    """What the extension found of a file at the moment of a call."""
+
+    st_mode: int
+    st_size: int
+    st_mtime_ns: int
+    st_ctime_ns: int
+    st_ino: int
+
+
+Status: TypeAlias = os.stat_result | Stamp
 
 
 def is_absolute(path: str) -> bool:
@@ -41,7 +72,7 @@ def behind_link(path: str) -> str:
     return os.path.realpath(path) if os.path.islink(path) else path
 
 
-def change_mark(found: os.stat_result) -> int:
+def change_mark(found: Status) -> int:
     """The change time, mixed with the inode: files written in one tick have the same times, and may swap places.
 
     Mounts of object stores number their inodes anew each time. They are told by their coarser times.
@@ -50,18 +81,18 @@ def change_mark(found: os.stat_result) -> int:
     return ctime ^ (found.st_ino & _INODE_MASK) if ctime % 1000 else ctime
 
 
-def stands(item: Input, found: os.stat_result | None) -> bool:
+def stands(item: Input, found: Status | None) -> bool:
     """Whether size and times alone prove it unchanged."""
     return found is not None and (found.st_size, found.st_mtime_ns, change_mark(found)) == item[3:6]
 
 
-def _change_time(found: os.stat_result) -> int:
+def _change_time(found: Status) -> int:
     """An edit within the same tick of the file system's clock would leave the times as they are."""
     tick = _TICK_NS if found.st_ctime_ns % 10**9 else _COARSE_TICK_NS
     return RECHECK if time.time_ns() - found.st_ctime_ns < tick else change_mark(found)
 
 
-def observe_file(path: str, home: str, place: str, found: os.stat_result | None) -> Input | None:
+def observe_file(path: str, home: str, place: str, found: Status | None) -> Input | None:
     is_log = path.endswith(LOGS)
     if found is None or (is_log and not found.st_size):
         return Input(FILE, path, home, ABSENT, 0, 0, b"")
@@ -74,6 +105,27 @@ def observe_file(path: str, home: str, place: str, found: os.stat_result | None)
     return Input(FILE, path, home, found.st_size, found.st_mtime_ns, ctime, detail)
 
 
+def observe_entry(path: str, home: str, place: str) -> Input:
+    """Its detail says whether it is a folder, and then where it leads if it is a link."""
+    target = b""
+    with suppress(OSError, ValueError):
+        target = os.fsencode(os.readlink(place))
+    if (found := status(place)) is None and not target:
+        return Input(ENTRY, path, home, ABSENT, 0, 0, b"")
+    kind = b"-" if found is None else b"d" if stat.S_ISDIR(found.st_mode) else b"f"
+    return Input(ENTRY, path, home, 0, 0, 0, kind + target)
+
+
+def describe(item: Input) -> str:
+    return f"environment variable {item.path}" if item.kind == ENVIRONMENT else item.path
+
+
+def _lists_one_folder(pattern: str) -> bool:
+    """Then that folder's times prove that the pattern's matches are the same."""
+    folder, name = os.path.split(pattern)
+    return not glob.has_magic(folder) and "**" not in name
+
+
 def _joined(names: Iterable[str]) -> bytes:
     return os.fsencode("\0".join(sorted(names)))
 
@@ -81,12 +133,21 @@ def _joined(names: Iterable[str]) -> bytes:
 class Inspector:
     """Looks at inputs on behalf of one dataset, from the working folder at the time of its making."""
 
-    def __init__(self, root: str | None, urls: Iterable[str] = (), options: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        root: str | None,
+        named_urls: Iterable[str] = (),
+        options: Mapping[str, Any] | None = None,
+        reaches: Iterable[Reach] = (),
+    ) -> None:
+        self._reaches = list(reaches)
         self.cwd = os.getcwd()
         self.prefix = os.path.join(self.cwd, "")
         self.root = root if root is None or "://" in root else os.path.abspath(root)
-        self._urls = {redact(url): url for url in urls}  # Credentials are not stored, so they come from the pipeline.
-        self._options = dict(options or {})
+        self._urls = {
+            redact(url): url for url in named_urls
+        }  # Credentials are not stored, so they come from the pipeline.
+        self.options = dict(options or {})
 
     def absolute(self, path: str) -> str:
         return path if is_absolute(path) else os.path.normpath(self.prefix + path)
@@ -112,27 +173,33 @@ class Inspector:
             names = [name for name in names if not self._hides(absolute, name)]
         return names
 
-    def matches(self, pattern: str) -> Iterator[str]:
-        for path in glob.iglob(pattern, root_dir=self.cwd, recursive=True, include_hidden=True):
+    def matches(self, pattern: str, cwd: str | None = None) -> Iterator[str]:
+        for path in glob.iglob(pattern, root_dir=cwd or self.cwd, recursive=True, include_hidden=True):
             if not self._hides(*os.path.split(self.absolute(path))):
                 yield path
 
     def observe(self, kind: int, path: str, home: str = "", place: str | None = None) -> Input | None:
         """The input as it is now, with a file's content still unread if its times can vouch for it."""
-        if kind == ENVIRONMENT:
-            return Input(kind, path, "", 0, 0, 0, variable(path))
-        if kind == GLOB:
-            return Input(kind, path, "", 0, 0, 0, _joined(self.matches(path)))
+        if kind in (ENVIRONMENT, SURROUNDING):
+            return Input(kind, path, "", 0, 0, 0, variable(path) if kind == ENVIRONMENT else surroundings.answer(path))
         if kind == URL:
             return self.observe_url(path)
         place = place or self.absolute(path)
+        if kind == GLOB:
+            folder = status(os.path.dirname(place)) if _lists_one_folder(path) else None
+            times = (0, 0, 0) if folder is None else (folder.st_size, folder.st_mtime_ns, _change_time(folder))
+            return Input(
+                kind, path, home, *times, _joined(self.matches(path, None if place == self.absolute(path) else home))
+            )
+        if kind == ENTRY:
+            return observe_entry(path, home, place)
         found = status(place)
         if kind == FILE:
             return observe_file(path, home, place, found)
         if found is None:
             return Input(kind, path, home, ABSENT, 0, 0, b"")
-        if kind == ENTRY:
-            return Input(kind, path, home, 0, 0, 0, b"d" if stat.S_ISDIR(found.st_mode) else b"f")
+        if kind == STATUS:
+            return Input(kind, path, home, found.st_size, found.st_mtime_ns, 0, b"")
         if not stat.S_ISDIR(found.st_mode):
             return None
         ctime, detail = _change_time(found), b""
@@ -144,40 +211,13 @@ class Inspector:
         """Raises `OverflowError` past `limit` objects."""
         stored = redact(url)
         self._urls[stored] = self._urls.get(url, url)
-        return Input(URL, stored, "", 0, 0, 0, _joined(self.remote_listing(self._urls[stored], limit)))
-
-    def remote(self, url: str) -> RemoteStore:
         same_service = self.root is None or "://" not in self.root or url.startswith(self.root.partition("://")[0])
-        return RemoteStore(url, self._options if same_service else None)
-
-    def remote_listing(self, url: str, limit: int | None = None) -> list[str]:
-        """A line for each object at, below or matching `url`. Raises `OverflowError` past `limit` of them."""
-        store = self.remote(url)
-        base, found = store.full(""), {}
-        try:
-            pending = [store.info("")]
-        except FileNotFoundError:
-            magic = glob.has_magic(base)
-            pending = list(store.call("", lambda: store.fs.glob(base, detail=True)).values()) if magic else []
-        while pending:
-            info = pending.pop()
-            name = info["name"]
-            if info["type"] != "directory":
-                tag = info.get("ETag") or info.get("md5Hash") or info.get("etag") or modified(info)
-                if not tag:  # Nothing but the content can tell.
-                    tag = xxh3_128(store.call("", lambda: store.fs.cat_file(name))).hexdigest()  # noqa: B023
-                found[name] = f"{name.removeprefix(base).lstrip('/')}\t{info['size']} {tag}"
-            elif not (self.root and "://" in self.root and name.strip("/") == self.root.partition("://")[2].strip("/")):
-                store.fs.invalidate_cache(name)
-                entries = store.call("", lambda: store.fs.ls(name, detail=True))  # noqa: B023
-                pending += [entry for entry in entries if entry["name"].rstrip("/") != name.rstrip("/")]
-            if limit is not None and len(found) + len(pending) > limit:
-                raise OverflowError(url)
-        return list(found.values())
+        store = RemoteStore(self._urls[stored], self.options if same_service else None)
+        return Input(URL, stored, "", 0, 0, 0, _joined(urls.listing(store, self.root, limit)))
 
     def settle(self, item: Input, outputs: Collection[str], read_content: bool = True) -> Input:
         """Completes an observation, or marks it untrusted if the input has changed since."""
-        if item.kind == ENVIRONMENT or item.size == UNTRUSTED:
+        if item.kind in PATHLESS or item.size == UNTRUSTED:
             return item
         if item.kind == FILE and item.size >= 0:
             place = self.absolute(item.path)
@@ -196,21 +236,29 @@ class Inspector:
         """How the input differs now, and if it does not, the same input with its present times."""
         if item.size == UNTRUSTED:
             return [f"{item.path} changed while the snapshot was being written"], item
+        if item.kind in PATHLESS:
+            return [] if self._holds(item) else [f"{describe(item)} changed"], item
         places = [self.absolute(item.path)]
         if item.home and item.home != self.cwd:
             # Whether the path follows the working folder is not known, so both readings must hold.
             places.append(os.path.normpath(os.path.join(item.home, item.path)))
-            places = [place for place in places if status(place)] or places[:1]
+            places = [place for place in places if status(item.home if item.kind == GLOB else place)] or places[:1]
         for place in reversed(places):
             why, fresh = self._check_at(item, place, outputs)
             if why:
                 break
         return why, fresh
 
+    def _holds(self, item: Input) -> bool:
+        if item.kind == MEMO:  # A cache may hold more than it did, but a result that is not there cannot be compared.
+            step, now = memos.DIGEST_BYTES, memos.held_under(item.path, self._reaches)
+            return all(item.detail[at : at + step] in now for at in range(0, len(item.detail), step))
+        return item.kind == BLIND_SPOT or self.observe(item.kind, item.path) == item
+
     def _check_at(self, item: Input, place: str, outputs: Collection[str]) -> tuple[list[str], Input]:
         kind, path = item.kind, item.path
         found = status(place) if kind in (FILE, FOLDER, TREE) else None
-        if stands(item, found):
+        if stands(item, status(os.path.dirname(place)) if kind == GLOB and item.mtime else found):
             return [], item
         try:
             now = self.observe(kind, path, item.home, place)
@@ -222,10 +270,11 @@ class Inspector:
             if item.size == ABSENT and path in outputs and not path.endswith(LOGS):
                 return [], item
             return [f"{path} is {'new' if item.size == ABSENT else 'gone' if now else 'no longer of its kind'}"], item
-        if kind == ENVIRONMENT:
-            return [] if now == item else [f"environment variable {path} changed"], item
         if kind == ENTRY:
-            return [] if now == item else [f"{path} is no longer of its kind"], item
+            how = "is no longer of its kind" if now.detail[:1] != item.detail[:1] else "leads somewhere else"
+            return [] if now == item else [f"{path} {how}"], item
+        if kind == STATUS:  # Its time is 0 unless the pipeline looks at times.
+            return [] if now.size == item.size and item.mtime in (0, now.mtime) else [f"{path} changed"], item
         if kind == FILE:
             same = now.size == item.size and (now.size == ABSENT or (item.detail and now.detail == item.detail))
             return ([], now) if same else ([f"{path} changed"], item)

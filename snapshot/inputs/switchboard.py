@@ -1,46 +1,123 @@
 """Runs the observers while any pass computes, and passes each report to the recorders that it concerns."""
 
+import atexit
 import threading
-from types import FrameType
 from typing import Any
 
+from snapshot import _extension
 from snapshot._process import held
-from snapshot.inputs.observers import WRITE, Observer
+from snapshot.inputs import callers
+from snapshot.inputs.activity import paused
+from snapshot.inputs.crew import Standing
+from snapshot.inputs.observers import WRITE, Actor, Observer, calls
 from snapshot.inputs.observers.arrow import ArrowObserver
 from snapshot.inputs.observers.audit import AuditObserver
 from snapshot.inputs.observers.environment import EnvironmentObserver
 from snapshot.inputs.observers.existence import ExistenceObserver
+from snapshot.inputs.observers.native import NativeObserver
+from snapshot.inputs.stamps import Stamp
 
-_OBSERVERS: list[Observer] = [AuditObserver(), ArrowObserver(), ExistenceObserver(), EnvironmentObserver()]
+_NATIVE = NativeObserver()
+_SURROUNDINGS, _OTHER_PROCESSES = calls.CallObserver(calls.SURROUNDINGS), calls.CallObserver(calls.OTHER_PROCESSES)
+_ALWAYS: list[Observer] = [AuditObserver(), _SURROUNDINGS]
+_FOR_DISCOVERY: list[Observer] = [EnvironmentObserver(), _OTHER_PROCESSES]
+_WITHOUT_EXTENSION: list[Observer] = [ArrowObserver(), ExistenceObserver()]
+# They run a program only to learn about the machine, or to clean up after others.
+_ASK_THE_MACHINE = ("ctypes.util", "platform", "uuid", "cpuinfo", "loky.backend.context", "resource_tracker")
+
+
+def _recorders(actor: Actor, least: Standing) -> list[Any]:
+    return [recorder for recorder in held.recorders.copy() if recorder.crew.standing(*actor) >= least]
+
+
+def _is_the_pipelines(actor: Actor) -> bool:
+    """Not so what this library does for an upstream dataset, nor what another does as it is imported."""
+    modules = callers.libraries(actor.frame)
+    is_ours = any(module.startswith("snapshot.") and not module.startswith("snapshot.inputs.") for module in modules)
+    return not is_ours and not callers.library_being_imported(actor.frame)
+
+
+def collect() -> None:
+    if _extension.unhandled[0]:
+        _NATIVE.collect()
 
 
 class _Switchboard:
-    def is_interested(self, frame: FrameType) -> bool:
-        return any(recorder.crew.includes(frame) for recorder in held.recorders.copy())
+    collect = staticmethod(collect)
 
-    def touched(self, kind: int, name: str, frame: FrameType) -> None:
+    def is_interested(self, actor: Actor) -> bool:
+        return bool(_recorders(actor, Standing.PERHAPS))
+
+    def touched(self, actor: Actor, kind: int, name: str, stamp: Stamp | None = None) -> None:
         for recorder in held.recorders.copy():
-            if recorder.crew.includes(frame, kind == WRITE):
-                recorder.note(kind, name, frame)
+            crew = recorder.crew
+            if actor.thread == crew.stepping or _touches_count(crew, actor, kind):
+                recorder.reads.note(kind, name, actor.frame, stamp)
 
-    def thread_started(self, target: object, frame: FrameType) -> None:
+    def ran(self, actor: Actor, deed: str, words: list[str], folder: str = "") -> None:
+        recorders = _recorders(actor, Standing.LIKELY)
+        if (
+            recorders
+            and _is_the_pipelines(actor)
+            and not any(m.endswith(_ASK_THE_MACHINE) for m in callers.libraries(actor.frame))
+        ):
+            for recorder in recorders:
+                recorder.note_process(deed, words, folder, actor.frame)
+
+    def connected(self, actor: Actor, address: str, url: str = "") -> None:
+        is_a_c_librarys = actor.frame is None and actor.thread not in vars(threading)["_active"]
+        for recorder in _recorders(actor, Standing.PERHAPS if is_a_c_librarys else Standing.LIKELY):
+            if (recorder.crew.stepping or not is_a_c_librarys) and _is_the_pipelines(actor):
+                recorder.note_connection(address, url, actor.frame)
+
+    def missed(self, actor: Actor, deed: str) -> None:
+        for recorder in _recorders(actor, Standing.PERHAPS) if actor.thread else held.recorders.copy():
+            recorder.note_blindness(deed)
+
+    def thread_started(self, actor: Actor, target: Any) -> None:
         if isinstance(target, threading.Thread):
             for recorder in held.recorders.copy():
-                recorder.crew.note_birth(target, frame)
+                recorder.crew.note_birth(target, actor.frame)
+
+    def importing(self) -> None:
+        _SURROUNDINGS.refresh()
+        _OTHER_PROCESSES.refresh()
+
+
+def _touches_count(crew: Any, actor: Actor, kind: int) -> bool:
+    """A file that a doubtful thread writes may be somebody adding data, so it is no product of the pipeline."""
+    standing: Standing = crew.standing(*actor)
+    if kind != WRITE:
+        return standing >= Standing.PERHAPS
+    if standing == Standing.WORKING or not standing:
+        return bool(standing)
+    return callers.is_in_a_pool(actor.frame) or (actor.frame is None and bool(crew.stepping))
 
 
 def connect(recorder: Any) -> None:
-    with held.observing:
+    wanted = list(_ALWAYS)
+    if recorder.scope.discovers:
+        wanted += _FOR_DISCOVERY + (_WITHOUT_EXTENSION if _extension.libc is None else [_NATIVE])
+    with held.observing, paused():
+        collect()
         held.recorders.append(recorder)
-        if not held.observers:
-            held.observers += _OBSERVERS
-            for observer in held.observers:
+        for observer in wanted:
+            if observer not in held.observers:
+                held.observers.append(observer)
                 observer.start(_Switchboard())
 
 
 def disconnect(recorder: Any) -> None:
-    with held.observing:
+    collect()
+    with held.observing, paused():
         if recorder in held.recorders:
             held.recorders.remove(recorder)
         while held.observers and not held.recorders:
             held.observers.pop().stop()
+
+
+@atexit.register
+def _stop_all() -> None:
+    """No hook may run while the interpreter takes the modules apart."""
+    for recorder in held.recorders.copy():
+        disconnect(recorder)

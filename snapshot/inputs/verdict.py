@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from snapshot.formats.inputs import ENVIRONMENT, FILE, TREE, InputTable
+from snapshot.formats.inputs import BLIND_SPOT, ENVIRONMENT, FILE, TREE, InputTable
 from snapshot.formats.wire import Array
 from snapshot.inputs import stamps
 from snapshot.inputs.stamps import Inspector, change_mark
@@ -41,7 +41,8 @@ def input_changes(
 def stored_input_changes(before: InputTable, after: InputTable) -> list[str]:
     """How the inputs of two stored versions differ."""
     old, new = (
-        {(i.kind, i.path): (i.size if i.kind == FILE else 0, i.detail or i.mtime) for i in t} for t in (before, after)
+        {(i.kind, i.path): (i.size if i.kind == FILE else 0, i.detail or i.mtime) for i in t if i.kind != BLIND_SPOT}
+        for t in (before, after)
     )
     changes: dict[str, None] = {}
     for kind, path in sorted({key for key, _ in old.items() ^ new.items()}):

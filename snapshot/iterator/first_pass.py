@@ -57,7 +57,8 @@ class FirstPass:
         with closing(fresh.elements) as elements:
             counted, old = Tally(fresh.resolver.allow_pickle), OldTally(fresh.resolver.allow_pickle)
             consume(elements, consumed, counted, *[old] * is_old(expected))
-            found = old.result() if is_old(expected) else _tagged(counted)
+            found = _tagged(counted)  # This also empties its buffer.
+            found = old.result() if is_old(expected) else found
             if consumed and found[1] != expected:
                 raise other_prefix((consumed, expected), found)
             self._tally = counted

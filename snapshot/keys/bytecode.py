@@ -2,8 +2,9 @@
 
 import dis
 import marshal
-from bisect import bisect_left
+import sys
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from inspect import CO_NESTED, CO_VARARGS, CO_VARKEYWORDS
@@ -12,20 +13,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 from xxhash import xxh3_128_digest
 
+from snapshot.keys.instructions import JUMPS, VARIABLES, Step, steps_of
+
 Chain: TypeAlias = tuple[str, ...]  # The attributes read, one from another, right after a variable is loaded.
 
+IS_UNTESTED = sys.version_info >= (3, 16)  # Its instructions may mean what this module does not know.
 IMPORTS_BY_NAME = ("import_module", "__import__")
 
-_SILENT = frozenset({"NOP", "EXTENDED_ARG", "RESUME", "MAKE_CELL", "COPY_FREE_VARS", "PRECALL", "NOT_TAKEN"})
-_COSMETIC = ("__doc__", "__firstlineno__", "__static_attributes__")
-_VARIABLES = frozenset(dis.haslocal + dis.hasfree)
-_JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
-_GOTOS = ("JUMP_FORWARD", "JUMP_BACKWARD")
-_OPPOSITES = {
-    f"POP_JUMP_IF_{a}": f"POP_JUMP_IF_{b}"
-    for pair in (("TRUE", "FALSE"), ("NONE", "NOT_NONE"))
-    for a, b in (pair, pair[::-1])
-}
 _SEE_LOCALS = frozenset({"locals", "vars", "eval", "exec", "f_locals"})
 
 
@@ -52,88 +46,57 @@ class Analysis:
     imported_by_name: list[str] = field(default_factory=list)  # Literals passed to `import_module`.
     inner_names: list[str] = field(default_factory=list)
     docs: list[str] = field(default_factory=list)
+    # The globals, attributes and captured variables that it assigns, each with whether a parameter may flow there.
+    stores: dict[str, bool] = field(default_factory=dict)
 
     @property
     def possible_paths(self) -> list[str]:
         return [text for place, text in enumerate(self.literals) if place not in self.keys or not text.isidentifier()]
 
 
-class _Step(NamedTuple):
-    offset: int
-    name: str
-    opcode: int
-    argument: Any
-
-
-def _steps(code: CodeType) -> list[_Step]:
-    """Instructions, less those that only formatting or the order of names decides."""
-    steps: list[_Step] = []
-    for instruction in dis.get_instructions(code):
-        name, opcode, argument = instruction.opname, instruction.opcode, instruction.argval
-        if name in _SILENT:
-            continue
-        if name == "STORE_NAME" and argument in _COSMETIC and steps[-1].name == "LOAD_CONST":
-            steps.pop()
-        elif opcode in _VARIABLES and isinstance(argument, tuple):  # Two instructions, fused if on one line.
-            halves = (
-                "STORE_FAST" if word == "STORE" else "LOAD_FAST"
-                for word in name.split("_")
-                if word in ("LOAD", "STORE")
-            )
-            steps += [_Step(instruction.offset, half, opcode, variable) for half, variable in zip(halves, argument)]
-        else:
-            if opcode in dis.hasconst:
-                argument = code.co_consts[instruction.arg or 0]
-            elif name in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD"):
-                pass  # Their flag bit follows from the call after them.
-            elif opcode not in _VARIABLES and opcode not in _JUMPS and opcode not in dis.hasname:
-                argument = instruction.arg
-            if isinstance(argument, CodeType) and argument.co_freevars and steps[-1].name == "BUILD_TUPLE":
-                first = steps[-1 - len(argument.co_freevars)].offset
-                del steps[-1 - len(argument.co_freevars) :]  # The cells of a closure, sorted by name.
-                steps.append(_Step(first, name, opcode, argument))
-            else:
-                steps.append(_Step(instruction.offset, name, opcode, argument))
-    return _straightened(steps)
-
-
-def _straightened(steps: list[_Step]) -> list[_Step]:
-    """The compiler merges a jump into a jump only where both are on one line. This merges them all."""
-    offsets = [step.offset for step in steps]
-
-    def destination(offset: int) -> int:
-        for _ in steps:  # An empty loop jumps to itself.
-            step = steps[bisect_left(offsets, offset)]
-            if step.name not in _GOTOS:
-                return step.offset
-            offset = step.argument
-        return offset
-
-    result: list[_Step] = []
-    for index, step in enumerate(steps):
-        if step.opcode in _JUMPS:
-            name = step.name.replace("_FORWARD", "").replace("_BACKWARD", "")
-            step = step._replace(name=name, argument=destination(step.argument))
-            last, following = result[-1] if result else step, offsets[index + 1 : index + 2]
-            if name == "JUMP" and last.name in _OPPOSITES and [last.argument] == following:
-                step = result.pop()._replace(name=_OPPOSITES[last.name], argument=step.argument)
-        result.append(step)
-    return result
-
-
-def _chain(steps: list[_Step], index: int) -> Chain:
+def _chain(steps: list[Step], index: int) -> Chain:
     end = index + 1
-    while end < len(steps) and steps[end].name in ("LOAD_ATTR", "LOAD_METHOD"):
+    while not IS_UNTESTED and end < len(steps) and steps[end].name in ("LOAD_ATTR", "LOAD_METHOD"):
         end += 1
     return tuple(step.argument for step in steps[index + 1 : end])
 
 
-def _is_key(steps: list[_Step], index: int) -> bool:
+def _is_key(steps: list[Step], index: int) -> bool:
     """Whether a constant is a subscript, the keywords of a call, or the keys of a dict that is yielded or returned."""
     after = [step.name for step in steps[index + 1 : index + 3]]
     if after[:1] == ["BUILD_CONST_KEY_MAP"]:
         return after[1] in ("YIELD_VALUE", "RETURN_VALUE")
     return steps[index].name == "KW_NAMES" or after[:1] in (["BINARY_SUBSCR"], ["STORE_SUBSCR"], ["CALL_KW"])
+
+
+def _stores(code: CodeType, steps: list[Step], parameters: list[str]) -> Iterator[tuple[str, bool]]:
+    """A value may come from a parameter if its statement loads one, or a variable that may."""
+    tainted = {name for name in parameters if name not in ("self", "cls")}
+    for _ in range(2):  # A loop can carry a value backwards.
+        is_tainted = has_ended = False
+        for _, name, opcode, argument, _ in steps:
+            is_store = name.startswith("STORE")
+            is_tainted &= is_store or not has_ended
+            has_ended = is_store or name == "POP_TOP"
+            if opcode in VARIABLES and not is_store:
+                is_tainted |= argument in tainted
+            elif opcode in VARIABLES and argument not in code.co_freevars:
+                tainted.update([argument] * is_tainted)
+            elif is_store and isinstance(argument, str) and name != "STORE_NAME":
+                yield argument, is_tainted
+
+
+def _display_keys(steps: list[Step]) -> Iterator[int]:
+    """The indexes of the constant keys of dicts that are yielded or returned. From 3.14 each is loaded by itself."""
+    for end, step in enumerate(steps[:-1] if sys.version_info >= (3, 14) else ()):
+        if step.name == "BUILD_MAP" and steps[end + 1].name in ("YIELD_VALUE", "RETURN_VALUE"):
+            depth = lowest = 2 * step.argument
+            for index in reversed(range(end)):
+                if depth <= 0 or steps[index].opcode in JUMPS or isinstance(steps[index].argument, CodeType):
+                    break
+                if depth < lowest and depth % 2:
+                    yield index
+                depth, lowest = depth - steps[index].effect, min(lowest, depth)
 
 
 class _Analyzer:
@@ -160,7 +123,7 @@ class _Analyzer:
 
     def code(self, code: CodeType, outer: Any) -> list[Any]:
         """`outer` gives the variable for a name of the enclosing function."""
-        result, steps = self.result, _steps(code)
+        result, steps = self.result, steps_of(code)
         count = code.co_argcount + code.co_kwonlyargcount
         count += bool(code.co_flags & CO_VARARGS) + bool(code.co_flags & CO_VARKEYWORDS)
         scope = {name: self.variable() for name in code.co_varnames[:count]}
@@ -170,21 +133,28 @@ class _Analyzer:
                 scope[name] = outer(name) if name in code.co_freevars else self.variable()
             return scope[name]
 
-        ordinals = self._ordinals(code, steps)
+        for name, is_from_parameter in _stores(code, steps, list(scope)):
+            result.stores[name] = result.stores.get(name, False) or is_from_parameter
+        ordinals, display_keys = self._ordinals(code, steps), set(_display_keys(steps))
         # Where there are several parameters, their names decide which of them a keyword goes to.
         names = list(scope) if count > 1 else count
         text: list[Any] = [code.co_flags & ~CO_NESTED & 0x3FF, code.co_argcount, code.co_posonlyargcount, names]
+        if IS_UNTESTED:  # Every byte counts, and every name as a global that is used whole.
+            text += [code.co_code, code.co_names, [self.constant(value, variable) for value in code.co_consts]]
+            result.attributes.update(code.co_names)
+            for name in code.co_names:
+                result.globals[name].append(())
         if _SEE_LOCALS.intersection(code.co_names):
             text.append(code.co_varnames + code.co_cellvars + code.co_freevars)
         result.names.update(name for name in code.co_names if name not in ("__doc__", "__annotations__"))
         result.inner_names += [c.co_name for c in code.co_consts if isinstance(c, CodeType) and c.co_name[0] != "<"]
         result.docs += [doc for doc in code.co_consts[:2] if isinstance(doc, str)]
-        for index, (_, name, opcode, argument) in enumerate(steps):
-            if opcode in _VARIABLES:
+        for index, (_, name, opcode, argument, _) in enumerate(steps):
+            if opcode in VARIABLES:
                 argument = variable(argument)
                 if name.startswith("LOAD"):
                     result.variables[argument].append(_chain(steps, index))
-            elif opcode in _JUMPS:
+            elif opcode in JUMPS:
                 argument = ordinals[argument]
             elif opcode in dis.hasconst:
                 callee = [step.argument for step in steps[max(index - 2, 0) : index] if step.name != "PUSH_NULL"][-1:]
@@ -192,7 +162,7 @@ class _Analyzer:
                     result.imported_by_name.append(argument)
                 first, is_code = len(result.literals), isinstance(argument, CodeType)
                 argument = self.constant(argument, variable)
-                if not is_code and _is_key(steps, index):
+                if not is_code and (index in display_keys or _is_key(steps, index)):
                     result.keys.update(range(first, len(result.literals)))
             elif name in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
                 result.attributes.add(argument)
@@ -212,7 +182,7 @@ class _Analyzer:
         return text
 
     @staticmethod
-    def _ordinals(code: CodeType, steps: list[_Step]) -> dict[int, int]:
+    def _ordinals(code: CodeType, steps: list[Step]) -> dict[int, int]:
         """From each byte offset to the number of the first step at or after it."""
         ordinals, number = {}, 0
         for offset in range(0, len(code.co_code) + 2, 2):
@@ -221,7 +191,7 @@ class _Analyzer:
             ordinals[offset] = number
         return ordinals
 
-    def _imports(self, steps: list[_Step], index: int, variable: Any) -> None:
+    def _imports(self, steps: list[Step], index: int, variable: Any) -> None:
         level, wanted, module = (step.argument for step in steps[index - 2 : index + 1])
         attributes: Chain = ()
         remaining = len(wanted) if wanted else 1
@@ -229,7 +199,7 @@ class _Analyzer:
             if step.name == "IMPORT_FROM":
                 attributes += (step.argument,)
             elif step.name.startswith("STORE"):
-                target = variable(step.argument) if step.opcode in _VARIABLES else None
+                target = variable(step.argument) if step.opcode in VARIABLES else None
                 self.result.imports.append(Import(module, level, not wanted, attributes, target))
                 attributes, remaining = (), remaining - 1
                 if not remaining:

@@ -16,6 +16,7 @@ from snapshot.keys import definitions, environment, known, packages, randomness
 from snapshot.keys.bytecode import IMPORTS_BY_NAME, Analysis, Chain, Import, analyze
 from snapshot.keys.definitions import closure, file_of, is_published
 from snapshot.keys.mentions import Role
+from snapshot.keys.reach import Site, Slot
 from snapshot.keys.upstream import UPSTREAM, Upstream
 from snapshot.keys.values import CACHE, IGNORED, PRIMITIVES, Unhashable, ValueHasher, digest_of
 
@@ -24,6 +25,7 @@ _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _BOOKKEEPING = frozenset(
     {"__doc__", "__module__", "__dict__", "__weakref__", "__firstlineno__", "__static_attributes__", "__slotnames__"}
     | {"__signature__", "__orig_bases__", "__parameters__", "__type_params__", "__annotate_func__", "__class_vars__"}
+    | {"__annotate__", "__annotations__", "__annotations_cache__", "__classdictcell__"}
     | {"_value2member_map_", "_hashable_values_", "_unhashable_values_", "_unhashable_values_map_"}
 )
 _WRAPPERS = (property, staticmethod, classmethod, functools.cached_property, CACHE)
@@ -47,7 +49,7 @@ class Walker(ValueHasher):
         self._docs: list[Any] = []
         self._inner_names: list[str] = []
         self._functions: list[types.FunctionType] = []
-        self._used: set[str] = set()  # Every global and attribute that the code mentions.
+        self._used = self.reach.used
         self._methods: dict[type, bytes] = {}
         self._vouched: tuple[type, ...] = ()  # The classes whose methods are being walked.
         self._queue: deque[tuple[list[str], Callable[[], Any]]] = deque()
@@ -69,7 +71,7 @@ class Walker(ValueHasher):
         classes = functions = 0
         while self._queue:
             self._route, work = self._queue.popleft()
-            self.role = Role.VALUE
+            self.role, self.site = Role.VALUE, None
             with self._explained(self._route):
                 self._digests.append(work())
                 # These count only where some code looks at them, and may lead to more code.
@@ -80,7 +82,7 @@ class Walker(ValueHasher):
                     hints = [definitions.signature(function) for function in self._functions[functions:]]
                     functions = len(self._functions)
                     self._digests.append(self._piece("a signature", "annotations", hints, hints))
-        extras: dict[str, Any] = known.settings({package.name for package in self._packages})
+        extras: dict[str, Any] = known.settings(self.reach.packages, self._used)
         if self._used & {"__doc__", "getdoc"}:
             extras["a docstring"] = self._docs
         if self._inner_names and self.mentions.read & {"__name__", "__qualname__"}:
@@ -132,7 +134,10 @@ class Walker(ValueHasher):
     def special(self, value: Any) -> bytes | None:
         if not isinstance(value, Upstream):
             return None
-        key, classes = value._upstream()
+        key, classes, reaches = value._upstream()
+        self.reach.uses_datasets = True
+        for reach in reaches:
+            self.reach.include(reach)
         self.classes += classes
         return digest_of("upstream", key)
 
@@ -167,8 +172,10 @@ class Walker(ValueHasher):
         return self._generator(value)
 
     def _package(self, package: packages.Package, module: str | None = None) -> None:
+        self.reach.uses_datasets |= package == packages.OURSELVES
         if package in (packages.PYTHON, packages.OURSELVES):
             return
+        self.reach.packages.add((module or package.name).partition(".")[0])
         # After an upgrade under a running process, the version on disk is not the one that runs.
         running = getattr(sys.modules.get((module or "").partition(".")[0]), "__dict__", {}).get("__version__")
         if isinstance(running, str) and not package.version.startswith(str(running)):
@@ -211,6 +218,8 @@ class Walker(ValueHasher):
 
     def _piece(self, label: str, step: str, value: Any, owner: Any, chains: Iterable[Chain] = ((),)) -> bytes:
         self.where = label
+        if self.site is not None:
+            self.reach.sites.setdefault(label, self.site)
         self._route.append(step)
         self.mentions.hold(step[1:] if isinstance(owner, type) else "", value)
         try:
@@ -224,16 +233,23 @@ class Walker(ValueHasher):
             self.note(label, digest, owner)
         return digest
 
+    def _note_name(self, label: str, holder: Any, name: str, value: Any) -> None:
+        """Nobody rebinds the name of a module or of what a library defines, and each slot costs time at every step."""
+        is_definition = isinstance(value, types.FunctionType | types.BuiltinFunctionType | type)
+        if not isinstance(value, types.ModuleType) and not (is_definition and is_published(value)):
+            self.reach.names.append(Slot(label, holder, name))
+
     def _follow(self, value: Any, chain: Chain) -> bytes:
         """Of a module whose attribute is named in the code, only that attribute counts."""
         if not isinstance(value, types.ModuleType) or not chain or id(value) in self._ignored:
             return self.value(value)
         name, members = chain[0], vars(value)
         if packages.of_module(value.__name__) is not None:
-            self.draws |= value.__name__ in ("random", "numpy", "numpy.random", "torch") and not (
+            draws = value.__name__ in ("random", "numpy", "numpy.random", "torch") and not (
                 randomness.GLOBAL_DRAWS.isdisjoint((value.__name__.rpartition(".")[2], *chain))
                 or {"Random", "default_rng", "RandomState", "Generator", "SeedSequence"}.intersection(chain)
             )
+            self.reach.draws = self.reach.draws or (self.site if draws else None)
             setting = members.get(name)
             if value is sys and name == "stdin" and "isatty" not in chain and name not in self.ignored_names:
                 return self.step(".stdin", setting)
@@ -243,42 +259,56 @@ class Walker(ValueHasher):
                 self.value(value), self.within(Role.DATA, setting) if counts and setting is not None else b""
             )
         if name in self.ignored_names:
-            return IGNORED
+            return self.left_out(members.get(name))
+        definitions.resolve_lazy_imports(members, [name])
         if name not in members or name == "__dict__":
             return self.value(value) if "__getattr__" in members or name.startswith("__") else _MISSING
         self.bindings.setdefault(value.__name__, {})[name] = members[name]
         label = f"global `{name}` in {file_of(members)}"
+        self._note_name(label, members, name, members[name])
         return digest_of(chain[0], self._piece(label, f".{name}", members[name], members, [chain[1:]]))
 
     def _body(self, code: types.CodeType, namespace: dict[str, Any], cells: Mapping[str, Any], owner: Any) -> bytes:
         analysis, file = analyze(code), file_of(namespace)
+        definitions.resolve_lazy_imports(namespace, analysis.globals)
         self.modules.add(namespace.get("__name__", ""))
         self.note(f"function `{code.co_qualname}` in {file}", analysis.digest, code)
         self._docs += analysis.docs
         self._inner_names += analysis.inner_names
-        self._used |= analysis.names
+        self._used.update(analysis.names)
+        self.reach.entry = self.reach.entry or Site(code)
+        for name, is_from_parameter in analysis.stores.items() if code.co_name != "__init__" else ():
+            self.reach.stores[name] = self.reach.stores.get(name, False) or is_from_parameter
         self.mentions.add_all(analysis.possible_paths, Role.LITERAL)
         if not definitions.is_generated(code):
-            self.mentions.read.update(analysis.attributes, analysis.literals)
+            self.mentions.read.update(analysis.attributes, analysis.literals, analysis.globals)
             self.mentions.read.update(code.co_varnames if code.co_name != "__init__" else ())
         digests: list[Any] = [analysis.digest]
         seen = [namespace[name] for name in analysis.globals if name in namespace and name not in self.ignored_names]
         for name, chains in analysis.globals.items():
-            if name in self.ignored_names or name not in namespace:
-                digests.append(IGNORED if name in self.ignored_names else _MISSING)
+            label, self.site = f"global `{name}` in {file}", Site(code, name)
+            if name in self.ignored_names:
+                digests.append(self.left_out(namespace.get(name)))
+            elif name not in namespace:
+                digests.append(_MISSING)
             else:
                 value = "__main__" if name == "__name__" and namespace[name] == "__mp_main__" else namespace[name]
-                digests.append(self._piece(f"global `{name}` in {file}", f"global {name}", value, namespace, chains))
+                self._note_name(label, namespace, name, value)
+                digests.append(self._piece(label, f"global {name}", value, namespace, chains))
+        holders = dict(zip(code.co_freevars, getattr(owner, "__closure__", None) or ()))
         for name, variable in analysis.free.items():
-            if name in self.ignored_names or name not in cells:
-                digests.append(IGNORED if name in self.ignored_names else _MISSING)
+            label, self.site = f"variable `{name}` captured by `{code.co_qualname}`", Site(code, name)
+            if name in self.ignored_names:
+                digests.append(self.left_out(cells.get(name)))
+            elif name not in cells:
+                digests.append(_MISSING)
             else:
-                label, chains = (
-                    f"variable `{name}` captured by `{code.co_qualname}`",
-                    analysis.variables.get(variable, []),
-                )
-                digests.append(self._piece(label, f"captured {name}", cells[name], owner, chains or [()]))
+                if name in holders:
+                    self._note_name(label, holders[name], name, cells[name])
+                chains = analysis.variables.get(variable) or [()]
+                digests.append(self._piece(label, f"captured {name}", cells[name], owner, chains))
                 seen.append(cells[name])
+        self.site = Site(code)
         digests += [self._import(statement, analysis, namespace) for statement in analysis.imports]
         return digest_of(digests, self._indirect(analysis, namespace, seen))
 
@@ -313,6 +343,7 @@ class Walker(ValueHasher):
             return IGNORED
         if not statement.level and (package := packages.of_module(statement.module)) is not None:
             self._package(package)
+            self.reach.packages.add(statement.module.partition(".")[0])
             return b"package"
         wanted = () if statement.from_top else statement.attributes or ("__name__",)
         try:
@@ -333,6 +364,7 @@ class Walker(ValueHasher):
 
     def _members(self, namespace: dict[str, Any]) -> bytes:
         names = [name for name in definitions.member_names(namespace) if name not in self.ignored_names]
+        definitions.resolve_lazy_imports(namespace, names)
         self.bindings.setdefault(namespace.get("__name__", ""), {}).update({name: namespace[name] for name in names})
         file = file_of(namespace)
         if definitions.is_compiled(namespace):
@@ -357,11 +389,16 @@ class Walker(ValueHasher):
         self.orders[tuple(name for name in vars(cls) if not name.startswith("_"))] = None
         digests = [self.value(cls.__bases__), self.value(type(cls))]
         self.note(f"class `{cls.__qualname__}`", digest_of(digests), cls)
-        for name, member in sorted(vars(cls).items()):
+        members = {name: member for name, member in vars(cls).items() if name not in _BOOKKEEPING}
+        if annotations := definitions.annotations(cls):
+            members["__annotations__"] = annotations
+        for name, member in sorted(members.items()):
             is_generated = name.startswith("__pydantic") and name != "__pydantic_fields__"
             is_generated = is_generated or (name == "__init__" and definitions.is_copied_by_a_protocol(cls))
-            if name not in _BOOKKEEPING and not is_generated and not (name == "__annotations__" and not member):
+            if not is_generated:
                 self.role = Role.DATA if name.startswith("__") else Role.VALUE
+                if not name.startswith("__") and not hasattr(type(member), "__get__"):
+                    self._note_name(f"attribute `{cls.__qualname__}.{name}`", vars(cls), name, member)
                 digests.append(
                     digest_of(name, self._piece(f"attribute `{cls.__qualname__}.{name}`", f".{name}", member, cls))
                 )

@@ -10,6 +10,7 @@ from typing import Any
 
 from snapshot.keys import packages
 
+_LAZY_IMPORT = getattr(types, "LazyImportType", None)  # From Python 3.15.
 _NOTEBOOK = ("_i", "_o", "_d", "_exit_code", "In", "Out", "exit", "quit", "get_ipython")
 
 
@@ -29,6 +30,14 @@ def member_names(namespace: Mapping[str, Any]) -> list[str]:
     return [name for name in names if name.isidentifier()]
 
 
+def resolve_lazy_imports(namespace: dict[str, Any], names: Iterable[str]) -> None:
+    """Does what the first use of each name would. Otherwise the key would depend on whether that has happened."""
+    for name in list(names) if _LAZY_IMPORT else ():
+        if type(namespace.get(name)) is _LAZY_IMPORT:
+            with suppress(Exception):  # The code will find that too, if it gets there.
+                namespace[name] = namespace[name].resolve()
+
+
 def closure(function: types.FunctionType) -> dict[str, Any]:
     cells = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
@@ -39,7 +48,20 @@ def closure(function: types.FunctionType) -> dict[str, Any]:
 
 def signature(function: types.FunctionType) -> tuple[Any, ...]:
     """What `inspect.signature` shows and the digest of its code leaves out."""
-    return function.__code__.co_varnames[: function.__code__.co_argcount], function.__annotations__
+    return function.__code__.co_varnames[: function.__code__.co_argcount], annotations(function)
+
+
+def annotations(definition: Any) -> dict[str, Any]:
+    """Those of a function, or a class's own. From Python 3.14 they may name what only a type checker imports."""
+    if sys.version_info < (3, 14):
+        found = vars(definition).get("__annotations__") if isinstance(definition, type) else definition.__annotations__
+        return found if isinstance(found, dict) else {}
+    import annotationlib
+
+    try:
+        return annotationlib.get_annotations(definition, format=annotationlib.Format.FORWARDREF)
+    except Exception:  # Evaluating them may raise anything.
+        return annotationlib.get_annotations(definition, format=annotationlib.Format.STRING)
 
 
 def is_published(definition: Any) -> bool:

@@ -5,21 +5,24 @@ import inspect
 import os
 import threading
 import types
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from snapshot._process import learned, warn_once
+from snapshot._process import learned
 from snapshot.errors import FingerprintError
 from snapshot.formats.manifest import Identity
 from snapshot.keys import data, packages
 from snapshot.keys.code import Walker
 from snapshot.keys.mentions import Role
+from snapshot.keys.reach import Reach
 from snapshot.keys.upstream import Upstream
 from snapshot.keys.values import PRIMITIVES, digest_of
 from snapshot.storage.base import redact
 
-ALGORITHM = 1  # Raise it whenever a change could give an old key to a different pipeline.
+# Raise it whenever a change could give an old key to a different pipeline, or old snapshots may lack inputs.
+ALGORITHM = 2
+_ALGORITHM_WITHOUT_CODE = 1  # Under `fingerprint=` no code is walked and no input is discovered.
 
 _in_progress = threading.local()
 
@@ -40,8 +43,8 @@ class Fingerprint:
         return self.source.classes + self.preprocess.classes
 
     @property
-    def caches(self) -> list[Any]:
-        return list(dict.fromkeys(self.source.caches + self.preprocess.caches))
+    def reaches(self) -> list[Reach]:
+        return [self.source.reach, self.preprocess.reach]
 
 
 def original(key: str) -> str:
@@ -63,28 +66,12 @@ def differing(a: Fingerprint, b: Fingerprint) -> set[str]:
     return {label for label, _ in a.identity.parts.items() ^ b.identity.parts.items()}
 
 
-def reconcile(start: Fingerprint, end: Fingerprint, own_changes: Collection[str] | None) -> None:
-    """Takes the end state of a pass for the same pipeline.
-
-    After a pass that was left unfinished, only `own_changes` are forgiven: the user may have edited something
-    between the last element and the moment the iterator was dropped.
-    """
-    if start.key == end.key:
-        return
-    changed = differing(start, end)
-    forgiven = own_changes is None or not changed.intersection(start.identity.parts).difference(own_changes)
-    if not forgiven:
-        return
+def take_for_one(start: Fingerprint, end: Fingerprint) -> None:
+    """For the rest of the process, the state in which a pipeline left itself counts as the same pipeline."""
+    earlier = learned.earlier_keys
     for before, after in ((start.key, end.key), (start.work_key, end.work_key)):
-        if after not in learned.earlier_keys and after not in learned.earlier_keys.values() and after != before:
-            learned.earlier_keys[after] = original(before)
-    names = sorted(changed.intersection(start.identity.parts).intersection(end.identity.parts) or changed)
-    warn_once(
-        f"changed {original(start.key)}",
-        f"The pipeline's own values changed while it ran: {', '.join(names[:5])}. A replay does not repeat such "
-        "changes. For the rest of this process the new state counts as the same pipeline; pass ignore=[...] for "
-        "values that do not affect the elements.",
-    )
+        if after not in earlier and after not in earlier.values() and after != before:
+            earlier[after] = original(before)
 
 
 @dataclass
@@ -114,12 +101,12 @@ class Recipe(Upstream):
     def _ignores(self, name: str) -> bool:
         return any(isinstance(item, str) and item == name for item in self.ignore)
 
-    def _upstream(self) -> tuple[str, list[type]]:
+    def _upstream(self) -> tuple[str, list[type], list[Reach]]:
         active = vars(_in_progress).setdefault("recipes", set())
         if id(self) in active:
-            return "itself", []
+            return "itself", [], []
         found = self.compute()
-        return original(found.key), found.classes
+        return original(found.key), found.classes, found.reaches
 
     def compute(self) -> Fingerprint:
         if self.spent is not None:
@@ -138,9 +125,15 @@ class Recipe(Upstream):
         except FingerprintError:
             return None
 
+    def preprocess_alone(self, met: list[Any]) -> "Recipe":
+        """One with the same work key and no source. Of ignored objects it keeps those that `preprocess` has `met`."""
+        kept = {id(value) for value in met}
+        ignore = tuple(item for item in self.ignore if isinstance(item, str) or id(item) in kept)
+        return Recipe((), self.preprocess, self.batch, self.fingerprint, self.inputs, ignore, self.is_anonymous)
+
     def _compute(self) -> Fingerprint:
         source, preprocess = Walker(self.ignore), Walker(self.ignore)
-        common = {"key algorithm": str(ALGORITHM)}
+        common = {"key algorithm": str(ALGORITHM if self.fingerprint is None else _ALGORITHM_WITHOUT_CODE)}
         if self.fingerprint is None:
             common["package Python"] = packages.PYTHON.version
         else:
@@ -177,7 +170,9 @@ class Recipe(Upstream):
                 walker.root(label, digest, name=label)
         chosen = []
         for name, (value, is_default) in arguments.items():
-            if name not in walker.ignored_names and not (is_default and self.fingerprint is not None):
+            if name in walker.ignored_names:
+                walker.left_out(value)
+            elif not (is_default and self.fingerprint is not None):
                 digest = walker.root(f"argument `{name}`", value, Role.LITERAL if is_default else Role.ARGUMENT, name)
                 chosen += [] if is_default else [(name, digest)]
         return chosen

@@ -3,6 +3,7 @@
 import gc
 import io
 import json
+import operator
 import os
 import sys
 import warnings
@@ -24,6 +25,8 @@ _INERT = frozenset(
     | {("loguru", "Logger"), ("structlog", "BoundLoggerLazyProxy"), ("_abc", "_abc_data")}
     | {("joblib", "Parallel"), ("asyncio", "Semaphore")}
 )
+_DEVICES = ("cpu", "cuda", "xpu")
+_ON_TORCH = ("torch", "torchvision", "torchaudio", "timm", "sentence_transformers")
 _COMPILERS = ("numba", "jax", "jaxlib", "tensorflow")
 _TOKENIZER_SCRATCH = frozenset(
     {"_tokenizer", "deprecation_warnings", "cache", "tokens_trie", "name_or_path", "init_kwargs"}
@@ -72,11 +75,26 @@ def significant(state: Mapping[str, Any], bases: set[tuple[str, str]]) -> Mappin
     return kept
 
 
-def settings(packages: set[str]) -> dict[str, str]:
-    """Process-wide settings of these packages that change results and are not at their defaults."""
-    torch = sys.modules.get("torch") if "torch" in packages else None
-    dtype = "torch.float32" if torch is None else str(torch.get_default_dtype())
-    return {} if dtype == "torch.float32" else {"torch's default dtype": dtype}
+def autocasts(torch: Any) -> dict[str, Any]:
+    """The type that torch casts to just now, by the kind of device."""
+    if hasattr(torch, "get_autocast_dtype"):  # From torch 2.4.
+        return {kind: torch.get_autocast_dtype(kind) for kind in _DEVICES if torch.is_autocast_enabled(kind)}
+    found = {"cpu": torch.get_autocast_cpu_dtype()} if torch.is_autocast_cpu_enabled() else {}
+    return found | ({"cuda": torch.get_autocast_gpu_dtype()} if torch.is_autocast_enabled() else {})
+
+
+def settings(packages: set[str], used: set[str]) -> dict[str, str]:
+    """Settings around the pass that change what these packages compute, where they are not at their defaults."""
+    found = {}
+    if not packages.isdisjoint(_ON_TORCH) and (torch := sys.modules.get("torch")) is not None:
+        if (dtype := str(torch.get_default_dtype())) != "torch.float32":
+            found["torch's default dtype"] = dtype
+        if casts := autocasts(torch):
+            found["torch's autocast"] = str(casts)
+    if "Decimal" in used and (decimal := sys.modules.get("decimal")) is not None:
+        now, default = ((context.prec, context.rounding) for context in (decimal.getcontext(), decimal.Context()))
+        found |= {"the decimal context": str(now)} if now != default else {}
+    return found
 
 
 def essence(value: Any, bases: set[tuple[str, str]]) -> tuple[Any, ...] | None:
@@ -138,6 +156,10 @@ def _python_ufunc(ufunc: Any) -> tuple[Any, ...] | None:
     return (held, ufunc.nin, ufunc.nout) if ufunc.__name__.endswith("(vectorized)") else None
 
 
+def _held(iterator: Any) -> list[Any]:
+    return [item for item in gc.get_referents(iterator) if item is not type(iterator)]
+
+
 def _context_value(variable: Any) -> tuple[Any, ...]:
     try:
         return variable.name, variable.get()
@@ -196,6 +218,8 @@ _ESSENCES: dict[tuple[str, str], Callable[[Any], tuple[Any, ...] | None]] = {
     ("_thread", "_local"): lambda v: (vars(v),),
     (os.DirEntry.__module__, "DirEntry"): lambda v: (v.path,),
     ("typing", "TypeAliasType"): _alias,
+    ("annotationlib", "ForwardRef"): lambda v: (v.__forward_arg__, v.__extra_names__),
+    ("builtins", "lazy_import"): lambda v: (repr(v),),  # One that cannot be imported.
     ("_struct", "Struct"): lambda v: (v.format,),
     ("_hashlib", "HASH"): lambda v: (v.name, v.digest() if v.digest_size else v.digest(32)),
     ("_contextvars", "ContextVar"): _context_value,
@@ -220,3 +244,9 @@ _ESSENCES: dict[tuple[str, str], Callable[[Any], tuple[Any, ...] | None]] = {
     **{("polars", name): lambda v: (v.rechunk().to_arrow(),) for name in ("DataFrame", "Series")},
     **{(name, "FunctionWrapper"): lambda v: (v.__wrapped__, v._self_wrapper) for name in ("wrapt", "_wrappers")},
 }
+if sys.version_info >= (3, 14):  # Nothing of itertools can be pickled there. These show all their state in other ways.
+    _ESSENCES |= {
+        ("itertools", "count"): lambda v: (repr(v),),
+        ("itertools", "repeat"): lambda v: (_held(v), operator.length_hint(v, -1)),
+        **{("itertools", name): lambda v: (_held(v),) for name in ("chain", "compress", "filterfalse", "starmap")},
+    }

@@ -1,17 +1,13 @@
-"""The strings that a pipeline holds, any of which may name a file that a reader written in C opens unseen."""
+"""The strings that a pipeline holds, any of which may name a file or a URL."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from pathlib import PurePath
 from typing import Any
 
-MAX_LENGTH = 1024
-_OUTPUT = re.compile(
-    r"(?:^|[_-])(?:out|output|log|logging|ckpt|checkpoint|save|result|run|exp|work)s?(?:dir|path|file)?(?:$|[_-])",
-    re.IGNORECASE,
-)
+MAX_LENGTH = 1024  # A longer string is text.
+_READ_ANY_FIELD = ("vars", "__dict__", "getattr", "attrgetter", "asdict", "astuple", "model_dump")
 
 
 class Role(IntEnum):
@@ -33,18 +29,17 @@ class Mentions:
         self._fields: dict[str, set[str]] = defaultdict(set)
 
     def hold(self, field: str, value: Any) -> None:
-        """Notes that a field of a settings object has this value. `field` is empty for a variable."""
+        """Notes that a field of a settings object has this value. `field` is empty for a variable or an entry."""
         if issubclass(type(value), (str, PurePath)) and len(text := str(value)) <= MAX_LENGTH:
             self._fields[text].add(field)
 
-    def is_output(self, text: str) -> bool:
-        """Whether it is just a setting such as `args.output_dir`, which the pipeline holds but never looks at."""
+    def is_unread(self, text: str) -> bool:
+        """Whether only attributes hold it, such as `args.output_dir`, and the code has no way to read those."""
         fields = self._fields.get(text)
-        if not fields or text in self.read:
+        if not fields or text in self.read or not self.read.isdisjoint(_READ_ANY_FIELD):
             return False
         return all(
-            _OUTPUT.search(field) and field not in self.read and self.roles.get(field, Role.DATA) < Role.VALUE
-            for field in fields
+            field and field not in self.read and self.roles.get(field, Role.DATA) < Role.VALUE for field in fields
         )
 
     def add(self, text: str, role: Role, is_path: bool = False) -> None:

@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 
+from snapshot.keys.reach import Reach
+
 UPSTREAM = "_snapshot_upstream"  # The attribute in which a `@cached` function keeps its recipe.
 
 
@@ -9,5 +11,5 @@ class Upstream(ABC):
     """A dataset that another pipeline holds. It counts by its own key, and reports its inputs when it is read."""
 
     @abstractmethod
-    def _upstream(self) -> tuple[str, list[type]]:
-        """Its key, and the classes that its elements may have."""
+    def _upstream(self) -> tuple[str, list[type], list[Reach]]:
+        """Its key, the classes that its elements may have, and what its code reaches."""

@@ -12,7 +12,7 @@ import types
 import warnings
 import weakref
 from abc import ABC, abstractmethod
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from typing import Any
@@ -26,6 +26,7 @@ from snapshot.formats.values.limits import Refusal, key_step, type_name
 from snapshot.formats.wire import Array, flat_bytes
 from snapshot.keys import definitions, known, packages, randomness
 from snapshot.keys.mentions import Mentions, Role
+from snapshot.keys.reach import LENGTH, Reach, Site, Slot
 
 PRIMITIVES = frozenset({type(None), bool, int, float, complex, str, bytes, type(...)})
 IGNORED = b"ignored"
@@ -79,14 +80,14 @@ def array_digest(array: Array) -> bytes:
 class ValueHasher(ABC):
     def __init__(self, ignored: Iterable[Any] = ()) -> None:
         self.mentions = Mentions()
-        self.generators: list[tuple[Any, str]] = []
+        self.reach = Reach()
         self.orders: dict[tuple[str, ...], None] = {}  # Of the attributes of the user's objects, which `vars` reveals.
-        self.draws = False  # Whether the code mentions a global random generator.
         self.role = Role.VALUE
-        self.caches: list[Any] = []  # The user's functions that `functools` memoizes.
-        self.where = ""
+        self.where = ""  # The label of the part that is being hashed.
+        self.site: Site | None = None  # The use of that part in the code.
+        self._is_in_library = False  # Inside an object of an installed package, whose containers are its own business.
         self._ignored = {id(value) for value in ignored}
-        self._done: dict[int, tuple[Any, bytes]] = {}
+        self._done: dict[int, bytes] = {}
         self._open: dict[int, int] = {}
 
     @abstractmethod
@@ -117,9 +118,10 @@ class ValueHasher(ABC):
             return xxh3_128_digest(value) + b"b" if cls is bytes else digest_of(value)
         identity = id(value)
         if identity in self._ignored:
-            return IGNORED
+            self.reach.ignored.append(value)
+            return self.left_out(value)
         if identity in self._done:
-            return self._done[identity][1]
+            return self._done[identity]
         if identity in self._open:
             return b"cycle %d" % (len(self._open) - self._open[identity])
         self._open[identity] = len(self._open)
@@ -133,8 +135,29 @@ class ValueHasher(ABC):
             raise Unhashable(value, f"{type(error).__name__}: {error}") from error
         finally:
             del self._open[identity]
-        self._done[identity] = value, result  # Holding the value keeps its id from being used again.
+        self._done[identity] = result
+        self.reach.objects[identity] = value  # Holding the value also keeps its id from being used again.
         return result
+
+    def left_out(self, value: Any) -> bytes:
+        """For what the user ignores."""
+        self.reach.objects[id(value)] = value
+        return IGNORED
+
+    def _note_slots(self, value: Any) -> None:
+        """Notes where a mutable container or object may be seen to change."""
+        reach, cls = self.reach, type(value)
+        if self._is_in_library or not reach.has_room or (self.role <= Role.DATA and len(self._open) > 1):
+            return
+        if isinstance(value, list | dict | set | deque) and not _is_users(cls):
+            names: Iterable[Any] = value if isinstance(value, dict) else range(len(value)) if cls is list else ()
+            names = [LENGTH, *names] if len(value) <= _SMALL_CONTAINER else [LENGTH]
+            reach.inner += [Slot(self.where, value, name) for name in names]
+        elif ("torch", "Module") in _lineage(cls):
+            reach.inner.append(Slot(self.where, vars(value), "training"))
+        elif (_is_users(cls) or _is_namespace(cls)) and type(held := getattr(value, "__dict__", None)) is dict:
+            reach.inner += [Slot(self.where, held, name) for name in list(held)[:_LARGEST_SETTINGS]]
+            reach.instances.append((self.where, held))
 
     def step(self, name: str, value: Any) -> bytes:
         try:
@@ -173,15 +196,16 @@ class ValueHasher(ABC):
     def _mapping(self, items: Iterable[tuple[Any, Any]]) -> bytes:
         pairs = list(items)
         keys = [key for key, _ in pairs]
-        for key, item in pairs if self.role > Role.DATA and len(pairs) <= _LARGEST_SETTINGS else ():
-            if type(key) is str:
-                self.mentions.hold(key, item)
+        for _, item in pairs if self.role > Role.DATA and len(pairs) <= _LARGEST_SETTINGS else ():
+            self.mentions.hold("", item)
         return digest_of(self.within(Role.DATA, keys), self._items([item for _, item in pairs], keys))
 
     def attributes(self, cls: type, state: Mapping[str, Any]) -> bytes:
         state = known.significant(state, _lineage(cls))
         names = [name for name in state if not isinstance(getattr(cls, name, None), functools.cached_property)]
-        if cls in (getattr(sys.modules.get("argparse"), "Namespace", None), types.SimpleNamespace) or _is_users(cls):
+        for name in state.keys() - names if len(names) < len(state) and _is_users(cls) else ():
+            self.reach.properties.setdefault(f"the cached property `{cls.__qualname__}.{name}`", []).append(state[name])
+        if _is_namespace(cls) or _is_users(cls):
             self.orders[tuple(name for name in names if not name.startswith("_"))] = None
             for name in names if self.role > Role.DATA else ():
                 self.mentions.hold(name, state[name])
@@ -189,6 +213,8 @@ class ValueHasher(ABC):
 
     def _compound(self, value: Any) -> bytes:
         cls = type(value)
+        if cls is list or cls is dict or cls is set or cls is OrderedDict:
+            self._note_slots(value)
         if cls is list or cls is tuple:
             return digest_of(cls.__name__, self._items(list(value)))
         if cls is dict or cls is types.MappingProxyType or cls is OrderedDict:
@@ -208,12 +234,18 @@ class ValueHasher(ABC):
         if known.is_inert(value, bases):
             return b"inert"
         if value is os.environ or randomness.is_global(value):
-            self.draws |= value is not os.environ
+            self.reach.draws = self.reach.draws or (None if value is os.environ else self.site)
             return digest_of("global", cls.__qualname__)
         if ("pathlib", "PurePath") in bases and cls.__module__.startswith("pathlib"):
             self.mentions.add(str(value), self.role, is_path=True)
             return digest_of(cls.__name__, str(value))
-        return digest_of(self.value(cls), self._instance(value, bases))
+        self._note_slots(value)
+        outer = self._is_in_library
+        self._is_in_library = outer or ("torch", "Module") in bases or not (_is_users(cls) or _is_standard(cls))
+        try:
+            return digest_of(self.value(cls), self._instance(value, bases))
+        finally:
+            self._is_in_library = outer
 
     def _set(self, members: Iterable[Any]) -> bytes:
         items = list(members)
@@ -235,13 +267,13 @@ class ValueHasher(ABC):
         if isinstance(value, random.SystemRandom):
             raise Unhashable(value, "it never gives the same numbers twice")
         if (state := randomness.state_of(value)) is not None:
-            self.generators.append((value, self.where))
+            self.reach.generators.append((value, self.where))
             return self.within(Role.NOTHING, (state, getattr(value, "__dict__", None)))
         if (parts := _wrapper_parts(value)) is not None:
             origin = self.origin(value) if cls is types.BuiltinFunctionType else b""
             return digest_of([self.value(part) for part in parts], origin)
         if cls is CACHE and packages.of_module(value.__module__) is None:
-            self.caches.append(value)
+            self.reach.caches.append(value)
         if (digest := self._known(value, bases)) is not None:
             return digest
         if (parts := frames.reduce(value) or libraries.reduce(value)) is not None:
@@ -330,6 +362,13 @@ class ValueHasher(ABC):
 
 _lineage: Callable[[Any], set[tuple[str, str]]] = functools.lru_cache(1024)(known.lineage)
 _is_users: Callable[[Any], bool] = functools.lru_cache(1024)(lambda cls: packages.of_module(cls.__module__) is None)
+_is_standard: Callable[[Any], bool] = functools.lru_cache(1024)(
+    lambda cls: packages.of_module(cls.__module__) == packages.PYTHON
+)
+
+
+def _is_namespace(cls: type) -> bool:
+    return cls in (getattr(sys.modules.get("argparse"), "Namespace", None), types.SimpleNamespace)
 
 
 def _other_frames(image: Any) -> Any:

@@ -10,7 +10,7 @@ from snapshot.errors import CorruptError
 from snapshot.formats.block import OldTally, Tally
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.values.limits import Refusal
-from snapshot.inputs import activity
+from snapshot.inputs import activity, blind_spots
 from snapshot.provider.explanation import Explanation
 from snapshot.readers.catalog import Version
 from snapshot.readers.elements import ElementReader
@@ -23,6 +23,7 @@ class Stored:
     version: Version
     reader: ElementReader
     key: str
+    is_announced: bool = False  # Whether its blind spots have been reported.
 
 
 @dataclass
@@ -38,6 +39,7 @@ class Provider:
     """Serves a loaded version. `PipelineProvider` adds the means to make one."""
 
     mode = "read"
+    trust: frozenset[str] = frozenset()
 
     def __init__(self, version: Version | None, allow_pickle: bool) -> None:
         self._version, self.allow_pickle = version, allow_pickle
@@ -51,7 +53,9 @@ class Provider:
         """Passes a version's inputs on to any pipeline that is reading it."""
         version = stored.version
         for recorder in activity.downstream() if self.mode != "read" else ():
-            recorder.adopt(version, lambda: version.manifest.inputs)
+            recorder.adopt(
+                version, lambda: (i for i in version.manifest.inputs if not blind_spots.is_trusted(i, self.trust))
+            )
 
     def current(self) -> Stored | None:
         """The version that a pass would replay now."""
@@ -114,7 +118,11 @@ class Provider:
             stored.version.mark_used()
 
     def explain(self) -> Explanation:
-        return Explanation(True, (), self.finished().version.path)
+        stored = self.finished()
+        return Explanation(True, (), stored.version.path, self._blind_spots(stored))
+
+    def _blind_spots(self, stored: Stored) -> tuple[str, ...]:
+        return blind_spots.among(stored.version.manifest.inputs, self.trust)
 
 
 def consume(elements: Iterator[Any], count: int, *tallies: Tally | OldTally) -> None:

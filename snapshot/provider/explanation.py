@@ -12,6 +12,7 @@ class Explanation:
     complete: bool
     reasons: tuple[str, ...] = ()
     path: str | None = None  # The version that is replayed, or that the pipeline was compared with.
+    blind_spots: tuple[str, ...] = ()  # What that version's pass did that could not be followed, unless it is trusted.
 
     @property
     def summary(self) -> str:
@@ -22,7 +23,14 @@ class Explanation:
 
     def __str__(self) -> str:
         if self.complete:
-            return f"Up to date: replays {self.path}"
+            doubts = (f"  - {note}" for note in self.blind_spots)
+            return "\n".join(
+                [
+                    f"Up to date: replays {self.path}",
+                    *["But not all could be followed:"][: len(self.blind_spots)],
+                    *doubts,
+                ]
+            )
         lines = [f"  - {reason}" for reason in self.reasons[:_SHOWN]]
         lines += [f"  - and {len(self.reasons) - _SHOWN} more"] * (len(self.reasons) > _SHOWN)
         return "\n".join(["Must compute" + (f"; compared with {self.path}:" if self.path else ":"), *lines])

@@ -13,7 +13,7 @@ from snapshot.errors import CorruptError, NotFoundError, SnapshotWarning, UsageE
 from snapshot.formats.block import OldTally, Tally
 from snapshot.formats.shard import Format
 from snapshot.formats.values.classes import Resolver
-from snapshot.inputs import activity
+from snapshot.inputs import activity, blind_spots
 from snapshot.inputs.stamps import Inspector
 from snapshot.keys import key as keys
 from snapshot.keys.key import Fingerprint, Recipe
@@ -32,6 +32,18 @@ if TYPE_CHECKING:  # Imported when a pass computes, which keeps `import snapshot
     from snapshot.writers.building.builder import Builder
 
 
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The options of a dataset that do not decide its elements."""
+
+    mode: str
+    format: Format
+    workers: Any
+    shows_progress: bool | None
+    storage_options: dict[str, Any] | None
+    trust: frozenset[str]
+
+
 @dataclass
 class Lookup:
     """What a pass finds as it starts."""
@@ -45,42 +57,33 @@ class Lookup:
 
 
 class PipelineProvider(Provider):
-    def __init__(
-        self,
-        recipe: Recipe,
-        root: Store,
-        name: str,
-        mode: str,
-        settings: Format,
-        workers: Any,
-        shows_progress: bool | None,
-        storage_options: dict[str, Any] | None,
-    ) -> None:
-        super().__init__(None, settings.allow_pickle)
-        self.recipe, self.root, self.name, self.mode = recipe, root, name, mode
+    def __init__(self, recipe: Recipe, root: Store, name: str, settings: Settings) -> None:
+        super().__init__(None, settings.format.allow_pickle)
+        self.recipe, self.root, self.name, self.settings = recipe, root, name, settings
+        self.mode, self.trust = settings.mode, settings.trust
         self.store = root.at(layout.folder_of(name))
-        self.settings, self.workers = settings, workers
-        self._shows_progress, self._storage_options = shows_progress, storage_options
         self._has_run = False
 
     def portable(self) -> "PipelineProvider":
         """A copy for another process, which an executor cannot follow."""
         twin = copy.copy(self)
-        twin.workers = self.workers if isinstance(self.workers, int) else 0
+        twin.settings = self.settings if isinstance(self.settings.workers, int) else replace(self.settings, workers=0)
         return twin
 
     def _look(self, fingerprint: Fingerprint | None = None) -> Lookup:
         fingerprint = fingerprint or self.fingerprint()
         urls = [text for walker in (fingerprint.source, fingerprint.preprocess) for text in walker.mentions.roles]
         urls = [text for text in (*urls, *self.recipe.inputs) if "://" in text]
-        inspector = Inspector(self.root.root, urls, self._storage_options)
+        inspector = Inspector(self.root.root, urls, self.settings.storage_options, fingerprint.reaches)
         lookup = Lookup(
             fingerprint, inspector, ElementReader(self.store, Resolver(fingerprint.classes, self.allow_pickle))
         )
-        version, checker = None, None if self.mode == "read" else inspector
+        version = None
         with activity.paused():
             try:
-                version, lookup.newest, lookup.damage = versions.search(self.store, fingerprint, checker)
+                version, lookup.newest, lookup.damage = versions.search(
+                    self.store, fingerprint, inspector, checks_inputs=self.mode != "read"
+                )
             except OSError:
                 if self.mode == "read":
                     raise  # Otherwise the pass will find that it cannot write either, and say so.
@@ -93,12 +96,18 @@ class PipelineProvider(Provider):
     def current(self) -> Stored | None:
         return None if self.mode == "passthrough" else self._look().stored
 
+    def announce(self, stored: Stored) -> None:
+        super().announce(stored)
+        if not stored.is_announced:
+            blind_spots.warn(self.name, stored.key, self._blind_spots(stored), is_replay=True)
+            stored.is_announced = True
+
     def _builder(self, lookup: Lookup, streams: bool, repairs: bool = False) -> "Builder":
         from snapshot.writers.building.builder import Builder
         from snapshot.writers.building.request import Request
 
         self._check_can_run()
-        shows = progress.is_watched() if self._shows_progress is None else self._shows_progress
+        shows = progress.is_watched() if self.settings.shows_progress is None else self.settings.shows_progress
         why = "a file is damaged" if repairs else 'mode="write"' if self.mode == "write" else ""
         with activity.paused(), suppress(OSError):
             why = why or self._explain(lookup, every=False).summary
@@ -112,9 +121,11 @@ class PipelineProvider(Provider):
             fingerprint=lookup.fingerprint,
             inspector=lookup.inspector,
             reader=lookup.reader,
-            format=self.settings,
-            workers=self.workers,
-            label=f"{self.name}: {why}" if why else self.name,
+            format=self.settings.format,
+            workers=self.settings.workers,
+            name=self.name,
+            why=why,
+            trust=self.trust,
             shows_progress=shows,
             streams=streams,
             reuses=self.mode != "write",
@@ -128,6 +139,11 @@ class PipelineProvider(Provider):
         """Of the pipeline as it is now."""
         with activity.paused():
             return self.recipe.compute()
+
+    def use_up_source(self) -> None:
+        """Before the pipeline is run without a build."""
+        self._check_can_run()
+        self._has_run = True
 
     def _check_can_run(self) -> None:
         if self.recipe.spent is not None or (self._has_run and self.recipe.runs_once):
@@ -151,8 +167,7 @@ class PipelineProvider(Provider):
 
     def start(self) -> Stored | Fresh:
         if self.mode == "passthrough":
-            self._check_can_run()
-            self._has_run = True
+            self.use_up_source()
             from snapshot.writers.pipeline.uncached import uncached
 
             return Fresh(uncached(self.recipe), "", Resolver((), allow_pickle=True))
@@ -165,7 +180,7 @@ class PipelineProvider(Provider):
         builder = self._builder(lookup, streams=True, repairs=repairs)
         yield from builder.elements()
         if builder.version is not None:
-            stored = self._stored(builder.version, lookup.reader, "")
+            stored = self._stored(builder.version, lookup.reader, keys.original(lookup.fingerprint.key))
             if builder.was_replaced:
                 for elements in self.runs(stored):
                     yield from elements
@@ -174,7 +189,10 @@ class PipelineProvider(Provider):
         if self.mode == "passthrough":
             raise UsageError('mode="passthrough" stores nothing, so there is no snapshot to finish. Use mode="auto".')
         lookup = self._begin()
-        return lookup.stored or self._materialized(lookup)
+        if lookup.stored is None:
+            return self._materialized(lookup)
+        blind_spots.warn(self.name, lookup.stored.key, self._blind_spots(lookup.stored), is_replay=True)
+        return lookup.stored
 
     def for_epochs(self) -> Stored:
         if self.mode != "passthrough":
@@ -183,8 +201,7 @@ class PipelineProvider(Provider):
         scratch, root = copy.copy(self), RemoteStore(f"memory://dataset-snapshot-{os.urandom(8).hex()}", None)
         scratch.root, scratch.store, scratch.mode = root, root.at("scratch"), "write"
         scratch.recipe = replace(self.recipe, fingerprint="scratch", inputs=(), is_anonymous=True)
-        self._check_can_run()
-        self._has_run = True
+        self.use_up_source()
         stored = scratch.finished()
         weakref.finalize(stored, root.fs.rm, root.full(""), recursive=True)
         return stored
@@ -265,14 +282,14 @@ class PipelineProvider(Provider):
         if lookup.stored is not None and self.mode == "write":
             return Explanation(False, ('mode="write" never replays',), lookup.stored.version.path)
         if lookup.stored is not None:
-            return Explanation(True, (), lookup.stored.version.path)
+            return Explanation(True, (), lookup.stored.version.path, self._blind_spots(lookup.stored))
         with activity.paused():
             return self._explain(lookup, every=True)
 
     def _explain(self, lookup: Lookup, every: bool) -> Explanation:
         if lookup.damage is not None:
             return Explanation(False, (lookup.damage._finding,))
-        return versions.compare(self.store, lookup.fingerprint, lookup.inspector, every)
+        return versions.compare(self.store, lookup.fingerprint, lookup.inspector, every, self.trust)
 
 
 def _warn_of(damage: CorruptError) -> None:

@@ -1,9 +1,12 @@
 """Searches the versions of a key for the one to replay, or for the nearest one to compare with."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
 
 from snapshot.errors import CorruptError, SnapshotError
+from snapshot.formats.inputs import SURROUNDING
+from snapshot.inputs import blind_spots
 from snapshot.inputs.stamps import Inspector
 from snapshot.keys import key as keys
 from snapshot.keys.differences import part_changes
@@ -23,8 +26,8 @@ class Found(NamedTuple):
     damage: CorruptError | None = None  # Of a manifest that no newer one has replaced.
 
 
-def search(store: Store, fingerprint: Fingerprint, inspector: Inspector | None) -> Found:
-    """The newest version whose inputs still match. Without an `inspector` they are not checked."""
+def search(store: Store, fingerprint: Fingerprint, inspector: Inspector, checks_inputs: bool) -> Found:
+    """The newest version whose inputs still match. Its surroundings must, even if the others are not checked."""
     homes = catalog.homes(store, keys.equivalents(fingerprint.key))
     newest, is_newest = homes[0].partition("/")[2] if homes else "", True
     for home in homes:
@@ -36,10 +39,19 @@ def search(store: Store, fingerprint: Fingerprint, inspector: Inspector | None) 
             if is_newest:  # An older version may be the very one that it was written to replace.
                 return Found(None, newest, error)
             continue
-        if version is not None and (inspector is None or not version.changes(inspector)):
+        if (
+            version is not None
+            and _is_for_here(version, inspector)
+            and not (checks_inputs and version.changes(inspector))
+        ):
             return Found(version, newest)
         is_newest = is_newest and version is None
     return Found(None, newest)
+
+
+def _is_for_here(version: Version, inspector: Inspector) -> bool:
+    """Not so another rank's share."""
+    return not any(inspector.check(item, ())[0] for item in version.manifest.inputs.of_kind(SURROUNDING))
 
 
 def _without_index(store: Store, home: str, fingerprint: Fingerprint) -> Version | None:
@@ -58,7 +70,9 @@ def _without_index(store: Store, home: str, fingerprint: Fingerprint) -> Version
     return version
 
 
-def compare(store: Store, fingerprint: Fingerprint, inspector: Inspector, every: bool) -> Explanation:
+def compare(
+    store: Store, fingerprint: Fingerprint, inspector: Inspector, every: bool, trust: Collection[str]
+) -> Explanation:
     """Why there is nothing to replay: the first reason, or `every` one."""
     own, candidates = catalog.homes(store, keys.equivalents(fingerprint.key)), []
     for home in list(dict.fromkeys(own + catalog.homes(store)))[: _COMPARED if every else _COMPARED_FOR_ONE_LINE]:
@@ -75,4 +89,9 @@ def compare(store: Store, fingerprint: Fingerprint, inspector: Inspector, every:
     changes, version = min(candidates, key=lambda candidate: len(candidate[0]))
     if every or not changes:
         changes += version.changes(inspector, every)
-    return Explanation(False, tuple(changes) or ("it has just been written by another process",), version.path)
+    return Explanation(
+        False,
+        tuple(changes) or ("it has just been written by another process",),
+        version.path,
+        blind_spots.among(version.manifest.inputs, trust),
+    )

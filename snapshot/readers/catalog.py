@@ -11,6 +11,7 @@ import numpy as np
 from snapshot._process import learned
 from snapshot.errors import CorruptError, NotFoundError, SnapshotError, UsageError
 from snapshot.formats import bundle, manifest
+from snapshot.formats.inputs import SURROUNDING
 from snapshot.formats.manifest import Manifest
 from snapshot.formats.wire import Array
 from snapshot.inputs.stamps import Inspector
@@ -123,13 +124,16 @@ def names(root: Store) -> dict[str, Store]:
 def lineages(versions: list[Version]) -> list[list[Version]]:
     """Sorts the versions of one name into datasets, keeping their order.
 
-    Other arguments make another dataset. So does another collection as the source (train files, validation
-    files), unless results were reused between the two, which shows that one is an edit of the other.
+    Other arguments, or another rank, make another dataset. So does another collection as the source (train files,
+    validation files), unless results were reused between the two, which shows that one is an edit of the other.
     """
     groups: list[tuple[set[Any], list[Version]]] = []
     for version in versions:
         identity = version.manifest.identity
-        marks = {(identity.arguments, mark) for mark in (identity.collection, *version.manifest.spans.shards)}
+        share = frozenset(
+            (item.path, item.detail) for item in version.manifest.inputs.of_kind(SURROUNDING) if item.detail
+        )
+        marks = {(identity.arguments, share, mark) for mark in (identity.collection, *version.manifest.spans.shards)}
         related = [group for group in groups if not marks.isdisjoint(group[0])]
         groups = [group for group in groups if marks.isdisjoint(group[0])]
         members = [member for _, others in related for member in others] + [version]

@@ -148,7 +148,8 @@ def test_two_workers_read_two_versions_of_a_file(root):
 
     write({"d/a.txt": "old"})
     with ThreadPoolExecutor(2) as pool:
-        dataset = SnapshotDataset(source, root, preprocess=work, workers=pool, ignore=[has_read, is_second_done])
+        options = {"workers": pool, "ignore": [has_read, is_second_done], "trust": ["subprocess"]}
+        dataset = SnapshotDataset(source, root, preprocess=work, **options)
         with pytest.warns(SnapshotWarning, match="d/a.txt changed"):
             assert list(dataset) == ["old", "new"]
         assert not dataset.complete

@@ -69,9 +69,9 @@ def test_a_path_that_is_made_where_it_is_missing_is_no_input(root, make):
         yield 1
         Path("made", "log").write_text("done")
 
-    dataset = SnapshotDataset(pipeline, root).materialize()
+    dataset = SnapshotDataset(pipeline, root, trust=["subprocess"]).materialize()
     assert dataset.complete
-    SnapshotDataset(pipeline, root, mode="write").materialize()
+    SnapshotDataset(pipeline, root, mode="write", trust=["subprocess"]).materialize()
     shutil.rmtree("made")
     assert dataset.complete
 
@@ -247,7 +247,7 @@ def test_nothing_in_a_temporary_folder_is_an_input(root):
                 with closing(sqlite3.connect(f"{folder}/seen.db")) as connection:
                     connection.executescript(statement)
 
-    assert SnapshotDataset(pipeline, root).materialize().complete
+    assert SnapshotDataset(pipeline, root, trust=["subprocess"]).materialize().complete
 
 
 def test_an_item_that_names_a_folder_and_a_file_in_it(root, log):

@@ -78,7 +78,7 @@ def test_paths_built_from_literals_cover_readers_in_c(root, read):
     assert list(dataset) == [{"n": 2}]
 
 
-def test_a_huge_folder_is_not_crawled(root, monkeypatch):
+def test_a_huge_folder_is_not_crawled(root, monkeypatch, without_extension):
     monkeypatch.setattr(named, "MAX_ENTRIES", 3)
     os.mkdir("many")
     for i in range(5):

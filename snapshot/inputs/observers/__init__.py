@@ -1,20 +1,45 @@
 """The ways of seeing what a pipeline touches. Each is an `Observer`; they run only while some pass computes."""
 
 from types import FrameType
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
+
+from snapshot.inputs.stamps import Stamp
 
 WRITE, ASSIGN = -1, -2  # Uses of a path and of a variable, beside the kinds of input in `formats.inputs`.
 
 
+class Actor(NamedTuple):
+    """Who did something. The extension knows the thread, but not the frame."""
+
+    thread: int
+    frame: FrameType | None
+
+
 class Listener(Protocol):
-    """What an observer reports to, on the thread that acted. `frame` is the one that did."""
+    """What an observer reports to."""
 
-    def is_interested(self, frame: FrameType) -> bool:
-        """Whether this thread works for any pipeline. It spares an observer the work of a report."""
+    def is_interested(self, actor: Actor) -> bool:
+        """Whether the thread works for any pipeline. It spares an observer the work of a report."""
 
-    def touched(self, kind: int, name: str, frame: FrameType) -> None: ...
+    def touched(self, actor: Actor, kind: int, name: str, stamp: Stamp | None = None) -> None:
+        """A `stamp` is what the call found, with a mode of 0 for nothing. Without one the path is looked at now."""
 
-    def thread_started(self, target: object, frame: FrameType) -> None: ...
+    def ran(self, actor: Actor, deed: str, words: list[str], folder: str = "") -> None:
+        """Another process was given work, with a command line of these `words`."""
+
+    def connected(self, actor: Actor, address: str, url: str = "") -> None:
+        """To "host:port". The `url` is what was wanted there, if that is known, or "*" for any of a file system."""
+
+    def missed(self, actor: Actor, deed: str) -> None:
+        """C code did something that cannot be followed."""
+
+    def thread_started(self, actor: Actor, target: Any) -> None: ...
+
+    def importing(self) -> None:
+        """Modules may have been loaded, or are about to be."""
+
+    def collect(self) -> None:
+        """Has the extension report what is waiting, so that reports come in order."""
 
 
 class Observer(Protocol):

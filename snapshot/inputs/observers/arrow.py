@@ -1,6 +1,7 @@
 """Sees the paths that pyarrow and Polars, and pandas through them, hand to readers that raise no audit event.
 
 Both libraries pass every local path through `os.path.expanduser` first, so a pass that computes listens there.
+It runs only where there is no extension.
 """
 
 import dis
@@ -11,13 +12,14 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from threading import get_ident
 from types import CodeType, FrameType
 from typing import Any
 
 from snapshot.formats.inputs import FILE, GLOB, TREE
 from snapshot.inputs import callers
 from snapshot.inputs.activity import local, paused
-from snapshot.inputs.observers import WRITE, Listener
+from snapshot.inputs.observers import WRITE, Actor, Listener
 
 _READERS = ("pyarrow", "polars")
 _WRITING = re.compile(r"(?:^|[._])(?:write|sink_|to_(?:parquet|feather|orc))|Writer\.")
@@ -44,14 +46,14 @@ class ArrowObserver:
 
 
 def _report(listener: Listener, path: str, start: FrameType) -> None:
-    frame, names = start, []
+    frame, names, actor = start, [], Actor(get_ident(), start)
     while frame.f_back is not None and str(frame.f_globals.get("__name__")).partition(".")[0] in _READERS:
         names.append(frame.f_code.co_qualname)
         frame = frame.f_back
-    if names and listener.is_interested(start) and callers.input_path(start, TREE, path) is not None:
+    if names and listener.is_interested(actor) and callers.input_path(start, TREE, path) is not None:
         writes = any(map(_WRITING.search, names)) or _calls_a_writer(frame.f_code, frame.f_lasti)
         for kind, found in [(WRITE, path)] if writes else _inputs_at(path):
-            listener.touched(kind, found, start)
+            listener.touched(actor, kind, found)
 
 
 @functools.lru_cache(256)

@@ -1,18 +1,29 @@
-"""Sees what Python opens, lists, globs, renames and removes, through the interpreter's audit events."""
+"""Sees what Python opens, lists, globs, runs and connects to, through the interpreter's audit events."""
 
+import functools
 import glob
+import operator
 import os
+import shlex
 import sys
 from collections.abc import Callable
+from threading import get_ident
 from types import FrameType
 from typing import Any, TypeAlias
 
+from snapshot import _extension
+from snapshot._process import learned
 from snapshot.formats.inputs import FILE, FOLDER, GLOB
 from snapshot.inputs import callers, stamps
 from snapshot.inputs.activity import local
-from snapshot.inputs.observers import WRITE, Listener
+from snapshot.inputs.observers import WRITE, Actor, Listener
 
 Uses: TypeAlias = list[tuple[int, Any]]
+
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC | os.O_EXCL
+_GLOBBERS = frozenset({"glob", "pathlib", "pathlib._local", "pathlib._abc"})
+_MATCHERS = ("_iglob", "_select_from", "select_")
+_SHELLS = ("sh", "bash", "dash", "zsh")
 
 
 def _opened(arguments: tuple[Any, ...]) -> Uses:
@@ -33,11 +44,17 @@ def _connected(arguments: tuple[Any, ...]) -> Uses:
 
 
 def _globbed(folder: Any, pattern: Any) -> Uses:
-    """A glob lists folders, which is seen anyway, but it tests its fixed components silently."""
-    whole = os.path.join(glob.escape(os.fsdecode(folder or "")), os.fsdecode(pattern))
-    parts = whole.split(os.sep)
-    is_seen = glob.has_magic(parts[-1]) and not glob.has_magic(os.sep.join(parts[:-1]))
-    return [(FOLDER, os.sep.join(parts[:-1]) or ".")] if is_seen else [(GLOB, whole)]
+    return [(GLOB, os.path.join(glob.escape(os.fsdecode(folder or "")), os.fsdecode(pattern)))]
+
+
+def _is_matching(start: FrameType) -> bool:
+    """Whether a listing is made for a glob. Then only what matches counts, and a README beside the data does not."""
+    for frame in callers.frames(start):
+        if frame.f_globals.get("__name__") not in _GLOBBERS:
+            break
+        if frame.f_code.co_name.startswith(_MATCHERS):
+            return True
+    return False
 
 
 def _removed(arguments: tuple[Any, ...]) -> Uses:
@@ -52,56 +69,130 @@ _USES: dict[str, Callable[[tuple[Any, ...]], Uses]] = {
     "os.scandir": lambda a: [(FOLDER, a[0] or ".")],
     "glob.glob/2": lambda a: _globbed(a[2], a[0]),
     "pathlib.Path.glob": lambda a: _globbed(a[0], a[1]),
-    "pathlib.Path.rglob": lambda a: [(FOLDER, a[0])],
+    "pathlib.Path.rglob": lambda a: _globbed(a[0], os.path.join("**", a[1])),
     "sqlite3.connect": _connected,
     "os.mkdir": lambda a: [] if stamps.status(a[0]) else [(WRITE, a[0])],
     "os.remove": _removed,
     "os.rmdir": _removed,
     "os.rename": lambda a: [(WRITE, a[0]), (WRITE, a[1])],
 }
+# Each gives a command, as words or as a shell's string, and its folder.
+_COMMANDS: dict[str, Callable[[tuple[Any, ...]], tuple[Any, Any]]] = {
+    "subprocess.Popen": lambda a: (a[1], a[2]),
+    "os.system": lambda a: (a[0], None),
+    "os.posix_spawn": lambda a: (a[1], None),
+    "os.spawn": lambda a: (a[2], None),
+    "os.fork": lambda a: ([], None),
+    "os.forkpty": lambda a: ([], None),
+}
 _THREAD_STARTS = ("_thread.start_new_thread", "_thread.start_joinable_thread")
-_EVENTS = frozenset({*_USES, *_THREAD_STARTS, "sys.unraisablehook"})
+_NETWORK = ("socket.getaddrinfo", "socket.connect", "http.client.send")
+_EVENTS = (*_USES, *_COMMANDS, *_THREAD_STARTS, *_NETWORK, "import", "os.chdir", "sys.unraisablehook")
+
+
+def words_of(command: Any) -> list[str]:
+    """With the words of a shell's string in place of it."""
+    if isinstance(command, str | bytes):
+        lexer = shlex.shlex(os.fsdecode(command), posix=os.name == "posix", punctuation_chars=True)
+        lexer.whitespace_split = True
+        try:
+            return [os.path.expandvars(os.path.expanduser(word)) for word in lexer]
+        except ValueError:  # An open quote.
+            return os.fsdecode(command).split()
+    words = [os.fsdecode(word) for word in command]
+    if len(words) > 2 and os.path.basename(words[0]) in _SHELLS and words[1].endswith("c"):
+        return words_of(words[2]) + words[3:]
+    return words
 
 
 class AuditObserver:
+    """A hook cannot be removed. The extension's costs next to nothing meanwhile, and Python's is made a built-in."""
+
     def __init__(self) -> None:
-        self._listener: Listener | None = None
-        self._is_hooked = False
+        self._python_hook: Any = None
 
     def start(self, listener: Listener) -> None:
-        self._listener = listener
-        if not self._is_hooked:  # A hook cannot be removed.
-            self._is_hooked = True
-            sys.addaudithook(self._hook())
+        hook = functools.partial(_hook, listener)
+        if _extension.libc is not None:
+            _extension.libc.audit(hook, _EVENTS)
+            return
+        if self._python_hook is None:
+            self._python_hook = functools.partial(operator.is_)
+            sys.addaudithook(self._python_hook)
+        self._python_hook.__setstate__((_filtered, (frozenset(_EVENTS), listener), None, None))
 
     def stop(self) -> None:
-        self._listener = None
+        if _extension.libc is not None:
+            _extension.libc.audit(None, ())
+        if self._python_hook is not None:
+            self._python_hook.__setstate__((operator.is_, (), None, None))
 
-    def _hook(self) -> Callable[[str, tuple[Any, ...]], None]:
-        """A plain function, which the interpreter calls faster than a method."""
 
-        def hook(event: str, arguments: tuple[Any, ...]) -> None:
-            if event in _EVENTS and (listener := self._listener) is not None and not local.paused:
-                local.paused = True
-                try:
-                    # This frame, in a variable of its own, would keep the callers' values alive.
-                    _handle(listener, event, arguments, sys._getframe(1))
-                except (TypeError, ValueError, OSError):  # A descriptor, or a path that the call itself will refuse.
-                    pass
-                finally:
-                    local.paused = False
+def _filtered(wanted: frozenset[str], listener: Listener, event: str, arguments: tuple[Any, ...]) -> None:
+    if event in wanted:
+        _hook(listener, event, arguments, depth=2)
 
-        return hook
+
+def _hook(listener: Listener, event: str, arguments: tuple[Any, ...], depth: int = 1) -> None:
+    if not local.paused:
+        local.paused = True
+        try:
+            # This frame, in a variable of its own, would keep the callers' values alive.
+            _handle(listener, event, arguments, sys._getframe(depth))
+        except (TypeError, ValueError, OSError):  # A descriptor, or an argument that the call itself will refuse.
+            pass
+        finally:
+            local.paused = False
 
 
 def _handle(listener: Listener, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
-    if event == "open" and local.quoted and arguments[1] == "r" and arguments[0] in local.quoted:
+    actor, is_plain = Actor(get_ident(), frame), callers.is_plain(frame)
+    if not is_plain or local.importing or _extension.unhandled[0]:
+        _catch_up(listener, frame)
+    if event == "open" and is_plain and not local.quoted and not arguments[2] & _WRITING:  # Most events are this.
+        listener.touched(actor, FILE, os.fsdecode(arguments[0]))
+    elif event == "open" and arguments[1] == "r" and arguments[0] in local.quoted:
         local.quoted.discard(arguments[0])
     elif event == "sys.unraisablehook":  # The interpreter now opens source files, from C, to print a traceback.
         local.quoted = {caller.f_code.co_filename for caller in callers.frames(frame)}
+    elif event == "import":
+        listener.importing()
     elif event in _THREAD_STARTS:
-        listener.thread_started(getattr(arguments[0], "__self__", None), frame)
-    elif listener.is_interested(frame):
+        listener.importing()
+        listener.thread_started(actor, getattr(arguments[0], "__self__", None))
+    elif event in _NETWORK:
+        _networked(listener, actor, event, arguments)
+    elif event in _COMMANDS and listener.is_interested(actor):
+        command, folder = _COMMANDS[event](arguments)
+        words = words_of(command)
+        deed = f"runs `{os.path.basename(words[0])}`" if words else "starts a process"
+        listener.ran(actor, deed, words, os.fsdecode(folder or ""))
+    elif event in _USES and listener.is_interested(actor):
         for kind, given in _USES[event](arguments):
-            if (path := callers.input_path(frame, kind, os.fsdecode(given))) is not None:
-                listener.touched(kind, path, frame)
+            path = callers.input_path(frame, kind, os.fsdecode(given))
+            if path is not None and not (kind == FOLDER and _is_matching(frame)):
+                listener.touched(actor, kind, path)
+
+
+def _catch_up(listener: Listener, frame: FrameType) -> None:
+    """What C did between two events of one library's import was that import's business."""
+    library = callers.library_being_imported(frame)
+    local.importing = library if library == local.importing else ""
+    local.is_catching_up = True
+    try:
+        listener.collect()
+    finally:
+        local.importing, local.is_catching_up = library, False
+
+
+def _networked(listener: Listener, actor: Actor, event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "socket.getaddrinfo":
+        local.host = os.fsdecode(arguments[0] or "")
+    elif event == "http.client.send":  # The connection may be older than the pass.
+        listener.connected(actor, f"{arguments[0].host}:{arguments[0].port}")
+    elif isinstance(peer := arguments[1], tuple):
+        host, local.host = local.host or peer[0], ""
+        learned.hosts[f"{peer[0]}:{peer[1]}"] = learned.hosts[f"{host}:{peer[1]}"] = f"{host}:{peer[1]}"
+        listener.connected(actor, f"{host}:{peer[1]}")
+    else:
+        listener.connected(actor, os.fsdecode(peer))

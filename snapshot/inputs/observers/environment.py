@@ -1,17 +1,70 @@
-"""Sees the user's code use an environment variable, by giving `os.environ` a subclass as its class."""
+"""Sees a pipeline use an environment variable, by giving `os.environ` a subclass as its class."""
 
 import os
+import re
 import sys
-from typing import Any
+from threading import get_ident
+from types import CodeType, FrameType
+from typing import Any, ClassVar
 
+from snapshot._process import held
 from snapshot.formats.inputs import ENVIRONMENT
 from snapshot.inputs import callers
 from snapshot.inputs.activity import local, paused
-from snapshot.inputs.observers import ASSIGN, Listener
+from snapshot.inputs.observers import ASSIGN, Actor, Listener
 from snapshot.keys.environment import ALL_VARIABLES
 
 _Environ: Any = type(os.environ)
 _RELAYS = frozenset({"os", "posixpath", "ntpath", "collections.abc", "_collections_abc"})
+# These read variables to find a terminal, a program, a proxy or a credential. None of that changes an element.
+_PLUMBING = frozenset(
+    [
+        "snapshot",
+        "subprocess",
+        "multiprocessing",
+        "concurrent",
+        "asyncio",
+        "joblib",
+        "loky",
+        "dask",
+        "distributed",
+        "tempfile",
+        "shutil",
+        "getpass",
+        "netrc",
+        "gettext",
+        "logging",
+        "traceback",
+        "warnings",
+        "_colorize",
+        "ctypes",
+        "platform",
+        "sysconfig",
+        "platformdirs",
+        "tqdm",
+        "rich",
+        "colorama",
+        "click",
+        "ssl",
+        "urllib",
+        "urllib3",
+        "requests",
+        "httpx",
+        "aiohttp",
+        "botocore",
+        "aiobotocore",
+        "boto3",
+        "s3fs",
+        "gcsfs",
+        "adlfs",
+        "huggingface_hub",
+        "IPython",
+        "ipykernel",
+        "pytest",
+        "_pytest",
+    ]
+)
+_OF_THE_SESSION = re.compile(r"_|OLDPWD|PWD|SHLVL|HOSTNAME|DISPLAY|TERM\w*|(?:SSH|XDG|TMUX|DBUS|SLURM|PYTEST)\w*")
 
 
 class EnvironmentObserver:
@@ -27,6 +80,7 @@ class EnvironmentObserver:
 
 class _WatchedEnviron(_Environ):  # type: ignore[misc]
     listener: Listener
+    scanners: ClassVar[set[CodeType]] = set()  # Libraries' functions that go through every variable.
 
     def __getitem__(self, name: str) -> Any:
         _used(ENVIRONMENT, name)
@@ -42,10 +96,22 @@ class _WatchedEnviron(_Environ):  # type: ignore[misc]
 
 
 def _used(kind: int, name: Any) -> None:
-    if isinstance(name, str) and not local.paused:
-        for frame in callers.frames(sys._getframe(1).f_back):
-            if frame.f_globals.get("__name__") not in _RELAYS:
-                with paused():
-                    if kind == ASSIGN or callers.is_users(frame):
-                        _WatchedEnviron.listener.touched(kind, name, frame)
-                return
+    if not isinstance(name, str) or local.paused or not held.recorders:
+        return
+    for frame in callers.frames(sys._getframe(1).f_back):
+        if frame.f_globals.get("__name__") not in _RELAYS:
+            with paused():
+                if kind == ASSIGN or callers.is_users(frame) or _is_read_for_the_pipeline(name, frame):
+                    _WatchedEnviron.listener.touched(Actor(get_ident(), frame), kind, name)
+            return
+
+
+def _is_read_for_the_pipeline(name: str, frame: FrameType) -> bool:
+    """Whether a library's read counts, as OmegaConf's for `${oc.env:NAME}` does."""
+    if not callers.is_plain(frame) and callers.library_being_imported(frame):
+        return False
+    if not _PLUMBING.isdisjoint(module.partition(".")[0] for module in callers.libraries(frame)):
+        return False
+    if name == ALL_VARIABLES:
+        _WatchedEnviron.scanners.add(frame.f_code)
+    return frame.f_code not in _WatchedEnviron.scanners or _OF_THE_SESSION.fullmatch(name) is None

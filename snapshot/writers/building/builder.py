@@ -2,6 +2,7 @@
 
 import atexit
 import multiprocessing
+import sys
 import threading
 import weakref
 from collections import deque
@@ -17,8 +18,10 @@ from snapshot.formats.manifest import Manifest
 from snapshot.formats.spans import SpanTable
 from snapshot.formats.values.decoder import decode
 from snapshot.formats.values.limits import Refusal
+from snapshot.inputs import blind_spots, switchboard
 from snapshot.inputs.activity import downstream, paused
 from snapshot.inputs.carryover import Carryover
+from snapshot.inputs.findings import Findings, history_of
 from snapshot.inputs.precedents import Precedents
 from snapshot.inputs.recorder import Recorder, Scope
 from snapshot.inputs.reports import RecordWriter
@@ -28,11 +31,13 @@ from snapshot.storage import layout
 from snapshot.storage.base import Entry
 from snapshot.storage.lease import Lease
 from snapshot.writers.building import loops, publication
+from snapshot.writers.building.changes import Changes
 from snapshot.writers.building.progress import Progress
 from snapshot.writers.building.request import Request
-from snapshot.writers.building.side_effects import SideEffects
 from snapshot.writers.building.timer import Timer
+from snapshot.writers.pipeline.carried import CarriedState
 from snapshot.writers.pipeline.computer import Computer
+from snapshot.writers.pipeline.draws import Draws
 from snapshot.writers.pipeline.feed import Feed
 from snapshot.writers.pipeline.source import Source
 from snapshot.writers.reuse.journal import Journal
@@ -55,23 +60,29 @@ class Builder:
         self._paths = paths = layout.BuildPaths(
             layout.new_version(request.newest), fingerprint.key, fingerprint.work_key
         )
-        scope = Scope(recipe.fingerprint is None, recipe.ignored_paths, fingerprint.caches)
-        self._recorder = recorder = Recorder(request.inspector, scope)
-        self._carryover = Carryover(store.root, fingerprint, recorder, recipe.preprocess is not None)
+        history = None if recipe.preprocess is None else history_of(store.root, "work", keys.original(paths.work_key))
+        scope = Scope(recipe.fingerprint is None, recipe.ignored_paths)
+        self._recorder = recorder = Recorder(request.inspector, scope, fingerprint, Findings(history))
+        self._carryover = Carryover(store.root, fingerprint, recorder)
         self._health = health = Health(store, carries_on=request.streams)
         self._writer = writer = ShardWriter(store, paths.home, request.format, health, on_block=health.report)
         self._ledger = Ledger(request.reader, Precedents(recorder), paths.id, request.streams or request.repairs)
         self._claims = claims = Claims(store, paths.work_folder, paths.id, self._on_listing)
         self._journal = Journal(store, paths, writer, RecordWriter(recorder, self._carryover), claims.recorded)
         self._timer = Timer(self._journal, writer, claims, health)
-        self._progress = Progress(request.label, request.shows_progress)
-        self._effects = SideEffects(recipe, fingerprint, request.streams)
+        self._progress = Progress(
+            f"{request.name}: {request.why}" if request.why else request.name, request.shows_progress
+        )
+        self._changes = Changes(recipe, fingerprint, health, request.streams)
+        self._draws = Draws(recorder, fingerprint.reaches)
+        self._first_marks = self._draws.marks()
+        self._carried: CarriedState | None = None
         self._reused = loops.Reused(request.reader, request.streams)
         self._lease: Lease | None = None
         self._workers = ExitStack()
         self._driver: weakref.ref[Any] | None = None  # The timer must not keep a dropped iterator alive.
         self._settled: list[Input] | None = None  # The inputs, once they have been settled for the manifest.
-        self._is_closed = self._is_disowned = False
+        self._is_concluded = self._is_closed = self._is_disowned = False
         self.version: Version | None = None
         self.was_replaced = False  # Another process finished first, and nothing has been yielded.
 
@@ -84,28 +95,30 @@ class Builder:
 
     def _drive(self) -> Generator[Any, None, None]:
         recipe = self._request.recipe
-        source, was_dropped, was_refused = None, False, False
+        source, was_dropped = None, False
         try:
             self._open()
             if recipe.preprocess is None and self._await_turn():
                 return
             if recipe.runs_once:
                 recipe.spent = self._request.fingerprint
-            marks = self._effects.marks()
             source = Source(recipe.source, self._recorder)
-            self._effects.note_draws(marks)
+            self._draws.note(self._first_marks, is_exact=not self._store.remote)
             iterator = source.start(self._continue(source))
-            yield from self._reused.elements(list(self._journal.spans))
+            yield from self._changes.guarded(self._reused.elements(list(self._journal.spans)))
             if recipe.preprocess is None:
-                yield from self._without_preprocess(source, iterator)
+                yield from self._changes.guarded(self._without_preprocess(source, iterator))
                 self._finish(self._count_elements())
             else:
                 feed = Feed(iterator, self._journal.position, self._recorder, recipe.ignore)
-                yield from self._with_preprocess(source, feed)
+                yield from self._changes.guarded(self._with_preprocess(source, feed))
                 feed.check()
                 self._finish(feed.position)
-        except (GeneratorExit, FingerprintError) as error:
-            was_dropped, was_refused = isinstance(error, GeneratorExit), isinstance(error, FingerprintError)
+        except GeneratorExit:
+            was_dropped = True
+            raise
+        except FingerprintError:
+            self._is_concluded = True  # It was refused for what it changes.
             raise
         except Refusal as refusal:
             raise refusal.error(f"element {self._count_elements()}") from None
@@ -113,10 +126,35 @@ class Builder:
             try:
                 if source is not None:
                     source.close()
+                    self._conclude(was_dropped)
             finally:
                 self.close()
-            if source is not None and not self._is_disowned:
-                self._effects.conclude(was_dropped, was_refused)
+            self._report_blind_spots(self._recorder.all_blind_spots())
+
+    def _conclude(self, was_dropped: bool) -> None:
+        """Once the pipeline has had its last step: notes what it did beside yielding."""
+        if self._is_concluded or self._is_disowned:
+            return
+        self._is_concluded, is_sound = True, False
+        self._recorder.stop()
+        if not self._request.streams or self._draws.mention:
+            self._draws.note(self._first_marks, is_exact=False)
+        try:
+            is_sound = self._changes.conclude(self._recorder, was_dropped)
+            if self._carried is not None:
+                self._carried.compare(self._changes.end)
+        finally:
+            self._journal.is_doubted |= not is_sound or (self._carried is not None and self._carried.is_late)
+
+    def _after_look(self) -> None:
+        self._changes.after_step()
+        self._report_blind_spots(self._recorder.blind_spots)
+
+    def _report_blind_spots(self, found: list[Input]) -> None:
+        request = self._request
+        if found and not self._is_disowned and not sys.is_finalizing():
+            notes = blind_spots.among(found, request.trust)
+            blind_spots.warn(request.name, keys.original(self._paths.key), notes, is_replay=False)
 
     def _open(self) -> None:
         request, recipe, fingerprint = self._request, self._request.recipe, self._request.fingerprint
@@ -138,6 +176,7 @@ class Builder:
         return self._driver is not None and not getattr(self._driver(), "gi_running", False)
 
     def _chores(self) -> None:
+        switchboard.collect()
         self._progress.update()
         if self._lease is not None and not self._health.has_failed:
             self._lease.renew()
@@ -179,29 +218,33 @@ class Builder:
         self._journal.continue_from(path, record.units[0])
         return (decode(record.state, self._request.reader.resolver),)
 
+    def _looks(self) -> loops.Looks:
+        return loops.Looks(self._draws, self._after_look)
+
     def _count_elements(self) -> int:
         return self._reused.count + self._writer.rows.count
 
-    def _without_preprocess(self, source: Source, iterator: Iterator[Any]) -> Iterator[Any]:
+    def _without_preprocess(self, source: Source, iterator: Iterator[Any]) -> Generator[Any, None, None]:
         self._writer.cuts = source.is_stateful
         self._progress.begin(self._count_elements, source.length, " elements")
         elements, rows = self._recorder.steps(iterator), self._writer.rows
-        return loops.without_preprocess(elements, source, rows, self._journal, self._effects, self._request.streams)
+        return loops.without_preprocess(elements, source, rows, self._journal, self._looks(), self._request.streams)
 
-    def _with_preprocess(self, source: Source, feed: Feed) -> Iterator[Any]:
+    def _with_preprocess(self, source: Source, feed: Feed) -> Generator[Any, None, None]:
         request, recipe, journal = self._request, self._request.recipe, self._journal
         assert recipe.preprocess is not None
-        generators = request.fingerprint.preprocess.generators
-        journal.computer = Computer(recipe.preprocess, bool(recipe.batch), self._writer, self._recorder, generators)
+        state = self._carried = CarriedState(recipe, request.fingerprint)
+        journal.computer = Computer(recipe.preprocess, bool(recipe.batch), self._writer, self._recorder, state)
         request.reader.resolver.include(feed.hasher.classes)
-        schedule = Schedule(feed, self._ledger, journal, self._claims, self._health, recipe.batch or 1, request.streams)
+        schedule = Schedule(feed, self._ledger, journal, self._claims, self._health, state)
+        schedule.least, schedule.waits = recipe.batch or 1, request.streams
         self._progress.begin(lambda: schedule.done, source.length, " items")
         # A daemon, such as a data loader's worker, may not start processes.
         has_workers = request.workers and not (
             isinstance(request.workers, int) and multiprocessing.current_process().daemon
         )
         steps = self._through_workers(schedule, source, feed) if has_workers else iter(schedule)
-        loop = loops.ItemLoop(source, feed, journal.computer, self._reused, self._effects, request.streams)
+        loop = loops.ItemLoop(source, feed, journal.computer, self._reused, self._looks(), request.streams)
         if recipe.batch:
             return loop.in_batches(steps, recipe.batch)
         return loop.one_by_one(steps, self._record_now, self._timer.record_interval)
@@ -210,19 +253,16 @@ class Builder:
         """Workers' results are stored units. Items come through only when workers cannot store them."""
         from snapshot.writers.workers.dispatcher import Dispatcher, Intake
         from snapshot.writers.workers.pool import WorkerPool
-        from snapshot.writers.workers.worker import Setup
+        from snapshot.writers.workers.setup import Setup
 
         request, recorder = self._request, self._recorder
         self._carryover.has_new_workers = isinstance(request.workers, int)
-        setup = Setup.of(request.recipe, request.fingerprint, recorder, self._store, self._paths.home, request.format)
+        setup = Setup.of(request.recipe, request.fingerprint, recorder, self._store, self._paths, request.format)
         pool = self._workers.enter_context(closing(WorkerPool(request.workers, setup, request.fingerprint)))
         intake = Intake(recorder, self._journal, self._health)
         for result in Dispatcher(pool, intake, schedule, source, feed, self._timer.record_interval).results():
-            if isinstance(result, str):
-                self._effects.suspect([result])
-            else:
-                self._effects.after_step({})
-                yield result
+            self._changes.after_step()
+            yield result
 
     def _record_now(self) -> None:
         self._health.attempt(lambda: self._journal.flush().result())
@@ -239,13 +279,15 @@ class Builder:
                 while news:
                     item = news.popleft()
                     for recorder in downstream():
-                        recorder.add(item)
+                        if not blind_spots.is_trusted(item, self._request.trust):
+                            recorder.add(item)
                 yield element
 
     def _finish(self, items: int) -> None:
-        self._recorder.stop()
+        self._conclude(was_dropped=False)
         if not self._is_disowned:
             self._timer.stop()
+            self._journal.withdraw_if_doubted()
         if not self._health.has_failed:
             self._journal.finish(self._writer.rows.count)
             self._writer.later(lambda: None).result()
@@ -256,9 +298,10 @@ class Builder:
         assert journal.position == items, "every item has been placed"
         journal.consolidate()
         self._settled = self._recorder.settle_all(final=True)
-        inputs = self._settled + (carryover.of_work() if journal.units else []) + carryover.of_source()
+        inputs = self._settled + (carryover.of_work() if journal.has_computed else []) + carryover.of_source()
         outputs = sorted(self._recorder.outputs.paths)
-        manifest = Manifest(request.fingerprint.identity, SpanTable.of(journal.spans), InputTable.of(inputs), outputs)
+        spans, landmarks = SpanTable.of(journal.spans), list(journal.landmarks) if journal.computer else []
+        manifest = Manifest(request.fingerprint.identity, spans, InputTable.of(inputs), outputs, landmarks)
         twin = request.find() if request.reuses and not request.repairs else None
         if twin is not None and twin.manifest.spans.digest == manifest.spans.digest:
             self.version = twin
@@ -283,6 +326,7 @@ class Builder:
         self._is_closed = True
         self._timer.stop()
         self._workers.close()
+        self._journal.withdraw_if_doubted()
         self._journal.flush()
         self._writer.later(self._journal.lift_doubts)
         self._writer.close()

@@ -1,18 +1,18 @@
 """The loops that take a pipeline step by step on the caller's thread, and store each element before they yield it."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from itertools import chain, islice
 from types import GeneratorType
-from typing import Any
+from typing import Any, NamedTuple
 
 from snapshot.formats.manifest import Unit
 from snapshot.formats.rows import RowBuffer
 from snapshot.formats.spans import Span
 from snapshot.formats.values.limits import Refusal
 from snapshot.readers.elements import ElementReader
-from snapshot.writers.building.side_effects import SideEffects, steps_to_next_look
 from snapshot.writers.pipeline.computer import Computer, describe
+from snapshot.writers.pipeline.draws import Draws
 from snapshot.writers.pipeline.feed import Feed
 from snapshot.writers.pipeline.items import Item
 from snapshot.writers.pipeline.source import Source
@@ -22,6 +22,17 @@ _LONG_ITEM_SECONDS = 1.0  # The next one may hold the interpreter's lock as long
 _MAX_UNITS_BEHIND_A_BATCH = 4096  # They wait in memory, and their consumer waits too.
 
 
+class Looks(NamedTuple):
+    """For what is too costly to check at every step. Around some, a loop takes `draws.marks` and calls `after_step`."""
+
+    draws: Draws
+    then: Callable[[], None]
+
+    def after_step(self, marks: dict[str, Any]) -> None:
+        self.draws.note(marks)
+        self.then()
+
+
 class Reused:
     """Gives the elements that did not go through this process's writer, if they are wanted, and counts them."""
 
@@ -29,7 +40,7 @@ class Reused:
         self._reader, self._streams = reader, streams
         self.count = 0
 
-    def elements(self, spans: list[Span]) -> Iterator[Any]:
+    def elements(self, spans: list[Span]) -> Generator[Any, None, None]:
         reader = self._reader
         self.count += sum(span.rows for span in spans)
         if self._streams and len(spans) > 2:  # Worth threads. The next unit's few rows are likely in a cached block.
@@ -41,15 +52,15 @@ class Reused:
 
 
 def without_preprocess(
-    elements: Iterator[Any], source: Source, rows: RowBuffer, journal: Journal, effects: SideEffects, streams: bool
-) -> Iterator[Any]:
+    elements: Iterator[Any], source: Source, rows: RowBuffer, journal: Journal, looks: Looks, streams: bool
+) -> Generator[Any, None, None]:
     count, is_stateful = 0, source.is_stateful
     while True:
-        marks, before, stride = effects.marks(), count, steps_to_next_look(count)
+        marks, before, stride = looks.draws.marks(), count, looks.draws.steps_to_next_look(count)
         for element in islice(elements, stride):
             rows.add(element)
             if marks:
-                effects.after_step(marks)
+                looks.after_step(marks)
                 marks = {}
             count += 1
             if is_stateful and (state := source.state()):
@@ -69,10 +80,10 @@ class ItemLoop:
     """Its `steps` are an `Item` to compute, a stored `Unit`, or None when all work in hand must be finished."""
 
     def __init__(
-        self, source: Source, feed: Feed, computer: Computer, reused: Reused, effects: SideEffects, streams: bool
+        self, source: Source, feed: Feed, computer: Computer, reused: Reused, looks: Looks, streams: bool
     ) -> None:
         self._source, self._feed, self._computer = source, feed, computer
-        self._reused, self._effects, self._streams = reused, effects, streams
+        self._reused, self._looks, self._streams = reused, looks, streams
 
     def _state_after(self, item: Item) -> bytes:
         """The source's state, unless it has been read further."""
@@ -80,13 +91,13 @@ class ItemLoop:
 
     def one_by_one(
         self, steps: Iterator[Any], record: Callable[[], None], record_interval: Callable[[], float]
-    ) -> Iterator[Any]:
-        computer, effects, streams, is_stateful = self._computer, self._effects, self._streams, self._source.is_stateful
-        count, next_look, recorded_at, marks = 0, 1, time.monotonic(), effects.marks()
+    ) -> Generator[Any, None, None]:
+        computer, looks, streams, is_stateful = self._computer, self._looks, self._streams, self._source.is_stateful
+        count, next_look, recorded_at, marks = 0, 1, time.monotonic(), looks.draws.marks()
         for step in steps:
             if type(step) is not Item:
                 yield from self._reused.elements(step.spans) if step else ()
-                marks = marks and effects.marks()
+                marks = marks and looks.draws.marks()
                 continue
             state = self._state_after(step) if is_stateful else b""
             try:
@@ -94,7 +105,7 @@ class ItemLoop:
                 if type(result) is GeneratorType:
                     for element in computer.expand(step, result):
                         if marks:
-                            effects.after_step(marks)
+                            looks.after_step(marks)
                             marks = {}
                         if streams:
                             yield element
@@ -103,7 +114,7 @@ class ItemLoop:
                 error.add_note(f"It was made from {describe(step)}.")
                 raise error from None
             if marks:
-                effects.after_step(marks)
+                looks.after_step(marks)
                 marks = {}
             if state:
                 computer.drafts.attach_state(step.position, state)
@@ -114,9 +125,9 @@ class ItemLoop:
                 yield result
             count += 1
             if count >= next_look:
-                next_look, marks = count + steps_to_next_look(count), effects.marks()
+                next_look, marks = count + looks.draws.steps_to_next_look(count), looks.draws.marks()
 
-    def in_batches(self, steps: Iterator[Any], size: int) -> Iterator[Any]:
+    def in_batches(self, steps: Iterator[Any], size: int) -> Generator[Any, None, None]:
         """Stored results that lie between the items of a batch wait for it."""
         waiting: list[Item | Unit] = []
         items: list[Item] = []
@@ -135,8 +146,8 @@ class ItemLoop:
                 waiting, items = [], []
 
     def _batch(self, items: list[Item]) -> list[Any]:
-        state, marks = self._state_after(items[-1]), self._effects.marks()
+        state, marks = self._state_after(items[-1]), self._looks.draws.marks()
         results = self._computer.call_batch(items)
         self._computer.drafts.attach_state(items[-1].position, state)
-        self._effects.after_step(marks)
+        self._looks.after_step(marks)
         return results

@@ -19,7 +19,9 @@ class Request:
     reader: ElementReader  # Of the store to write to.
     format: Format
     workers: Any
-    label: str  # The dataset's name and why it is computed.
+    name: str
+    why: str  # It is computed.
+    trust: frozenset[str]  # The kinds of blind spot that are not reported.
     shows_progress: bool
     streams: bool  # A consumer wants the elements, so a storage failure is only a warning.
     reuses: bool  # False under mode="write".

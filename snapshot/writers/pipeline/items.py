@@ -40,6 +40,7 @@ class ItemHasher(Walker):
 
     def __init__(self, ignore: Iterable[Any]) -> None:
         super().__init__(ignore)
+        self._is_in_library = True  # So that no slots are noted.
         self._definitions: dict[int, tuple[Any, bytes]] = {}
 
     def code(self, value: Any) -> bytes:
@@ -67,7 +68,10 @@ class ItemHasher(Walker):
             return UNKNOWN, ()
         finally:
             self._done.clear()
-            self.generators.clear()
+            self.reach.objects.clear()
+            self.reach.generators.clear()
+            self.reach.ignored.clear()
+            self.reach.properties.clear()
 
     def _is_plain(self, value: Any, strings: list[str], depth: int) -> bool:
         """Whether it is only dicts, lists and tuples of primitives, which `marshal` describes exactly."""

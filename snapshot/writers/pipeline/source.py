@@ -8,10 +8,13 @@ from snapshot._process import warn_once
 from snapshot.errors import UsageError
 from snapshot.formats.values.encoder import encode
 from snapshot.formats.values.limits import Refusal
+from snapshot.inputs import callers
 from snapshot.inputs.recorder import Recorder
 
 # A source's state may be costly to take, so that gets this share of the time, after a free start.
 _STATE_SHARE, _STATE_ALLOWANCE_SECONDS = 0.03, 0.1
+
+callers.calls_pipelines(__name__)
 
 
 def iterable_of(source: Any) -> Iterable[Any]:

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 
 from snapshot.formats import spans as span_lists
-from snapshot.formats.manifest import Unit, Work
+from snapshot.formats.manifest import Landmark, Unit, Work
 from snapshot.formats.spans import Span
 from snapshot.inputs.reports import RecordWriter
 from snapshot.storage.base import Store
@@ -18,6 +18,25 @@ from snapshot.writers.pipeline.computer import Computer
 from snapshot.writers.pipeline.drafts import Draft
 from snapshot.writers.pipeline.items import UNKNOWN
 from snapshot.writers.shards.writer import ShardWriter
+
+_MOST_LANDMARKS = 512  # They are read whenever a snapshot is opened.
+
+
+class Landmarks(list[Landmark]):
+    """Evenly spaced units of a version."""
+
+    def __init__(self) -> None:
+        self._units = self._elements = 0
+        self._spacing = 1
+
+    def add(self, position: int, items: int, spans: list[Span]) -> None:
+        elements = sum(span.rows for span in spans)
+        if not self._units % self._spacing:
+            self.append(Landmark(position, items, self._elements, elements))
+            if len(self) > _MOST_LANDMARKS:
+                del self[1::2]
+                self._spacing *= 2
+        self._units, self._elements = self._units + 1, self._elements + elements
 
 
 class Journal:
@@ -35,9 +54,11 @@ class Journal:
         self.computer: Computer | None = None  # With `preprocess`: the source of drafts.
         self.mark: tuple[int, bytes] | None = None  # Without it: rows added, and the source's state after them.
         self.spans: list[Span] = []
+        self.landmarks = Landmarks()
         self.units: list[Unit] = []  # Those that this build has computed and recorded.
         self.position = 0  # The source items that `spans` covers.
-        self.has_records = False
+        self.has_records = self.has_computed = False
+        self.is_doubted = False  # Set it when results may have been recorded that the key does not describe.
         self._continued_at = 0  # The items that an earlier build did, where a stateful source was continued.
         self._state_paths: list[str] = []
         self._placed: dict[int, tuple[int, list[Span], bytes]] = {}
@@ -58,6 +79,7 @@ class Journal:
             while self.position in self._placed:
                 items, spans, state = self._placed.pop(self.position)
                 span_lists.extend(self.spans, spans)
+                self.landmarks.add(self.position, items, spans)
                 self.position += items
                 if state:
                     self._state = self.position, len(self.spans), self.spans[-1] if self.spans else None, state
@@ -94,13 +116,17 @@ class Journal:
         return [draft] if draft.items > 0 else []
 
     def _commit(self, drafts: list[Draft]) -> None:
+        if self.computer is not None and self.computer.state.is_late and not self.is_doubted:
+            self.is_doubted = True
+            self._remove_records()
         units = []
         for draft in drafts:
             spans = self._writer.take(draft.start, draft.stop) if draft.spans is None else draft.spans
             if spans is None:
                 break
             self.place(draft.position, draft.items, spans, draft.state)
-            if draft.first != UNKNOWN:
+            self.has_computed = True
+            if draft.first != UNKNOWN and not self.is_doubted:
                 inputs = draft.stored_inputs(self._records.recorder)
                 units.append(Unit(draft.first, draft.digest, draft.items, draft.seconds, spans, inputs))
         if units:
@@ -117,7 +143,7 @@ class Journal:
     def _save_state(self) -> None:
         with self._writer.lock:
             found, self._state = self._state, None
-            if found is None:
+            if found is None or self.is_doubted:
                 return
             position, count, last, state = found
             spans = self.spans[: count - 1] + [last] if last else []  # The last span may have grown since.
@@ -137,6 +163,17 @@ class Journal:
         with self._writer.lock:
             self.mark = None if self.computer else (rows, b"")
             self.flush()
+
+    def withdraw_if_doubted(self) -> None:
+        if self.is_doubted:
+            self._writer.last(self._remove_records)
+
+    def _remove_records(self) -> None:
+        self.drop_states()
+        for number in (*range(self._sequence), WHOLE):
+            with suppress(OSError):
+                self._store.remove(self._paths.record(number))
+        self._sequence, self.units, self.has_records = 0, [], False
 
     def lift_doubts(self) -> None:
         """At the end of an unfinished pass: its records hold after all, if it did read those files again."""

@@ -74,6 +74,10 @@ class ShardWriter:
 
         return self._io.submit(guarded)
 
+    def last(self, work: Callable[[], None]) -> None:
+        """Runs `work` on the I/O thread, after everything submitted so far, whatever has failed, and waits for it."""
+        self._io.submit(work).result()
+
     def _full(self) -> None:
         self._seal()
         while (
@@ -157,7 +161,7 @@ class ShardWriter:
 
     def close(self) -> None:
         """Waits for the I/O thread, and drops a shard that was not flushed."""
-        self._io.submit(self._abort).result()
+        self.last(self._abort)
         self._io.close()
         self._compressors.close()
 

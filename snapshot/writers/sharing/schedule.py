@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from snapshot.formats.manifest import Unit
+from snapshot.writers.pipeline.carried import CarriedState
 from snapshot.writers.pipeline.feed import Feed
 from snapshot.writers.pipeline.items import Item
 from snapshot.writers.reuse.journal import Journal
@@ -27,15 +28,16 @@ class Schedule:
     """
 
     def __init__(
-        self, feed: Feed, ledger: Ledger, journal: Journal, claims: Claims, health: Health, batch: int, streams: bool
+        self, feed: Feed, ledger: Ledger, journal: Journal, claims: Claims, health: Health, state: CarriedState
     ) -> None:
         self._feed, self._ledger, self._journal, self._claims, self._health = feed, ledger, journal, claims, health
-        self.least = batch  # Items in a claim.
+        self._state = state
+        self.least = 1  # Items in a claim.
+        self.waits = True  # For others' results, instead of going on to later items.
         self.done = feed.position
         self.claim = Claim("", 0, 0, is_open=False)
         self._started, self._claimed_at = time.monotonic(), 0.0
         self._deferred: deque[list[Item]] = deque()
-        self._waits = streams
 
     def __iter__(self) -> Iterator[Item | Unit | None]:
         feed, units = self._feed, self._ledger.units
@@ -45,7 +47,7 @@ class Schedule:
                 if not self._deferred:
                     self.claim.is_open = False
                     return
-                self._waits = True
+                self.waits = True
                 while self._deferred:
                     feed.put_back(self._deferred.pop())
             elif item.digest in units and (unit := self._match(item := feed.kept(item))) is not None:
@@ -62,7 +64,7 @@ class Schedule:
 
     def _match(self, item: Item) -> Unit | None:
         try:
-            return None if self._health.has_failed else self._ledger.match(item, self._feed)
+            return None if self._health.has_failed or self._state.carries() else self._ledger.match(item, self._feed)
         except OSError as error:
             self._health.error = error
             return None
@@ -78,9 +80,13 @@ class Schedule:
         elif self._health.has_failed:
             self._health.report()
             self.claim = Claim("", 0, EVERYTHING)
+        elif self._state.changed:  # Nobody's results are of use to anybody else.
+            claims.release_all()
+            self.claim = Claim("", 0, EVERYTHING)
         elif (stop := claims.rival(item.position)) is None:
             self._take(item, last)
-        elif self._waits or not self._defer(stop):
+        # Items may be taken out of order only once a record has shown that they do not depend on each other.
+        elif self.waits or not (self._ledger.units or self.done) or not self._defer(stop):
             yield None
             if not self._health.has_failed:
                 self._journal.flush()

@@ -36,7 +36,7 @@ _WAITING_PER_WORKER, _MAX_WAITING = 8, 4096  # Tasks, and all entries, that may 
 _ATTEMPTS = 4  # A worker may die for reasons of its own, but hardly so often on one item.
 _SUSPECT_PARTS = 16  # A task that keeps killing workers is cut into so many, to find the item in few rounds.
 
-Step: TypeAlias = Item | Unit | str | None  # A string names a global generator that was drawn from.
+Step: TypeAlias = Item | Unit | None
 
 
 class WorkerTraceback(Exception):
@@ -64,6 +64,7 @@ class Intake:
     def receive(self, outcome: Outcome) -> None:
         if outcome.inputs is not None:
             take_in(self._recorder, outcome.inputs, (item for d in outcome.drafts for item in d.inputs.values()))
+        self._journal.is_doubted |= outcome.is_doubted
         self._journal.receive(outcome.drafts)
 
 
@@ -79,7 +80,7 @@ class Dispatcher:
     ) -> None:
         self._pool, self._intake, self._health = pool, intake, intake.health
         self._schedule, self._source, self._feed, self._record_interval = schedule, source, feed, record_interval
-        self._least = pool.setup.batch or 1
+        self._least = pool.setup.recipe.batch or 1
         self._size, self._most = self._least, _MAX_TASK_ITEMS  # Items in the next task, and in any.
         self._length = source.length
         self._queue: deque[_Task | Unit] = deque()
@@ -155,7 +156,7 @@ class Dispatcher:
             return
         if not self._has_sent:  # Workers look for this file, to know that they see the same store.
             self._has_sent, setup = True, self._pool.setup
-            self._health.attempt(lambda: setup.store.write(f"{setup.home}/{layout.PROBE}", [], durable=False))
+            self._health.attempt(lambda: setup.store.write(f"{setup.paths.home}/{layout.PROBE}", [], durable=False))
         index = 0
         while (
             self._unsent and len(self._running) < _RUNNING_PER_WORKER * self._pool.size and not self._health.has_failed
@@ -254,7 +255,6 @@ class Dispatcher:
         spans: list[Span] = []
         for draft in outcome.drafts:
             span_lists.extend(spans, draft.spans or ())
-        yield from outcome.drew
         yield Unit(UNKNOWN, UNKNOWN, len(task.items), outcome.seconds, spans, [])
         if outcome.failure is not None:
             self._raise(task, outcome.failure)

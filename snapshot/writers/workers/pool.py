@@ -11,10 +11,12 @@ from typing import Any
 from snapshot import _threads
 from snapshot._process import learned
 from snapshot.errors import UsageError
+from snapshot.inputs.activity import paused
 from snapshot.keys.key import Fingerprint
 from snapshot.writers.pipeline.items import Item
 from snapshot.writers.workers import shipping, worker
-from snapshot.writers.workers.worker import Job, Outcome, Setup
+from snapshot.writers.workers.setup import Setup, prepare
+from snapshot.writers.workers.worker import Job, Outcome
 
 _RECOUNT_SECONDS = 5.0  # Counting a cluster's workers is a request to its scheduler.
 
@@ -39,7 +41,8 @@ class WorkerPool:
     @property
     def size(self) -> int:
         if not self._own and time.monotonic() - self._counted > _RECOUNT_SECONDS:
-            threads = sum(self._client.nthreads().values()) if self._client is not None else 0
+            with paused():
+                threads = sum(self._client.nthreads().values()) if self._client is not None else 0
             self._has_workers = threads > 0
             self._count = threads or getattr(self._executor, "_max_workers", _threads.CORES)
             self._counted = time.monotonic()
@@ -57,6 +60,10 @@ class WorkerPool:
 
     def submit(self, items: list[Item], seconds: float, with_payload: bool) -> tuple[Future[Outcome | None], int]:
         """The future, and about how many bytes the items take."""
+        with paused():
+            return self._submit(items, seconds, with_payload)
+
+    def _submit(self, items: list[Item], seconds: float, with_payload: bool) -> tuple[Future[Outcome | None], int]:
         fields: Any = list(map(tuple, items))
         if not isinstance(self._executor, ThreadPoolExecutor):
             try:
@@ -78,7 +85,7 @@ class WorkerPool:
                 if n not in os.environ
             }
             start = self._token, self._payload, os.getpid()
-            self._executor = loky.ProcessPoolExecutor(self._own, initializer=worker.prepare, initargs=start, env=limits)
+            self._executor = loky.ProcessPoolExecutor(self._own, initializer=prepare, initargs=start, env=limits)
         self._attempts += 1
         future: Future[Outcome | None]
         try:

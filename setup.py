@@ -1,0 +1,10 @@
+"""Builds the observer of C libraries where it can. Everything else about the package is in pyproject.toml."""
+
+import platform
+import sys
+
+from setuptools import Extension, setup
+
+is_covered = sys.platform == "linux" and platform.machine() == "x86_64"
+observer = Extension("snapshot._libc", ["snapshot/_libc.c"], libraries=["dl", "pthread"], optional=True)
+setup(ext_modules=[observer] if is_covered else [])

@@ -1,0 +1,103 @@
+"""Sees calls of a few functions of other libraries: questions about ranks, and work given to pools and buckets.
+
+A function's code is swapped for the time of a pass, so a call is seen under whatever name it was imported.
+"""
+
+import functools
+import sys
+from collections.abc import Callable
+from threading import get_ident
+from types import CodeType, FunctionType
+from typing import Any, TypeAlias
+
+from snapshot.formats.inputs import SURROUNDING
+from snapshot.inputs import surroundings
+from snapshot.inputs.activity import local, paused
+from snapshot.inputs.observers import Actor, Listener
+
+Report: TypeAlias = Callable[[Listener, Actor, tuple[Any, ...]], None]  # It gets the call's positional arguments.
+
+
+def _asked(name: str, listener: Listener, actor: Actor, _: tuple[Any, ...]) -> None:
+    listener.touched(actor, SURROUNDING, name)
+
+
+def _gave_work(listener: Listener, actor: Actor, _: tuple[Any, ...]) -> None:
+    listener.ran(actor, "gives work to another process", [])
+
+
+def _fetched(listener: Listener, actor: Actor, arguments: tuple[Any, ...]) -> None:
+    """fsspec's requests are made on a thread of its own, which also makes ours. Here their origin is known."""
+    _, method, paths = (*arguments, None)[:3]
+    system = getattr(method, "__self__", None)
+    for path in paths if isinstance(paths, list) else [paths]:
+        if isinstance(path, str) and hasattr(system, "unstrip_protocol"):
+            url = system.unstrip_protocol(path)  # type: ignore[union-attr]
+            listener.connected(actor, "/".join(url.split("/")[:3]), url)
+
+
+SURROUNDINGS: list[tuple[str, str, Report]] = [
+    (module, function, functools.partial(_asked, name))
+    for name, (module, function, _) in surroundings.QUESTIONS.items()
+]
+OTHER_PROCESSES: list[tuple[str, str, Report]] = [
+    ("multiprocessing.process", "BaseProcess.start", _gave_work),
+    ("multiprocessing.connection", "_ConnectionBase.send", _gave_work),
+    ("multiprocessing.connection", "_ConnectionBase.send_bytes", _gave_work),
+    ("multiprocessing.queues", "Queue.put", _gave_work),
+    ("multiprocessing.pool", "Pool._check_running", _gave_work),
+    ("distributed.client", "Client._graph_to_futures", _gave_work),
+    ("distributed.client", "Client.submit", _gave_work),
+    ("distributed.client", "Client.map", _gave_work),
+    ("fsspec.asyn", "sync", _fetched),
+]
+
+
+def _stub(*arguments: Any, **keywords: Any) -> Any:
+    return "relay".__call__(arguments, keywords)  # type: ignore[operator]
+
+
+class CallObserver:
+    def __init__(self, calls: list[tuple[str, str, Report]]) -> None:
+        self._calls = calls
+        self._listener: Listener | None = None
+        self._swapped: dict[tuple[str, str], tuple[FunctionType, CodeType, CodeType]] = {}
+
+    def start(self, listener: Listener) -> None:
+        self._listener = listener
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Takes in the modules that have been loaded since."""
+        for module, name, report in self._calls if self._listener is not None else ():
+            if (module, name) not in self._swapped and (found := sys.modules.get(module)) is not None:
+                function: Any = found
+                for part in name.split("."):
+                    function = getattr(function, "__dict__", {}).get(part)
+                while isinstance(function, FunctionType) and function.__closure__:  # A decorator, or a patch.
+                    function = getattr(function, "__wrapped__", None)
+                if isinstance(function, FunctionType):
+                    self._swap(module, name, function, report)
+
+    def _swap(self, module: str, name: str, function: FunctionType, report: Report) -> None:
+        code = function.__code__
+        real = FunctionType(code, function.__globals__, None, function.__defaults__)
+        real.__kwdefaults__ = function.__kwdefaults__
+
+        def relay(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+            if (listener := self._listener) is not None and not local.paused:
+                with paused():
+                    report(listener, Actor(get_ident(), sys._getframe(1)), arguments)
+            return real(*arguments, **keywords)
+
+        constants = tuple(relay if constant == "relay" else constant for constant in _stub.__code__.co_consts)
+        stub = _stub.__code__.replace(co_consts=constants, co_name=code.co_name, co_qualname=code.co_qualname)
+        if self._swapped.setdefault((module, name), (function, code, stub))[2] is stub:
+            function.__code__ = stub
+
+    def stop(self) -> None:
+        self._listener = None
+        while self._swapped:
+            function, code, stub = self._swapped.popitem()[1]
+            if function.__code__ is stub:
+                function.__code__ = code

@@ -1,0 +1,63 @@
+"""What a walk over a pipeline met, beside what went into the key. A build uses it to watch the pipeline run."""
+
+import dis
+import os
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any, NamedTuple
+
+LENGTH = object()  # As the name in a `Slot`.
+_MAX_INNER_SLOTS = 128  # All slots are looked at around every step.
+
+
+class Slot(NamedTuple):
+    """A place that can be given another value: a name in a mapping, an index in a list, a cell, or a length."""
+
+    label: str  # Of the part of the key that it lies in.
+    holder: Any
+    name: Any
+
+
+class Site(NamedTuple):
+    """Where the user's code uses a name."""
+
+    code: CodeType
+    name: str = ""
+
+    def __str__(self) -> str:
+        codes = [self.code]
+        for code in codes:
+            codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+        uses = (step for code in codes for step in dis.get_instructions(code) if step.argval == self.name)
+        lines = [step.positions.lineno for step in uses if step.positions and step.positions.lineno]
+        return f"{os.path.basename(self.code.co_filename)}:{lines[0] if lines else self.code.co_firstlineno}"
+
+
+@dataclass
+class Reach:
+    names: list[Slot] = field(default_factory=list)  # Globals, captured variables and class attributes.
+    inner: list[Slot] = field(default_factory=list)  # The first ones in small containers and objects.
+    instances: list[tuple[str, dict[str, Any]]] = field(default_factory=list)  # The attributes of those objects.
+    sites: dict[str, Site] = field(default_factory=dict)  # By label.
+    entry: Site | None = None  # The first function of the user's.
+    draws: Site | None = None  # The first mention of a global random generator.
+    stores: dict[str, bool] = field(default_factory=dict)  # Whether what is assigned to a name may be from a parameter.
+    used: set[str] = field(default_factory=set)  # Every global and attribute that the code mentions.
+    generators: list[tuple[Any, str]] = field(default_factory=list)  # Random ones, each with its label.
+    caches: list[Any] = field(default_factory=list)  # The user's functions that `functools` memoizes.
+    properties: dict[str, list[Any]] = field(default_factory=dict)  # What each `cached_property` holds, by its name.
+    objects: dict[int, Any] = field(default_factory=dict)  # By id. Those that are ignored too.
+    ignored: list[Any] = field(default_factory=list)  # The ignored objects that it met.
+    packages: set[str] = field(default_factory=set)  # The top-level modules of installed packages.
+    uses_datasets: bool = False
+
+    @property
+    def has_room(self) -> bool:
+        return len(self.inner) < _MAX_INNER_SLOTS
+
+    def include(self, upstream: "Reach") -> None:
+        """A change to what an upstream dataset holds changes this pipeline too."""
+        self.names += upstream.names
+        self.inner += upstream.inner if self.has_room else ()
+        self.caches += upstream.caches
+        self.properties |= upstream.properties

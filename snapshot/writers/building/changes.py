@@ -1,0 +1,96 @@
+"""Tells who changed a pipeline's values while it ran: the pipeline itself, or the loop that takes its elements.
+
+The pipeline's own changes follow from its key, so its result stands. After anybody else's, the result is a mixture
+that no key describes, and it must be neither published nor recorded.
+"""
+
+import warnings
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from typing import Any
+
+from snapshot.errors import SnapshotWarning
+from snapshot.inputs.activity import paused
+from snapshot.inputs.recorder import Recorder
+from snapshot.keys import key as keys
+from snapshot.keys.key import Fingerprint, Recipe
+from snapshot.keys.picture import Picture, slots_of
+from snapshot.writers.pipeline.carried import note_changes
+from snapshot.writers.shards.health import Health
+
+
+class Changes:
+    def __init__(self, recipe: Recipe, start: Fingerprint, health: Health, streams: bool) -> None:
+        self._recipe, self._start, self._health, self._streams = recipe, start, health, streams
+        self._picture = Picture(slots_of(*start.reaches) if streams else ())
+        self._first = self._last_own = self._picture.take()
+        self._by_first_step: set[str] | None = None  # The labels of the values that it changed.
+        self._is_mixed = False
+        self.end: Fingerprint | None = None  # Once concluded: the state in which the pipeline left itself.
+
+    def _present(self) -> Fingerprint | None:
+        with paused():
+            return self._recipe.recompute()
+
+    def _differing(self, now: Fingerprint | None) -> set[str]:
+        """What only came with a new value, such as its package, is left out."""
+        return set() if now is None else keys.differing(self._start, now).intersection(self._start.identity.parts)
+
+    def after_step(self) -> None:
+        if self._by_first_step is None:
+            self._by_first_step = self._differing(self._present()) if self._streams else set()
+
+    def guarded(self, elements: Generator[Any, None, None]) -> Iterator[Any]:
+        """Looks at the pipeline's names before and after the consumer has each element."""
+        return self._guarded(elements) if self._picture.slots else elements
+
+    def _guarded(self, elements: Generator[Any, None, None]) -> Iterator[Any]:
+        take, is_same, picture = self._picture.take, self._picture.is_same, self._first
+        with closing(elements):
+            try:
+                for element in elements:
+                    if not is_same(picture):
+                        picture = take()
+                    yield element
+                    if not is_same(picture):
+                        self._consumer_changed([slot.label for slot, _ in self._picture.changes(picture)])
+                        picture = take()
+            except GeneratorExit:
+                self._last_own = picture
+                raise
+
+    def _consumer_changed(self, labels: list[str]) -> None:
+        if not self._is_mixed and ((now := self._present()) is None or now.key != self._start.key):
+            self._refuse(labels, "")
+
+    def _refuse(self, labels: list[str], doubt: str) -> None:
+        self._is_mixed, had_failed = True, self._health.has_failed
+        self._health.give_up("its values were changed")
+        if not had_failed:
+            warnings.warn(
+                f"{', '.join(sorted(set(labels))[:5])} changed in the middle of a pass, so its elements fit no one "
+                f"key and are not stored. Change it between passes, or call materialize() first.{doubt}",
+                SnapshotWarning,
+                stacklevel=2,
+            )
+
+    def conclude(self, recorder: Recorder, was_dropped: bool) -> bool:
+        """False if records may have been written after somebody else's change. One that `was_dropped` is unfinished."""
+        if self._is_mixed or (end := self._present()) is None or end.key == self._start.key:
+            return True
+        labels, own = self._differing(end), self._by_first_step or set()
+        is_edited_since = was_dropped and not self._picture.is_same(self._last_own)
+        last = self._last_own if was_dropped else self._picture.take()
+        changes_itself = not self._streams or bool(own) or not labels or not _same(self._first, last)
+        if changes_itself and not (was_dropped and labels - own):
+            self.end = end
+            keys.take_for_one(self._start, end)
+            both = labels.intersection(end.identity.parts)
+            note_changes(recorder, sorted(both or labels or keys.differing(self._start, end)), self._start.reaches)
+        elif not changes_itself and not was_dropped:
+            self._refuse(list(labels), " If it does not affect the elements, pass it in ignore=[...].")
+        return changes_itself or is_edited_since
+
+
+def _same(a: tuple[Any, ...], b: tuple[Any, ...]) -> bool:
+    return all(x is y or (type(x) is type(y) is int and x == y) for x, y in zip(a, b))

@@ -1,0 +1,123 @@
+"""Runs one small program in new processes: cold, unchanged, after an edit, and after that edit with no cache.
+
+A program defines `source`, and perhaps `preprocess`, `options` and `consume`. Built in are `tick()`, which counts a
+piece of work, and `stage(source, preprocess)`, which makes an upstream dataset.
+"""
+
+import builtins
+import json
+import multiprocessing
+import os
+import sys
+import textwrap
+import time
+import traceback
+import types
+import warnings
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import snapshot
+
+LIBRARIES = [
+    "cv2", "duckdb", "h5py", "lmdb", "omegaconf", "pandas", "PIL.Image", "polars", "pyarrow.parquet", "pydantic",
+    "safetensors.numpy", "scipy.io", "soundfile", "tokenizers", "torch", "yaml", "snapshot.writers.building.builder",
+]  # fmt: skip
+HEAD = "import functools, glob, json, os, sys\nfrom pathlib import Path\nimport numpy as np\n"
+
+
+@dataclass
+class Case:
+    program: str
+    edit: str | tuple[str, str] | dict[str, str]  # Code to run; a replacement in the program; or variables to set.
+    setup: str = ""  # Code that makes the data. It has the functions of `tests.pipelines.data`.
+    computes: int | None = None  # Ticks after the edit. With 0, the edit must not matter, and otherwise it must.
+    warns: str | None = None  # The kind of blind spot.
+    modules: dict[str, str] = field(default_factory=dict)
+
+
+def _tick():
+    with open("ticks.log", "a") as log:
+        log.write(".")
+
+
+def _plain(source, preprocess=None, preprocess_batch=None, **_):
+    items = list(source() if callable(source) and not hasattr(source, "__getitem__") else source)
+    if preprocess is None or preprocess_batch:
+        return items if preprocess is None else list(preprocess(items))
+    results = map(preprocess, items)
+    return [element for r in results for element in (r if isinstance(r, types.GeneratorType) else [r])]
+
+
+def _cached(source, preprocess=None, **options):
+    return snapshot.SnapshotDataset(source, "cache", preprocess=preprocess, **options)
+
+
+def _program(is_cached):
+    builtins.tick, builtins.stage = _tick, _cached if is_cached else _plain
+    sys.path.insert(0, os.getcwd())
+    sys.argv[:] = ["main.py"]
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    main.__file__ = os.path.abspath("main.py")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        exec(compile(Path("main.py").read_text(), main.__file__, "exec"), vars(main))
+        source, preprocess = main.source, getattr(main, "preprocess", None)
+        options = getattr(main, "options", {})
+        elements = getattr(main, "consume", lambda make: list(make()))(
+            lambda: builtins.stage(source, preprocess, **options)
+        )
+    ticks = len(Path("ticks.log").read_text()) if os.path.exists("ticks.log") else 0
+    Path("ticks.log").write_text("")
+    said = [str(w.message) for w in caught if w.category is snapshot.errors.SnapshotWarning]
+    return {"elements": repr(elements), "ticks": ticks, "warnings": said}
+
+
+def _child(folder, code, is_cached, variables, out):
+    os.chdir(folder)
+    os.environ.update(variables)
+    sys.dont_write_bytecode = True
+    if "SNAPSHOT_NO_EXTENSION" in variables:
+        snapshot._extension.libc = None
+    try:
+        if code is None:
+            result = _program(is_cached)
+        else:
+            result = exec(f"from tests.pipelines.data import *\n{HEAD}{textwrap.dedent(code)}", {})
+    except BaseException:
+        result = {"error": traceback.format_exc()}
+    Path(out).write_text(json.dumps(result))
+    os._exit(0)  # A program's idle threads would keep it alive.
+
+
+def _apart(folder, code=None, is_cached=True, variables=None):
+    """Each process is forked from one that has only imported the libraries."""
+    context, out = multiprocessing.get_context("forkserver"), folder.with_suffix(".json")
+    context.set_forkserver_preload([*LIBRARIES, __name__, "tests.pipelines.data"])
+    process = context.Process(target=_child, args=(folder, code, is_cached, variables or {}, out))
+    process.start()
+    process.join(120)
+    process.kill()
+    assert process.exitcode == 0
+    result = json.loads(out.read_text())
+    assert not result or "error" not in result, result["error"]
+    return result
+
+
+def outcomes(case, folder, variables):
+    folder.mkdir()
+    for name, text in {"main.py": HEAD + textwrap.dedent(case.program), **case.modules}.items():
+        (folder / name).write_text(textwrap.dedent(text))
+    (folder / "ticks.log").touch()
+    if case.setup:
+        _apart(folder, case.setup)
+    time.sleep(0.025)  # Until then, times prove nothing and content is compared.
+    cold, unchanged = (_apart(folder, variables=variables) for _ in range(2))
+    if isinstance(case.edit, str):
+        _apart(folder, case.edit)
+    elif isinstance(case.edit, tuple):
+        (path,) = (path for path in folder.glob("*.py") if case.edit[0] in path.read_text())
+        path.write_text(path.read_text().replace(*case.edit))
+    else:
+        variables = variables | case.edit
+    return cold, unchanged, _apart(folder, variables=variables), _apart(folder, is_cached=False, variables=variables)
