@@ -5,7 +5,16 @@ PIP := $(BIN)/python -m pip install --quiet
 # A pinned torch, so that an installer with a CPU build at hand takes it.
 TORCH := torch==2.13.0
 
-.PHONY: demo test lint stress bench wheel protos clean
+NEWER := 3.14 3.15
+# Those that need no library that a new Python may lack.
+ON_NEWER := tests/keys/test_{changes,reach,pythons}.py tests/inputs/test_{inputs,extension,locks,memory_caches,edits_during_a_pass}.py
+STRICT := -shared -fPIC -O2 -g -Wall -Wextra -Werror
+# Compiles the extension for the Python $(1), with the flags $(2), into the folder $(3).
+compile = $(CC) $(STRICT) $(2) -I"$$($(1) -c 'import sysconfig; print(sysconfig.get_path("include"))')" snapshot/_libc.c -ldl \
+	-o $(3)/_libc"$$($(1) -c 'import sysconfig; print(sysconfig.get_config_var("EXT_SUFFIX"))')"
+
+SHELL := bash
+.PHONY: demo test pipelines guessing pythons sanitize lint stress bench wheel protos clean
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
@@ -13,7 +22,29 @@ demo: $(VENV)/.base
 # Compiled first, since the many child processes of the tests write no bytecode.
 test: $(VENV)/.test
 	$(BIN)/python -m compileall -q snapshot
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	$(BIN)/python -m pytest -n 2 --dist loadfile --ignore tests/pipelines
+
+# Ordinary pipelines with real libraries, each edited once, with the extension and without.
+pipelines: $(VENV)/.test
+	$(BIN)/python -m pytest -n 2 tests/pipelines
+
+# The tests of inputs as they run where there is no extension.
+guessing: $(VENV)/.test
+	SNAPSHOT_NO_EXTENSION=1 $(BIN)/python -m pytest -n 2 tests/inputs tests/writers/test_{reuse,staleness}.py \
+		--ignore tests/inputs/test_extension.py
+
+# The tests of keys and inputs on the newest Pythons. It needs micromamba.
+pythons: $(NEWER:%=.tools/python%/.ready)
+	for python in $(NEWER:%=.tools/python%/bin/python); do \
+		$(call compile,$$python,,snapshot) && PYTHONPATH=$(CURDIR) $$python -m pytest -n 2 $(ON_NEWER) -k 'not tokenizer' || exit; \
+	done
+
+# A strict build of the extension, tested under the sanitizers in a copy of the package.
+sanitize: $(VENV)/.test
+	rm -rf build/sanitize && mkdir -p build/sanitize && cp -r snapshot tests pyproject.toml build/sanitize
+	$(call compile,$(BIN)/python,-fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all,build/sanitize/snapshot)
+	cd build/sanitize && LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
+		PYTHONPATH=$$PWD SNAPSHOT_REQUIRE_EXTENSION=1 $(abspath $(BIN))/python -m pytest tests/inputs/test_extension.py
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -39,9 +70,14 @@ protos:
 	.venv-protoc/bin/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. snapshot/formats/protos/*.proto
 
 clean:
-	rm -rf .venv* .tools build dist *.egg-info
+	rm -rf .venv* .tools snapshot/*.so build dist *.egg-info
 
-$(VENV)/.base: pyproject.toml
+.tools/python%/.ready: pyproject.toml
+	test -x $(@D)/bin/python || micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge python=$* pip
+	$(@D)/bin/python -m pip install --quiet --editable . hypothesis ipython nbformat pytest pytest-timeout pytest-xdist
+	touch $@
+
+$(VENV)/.base: pyproject.toml snapshot/_libc.c
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) --editable .
 	touch $@

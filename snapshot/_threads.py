@@ -17,8 +17,26 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 CPU_THREADS = max(2, min(CORES, 8))
 
 
+_this_thread = threading.local()
+
+
 def on_our_thread() -> bool:
-    return threading.current_thread().name.startswith(PREFIX)
+    return hasattr(_this_thread, "is_ours")
+
+
+def _become_ours() -> None:
+    _this_thread.is_ours = True
+    _extension.pause(True)
+
+
+def start(role: str, work: Callable[[], None], daemon: bool) -> threading.Thread:
+    def run() -> None:
+        _become_ours()
+        work()
+
+    thread = threading.Thread(target=run, name=PREFIX + role, daemon=daemon)
+    thread.start()
+    return thread
 
 
 class Pool:
@@ -32,7 +50,7 @@ class Pool:
 
     def submit(self, function: Callable[..., R], *args: Any) -> Future[R]:
         if self._executor is None or self._pid != os.getpid():
-            self._executor = ThreadPoolExecutor(self._threads, PREFIX + self._role, _extension.pause, (True,))
+            self._executor = ThreadPoolExecutor(self._threads, PREFIX + self._role, _become_ours)
             self._pid = os.getpid()
         try:
             return self._executor.submit(function, *args)

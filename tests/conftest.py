@@ -17,6 +17,11 @@ settings.load_profile("seeded")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
+def pytest_configure(config):
+    if os.environ.get("SNAPSHOT_NO_EXTENSION"):  # The tests of this note turn the extension off themselves.
+        config.addinivalue_line("filterwarnings", r"ignore:.*whose reads cannot be observed here")
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """Each test runs in a folder of its own, and as if in a new process."""

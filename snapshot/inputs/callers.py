@@ -6,7 +6,7 @@ from itertools import takewhile
 from types import FrameType
 
 from snapshot.formats.inputs import FILE
-from snapshot.keys import packages
+from snapshot.keys import definitions, packages
 
 _MACHINERY = frozenset({"importlib.metadata", "importlib_metadata", "zipimport", "pkg_resources"})
 _IMPORTERS = frozenset(f"{a}{b}" for a in ("importlib._bootstrap", "_frozen_importlib") for b in ("", "_external"))
@@ -39,7 +39,7 @@ def is_users(frame: FrameType) -> bool:
 def site(frame: FrameType | None) -> str:
     """The innermost line of the user's code, if there is one."""
     found = next(filter(is_users, frames(frame)), None)
-    return "" if found is None else f"{os.path.basename(found.f_code.co_filename)}:{found.f_lineno}"
+    return "" if found is None else f"{definitions.file_of(found.f_globals)}:{found.f_lineno}"
 
 
 def libraries(frame: FrameType | None) -> list[str]:

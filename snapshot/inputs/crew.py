@@ -93,7 +93,7 @@ class Crew:
             )
         found: list[Any] = []
         for frame in stack:
-            if frame.f_globals.get("__name__") != "threading":
+            if str(frame.f_globals.get("__name__")).partition(".")[0] not in ("threading", "snapshot"):
                 found += [*frame.f_locals.values(), *_named(frame.f_globals, frame.f_code.co_names)]
         for value in found:
             if id(value) in ours and _can_carry_work(value):

@@ -28,8 +28,7 @@ class History:
     read: Inputs = field(default_factory=dict)  # By passes that have ended, for all their items.
     opened: Inputs = field(default_factory=dict)  # Each file as it was last opened.
     kindred: dict[str, Kindred] = field(default_factory=dict)
-    # By a folder that an item names: that item's strings, and what it opened there.
-    folders: dict[str, tuple[tuple[str, ...], Inputs]] = field(default_factory=dict)
+    folders: dict[str, Inputs] = field(default_factory=dict)  # What the first item to name a folder opened there.
 
 
 def history_of(root: str, role: str, key: str) -> History:

@@ -18,7 +18,7 @@ class Outputs:
         self.scratch: set[str] = set()  # Those that were written before they were ever read.
         self.by_source: set[str] = set()
         self.names: set[str] = set()  # Without their folders.
-        self._overwritten: dict[str, tuple[int, int]] = {}  # The size and time that each had.
+        self._overwritten: dict[str, int] = {}  # The time that each had.
         self._folders: set[str] = set()
         self._latest: set[str] = set()  # Since the item before.
         self._digests: dict[str, tuple[tuple[int, int], bytes]] = {}  # With the size and time that they hold for.
@@ -38,11 +38,13 @@ class Outputs:
     def note_overwritten(self, before: Input, by_source: bool) -> None:
         """For a path that has changed within a step, and was as in `before`."""
         self.note(before.path, by_source)
-        self._overwritten.setdefault(before.path, before[3:5])
+        if before.kind == FILE and before.path not in self._overwritten:
+            self.scratch.add(before.path)
+        self._overwritten.setdefault(before.path, before.mtime)
 
     def note_read(self, item: Input) -> None:
         """A worker's read is learned late. If it was of what the pipeline went on to overwrite, that is no scratch."""
-        if self._overwritten.get(item.path) == item[3:5]:
+        if self._overwritten.get(item.path) == item.mtime:
             self.scratch.discard(item.path)
 
     def has_written_in(self, folder: str) -> bool:

@@ -53,7 +53,8 @@ class Ownership:
     def end_one(self, names: Names) -> Inputs:
         """Like `end`, for a single item. `begin` is needed only if it has names."""
         read = self.unsorted
-        if not (self._history.kindred or self._caches.by_code or self._outputs.paths or self._is_named_yet):
+        history = self._history
+        if not (history.kindred or history.folders or self._caches.by_code or self._is_named_yet):
             if not names and not read:
                 return {}
             if len(read) == len(names) == 1 and (place := self._places.locate(names[0])) and (FILE, *place) in read:
@@ -130,19 +131,19 @@ class Ownership:
 
     def _unnamed(self, found: list[Input], items: list[tuple[Names, Inputs]]) -> list[Input]:
         """Gives each input to the items that name it or a folder above it, and returns the rest."""
-        findings, owners = self._findings, dict[str, list[tuple[Names, Inputs]]]()
+        findings, owners = self._findings, dict[str, list[Inputs]]()
         findings.shared.update(
             {i.identity: i for i in found if i.identity in self._caches.common or i.kind in PATHLESS}
         )
         found = [item for item in found if item.kind not in PATHLESS]
-        for entry in items:
-            for _, path, _ in entry[1]:
-                owners.setdefault(path, []).append(entry)
+        for _, owned in items:
+            for _, path, _ in owned:
+                owners.setdefault(path, []).append(owned)
         if self._finder is not None and (self._history.folders or any(item.path not in owners for item in found)):
-            for entry in items:
-                for path, _ in self._places.locate_all(entry[0], self._finder.folders):
-                    if not self._is_common_folder(path, entry[0]):
-                        owners.setdefault(path, []).append(entry)
+            for names, owned in items:
+                for path, _ in self._places.locate_all(names, self._finder.folders):
+                    if not self._is_common_folder(path):
+                        owners.setdefault(path, []).append(owned)
         unnamed = []
         for item in found:
             path = item.path
@@ -151,18 +152,17 @@ class Ownership:
             if path not in owners:
                 unnamed.append(item)
                 continue
-            self._give(item, [owned for _, owned in owners[path]])
+            self._give(item, owners[path])
             if path != item.path or item.kind == FOLDER:
-                self._history.folders.setdefault(path, (owners[path][0][0], {}))[1][item.identity] = item
+                self._history.folders.setdefault(path, {})[item.identity] = item
         return unnamed
 
-    def _is_common_folder(self, path: str, names: Names) -> bool:
+    def _is_common_folder(self, path: str) -> bool:
         """A folder that a second item names is nobody's own. What the first one opened there is judged by its kind."""
-        first_names, opened = self._history.folders.get(path, (names, {}))
-        if first_names != names and opened:
-            self._history.folders[path] = (), {}
+        if opened := self._history.folders.get(path):
+            self._history.folders[path] = {}
             self._kinship.enrol(list(opened.values()), 1)
-        return first_names != names
+        return opened is not None
 
     def _assign(self, unnamed: list[Input], owners: list[Inputs]) -> None:
         findings, readers = self._findings, [owned for owned in owners if owned]

@@ -129,6 +129,12 @@ class Reads:
             return item._replace(size=0 if stamp.st_mode else ABSENT, detail=b"")  # It has come or gone since.
         return item
 
+    def hand_over(self, named: list[Input]) -> None:
+        """For what a command names, which it may read or write. What the pipeline has read already is an input."""
+        for item in named:
+            is_input = item.identity in self._findings.read and item.path not in self._outputs.paths
+            (self.add if is_input else self.pending.append)(item)
+
     def _note_output(self, path: str) -> None:
         self._outputs.note(path, by_source=self.of_item is None)
 
@@ -139,7 +145,8 @@ class Reads:
             item = self.pending.pop()
             opened = seen if self.of_item is None else self.of_item
             was_opened = item.kind == ENTRY and (FILE, item.path, item.home) in opened
-            if not was_opened and (item.identity in seen or not self._inspector.check(item, ())[0]):
+            is_known = item.kind != FILE and item.identity in seen
+            if not was_opened and (is_known or not self._inspector.check(item, ())[0]):
                 if item.kind != FILE or item.size != ABSENT:  # Most words of a command are no paths at all.
                     self.add(item)
                 continue

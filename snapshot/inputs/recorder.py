@@ -10,7 +10,7 @@ from snapshot import _extension
 from snapshot._extension import unhandled
 from snapshot.formats.inputs import BLIND_SPOT, ENTRY, FILE, TREE, Input
 from snapshot.inputs import blind_spots, callers, network, switchboard
-from snapshot.inputs.activity import paused
+from snapshot.inputs.activity import Downstream, downstream, paused
 from snapshot.inputs.caches import Caches
 from snapshot.inputs.crew import Crew
 from snapshot.inputs.findings import Findings
@@ -60,6 +60,7 @@ class Recorder:
         self._mentions: list[tuple[Mentions, bool]] = []  # Each with whether it is of `preprocess`.
         self._adopted: weakref.WeakSet[Any] = weakref.WeakSet()
         self._commanded: set[tuple[str, str]] = set()  # The words of commands that name many files.
+        self.feeds: list[Downstream] = []  # The recorders of the pipelines that read this one.
         self.blind_spots: list[Input] = []  # Those that this recorder found itself.
 
     def watch_named(self, declared: Iterable[str], by_preprocess: Mentions, by_source: Mentions | None) -> None:
@@ -116,6 +117,7 @@ class Recorder:
     def start(self, owns_thread: bool = False) -> None:
         """On the thread that drives the pass. With `owns_thread` that is a worker's."""
         self.crew.begin(owns_thread)
+        self.feeds = downstream()
         switchboard.connect(self)
 
     def stop(self) -> None:
@@ -191,7 +193,7 @@ class Recorder:
             found = [] if (word, folder) in self._commanded else self.finder.on_command_line(word, folder)
             if any(item.kind != FILE for item in found):  # A folder or a pattern, which the next item may name too.
                 self._commanded.add((word, folder))
-            self.reads.pending += found
+            self.reads.hand_over(found)
 
     def note_connection(self, address: str, url: str, frame: FrameType | None) -> None:
         if self.scope.discovers and not network.is_for_any(self.finder.urls, address, url, frame):

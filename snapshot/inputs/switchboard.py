@@ -30,6 +30,12 @@ def _recorders(actor: Actor, least: Standing) -> list[Any]:
     return [recorder for recorder in held.recorders.copy() if recorder.crew.standing(*actor) >= least]
 
 
+def _nearest(actor: Actor, least: Standing) -> list[Any]:
+    """An upstream dataset judges its own blind spots, and passes on those that it does not trust."""
+    found = _recorders(actor, least)
+    return [recorder for recorder in found if not any(recorder in other.feeds for other in found)]
+
+
 def _is_the_pipelines(actor: Actor) -> bool:
     """Not so what this library does for an upstream dataset, nor what another does as it is imported."""
     modules = callers.libraries(actor.frame)
@@ -55,7 +61,7 @@ class _Switchboard:
                 recorder.reads.note(kind, name, actor.frame, stamp)
 
     def ran(self, actor: Actor, deed: str, words: list[str], folder: str = "") -> None:
-        recorders = _recorders(actor, Standing.LIKELY)
+        recorders = _nearest(actor, Standing.LIKELY)
         if (
             recorders
             and _is_the_pipelines(actor)
@@ -66,7 +72,7 @@ class _Switchboard:
 
     def connected(self, actor: Actor, address: str, url: str = "") -> None:
         is_a_c_librarys = actor.frame is None and actor.thread not in vars(threading)["_active"]
-        for recorder in _recorders(actor, Standing.PERHAPS if is_a_c_librarys else Standing.LIKELY):
+        for recorder in _nearest(actor, Standing.PERHAPS if is_a_c_librarys else Standing.LIKELY):
             if (recorder.crew.stepping or not is_a_c_librarys) and _is_the_pipelines(actor):
                 recorder.note_connection(address, url, actor.frame)
 

@@ -276,7 +276,7 @@ class Walker(ValueHasher):
         self._docs += analysis.docs
         self._inner_names += analysis.inner_names
         self._used.update(analysis.names)
-        self.reach.entry = self.reach.entry or Site(code)
+        self.reach.entry = self.reach.entry or Site(file, code)
         for name, is_from_parameter in analysis.stores.items() if code.co_name != "__init__" else ():
             self.reach.stores[name] = self.reach.stores.get(name, False) or is_from_parameter
         self.mentions.add_all(analysis.possible_paths, Role.LITERAL)
@@ -286,7 +286,7 @@ class Walker(ValueHasher):
         digests: list[Any] = [analysis.digest]
         seen = [namespace[name] for name in analysis.globals if name in namespace and name not in self.ignored_names]
         for name, chains in analysis.globals.items():
-            label, self.site = f"global `{name}` in {file}", Site(code, name)
+            label, self.site = f"global `{name}` in {file}", Site(file, code, name)
             if name in self.ignored_names:
                 digests.append(self.left_out(namespace.get(name)))
             elif name not in namespace:
@@ -297,7 +297,7 @@ class Walker(ValueHasher):
                 digests.append(self._piece(label, f"global {name}", value, namespace, chains))
         holders = dict(zip(code.co_freevars, getattr(owner, "__closure__", None) or ()))
         for name, variable in analysis.free.items():
-            label, self.site = f"variable `{name}` captured by `{code.co_qualname}`", Site(code, name)
+            label, self.site = f"variable `{name}` captured by `{code.co_qualname}`", Site(file, code, name)
             if name in self.ignored_names:
                 digests.append(self.left_out(cells.get(name)))
             elif name not in cells:
@@ -308,7 +308,7 @@ class Walker(ValueHasher):
                 chains = analysis.variables.get(variable) or [()]
                 digests.append(self._piece(label, f"captured {name}", cells[name], owner, chains))
                 seen.append(cells[name])
-        self.site = Site(code)
+        self.site = Site(file, code)
         digests += [self._import(statement, analysis, namespace) for statement in analysis.imports]
         return digest_of(digests, self._indirect(analysis, namespace, seen))
 

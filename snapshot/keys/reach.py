@@ -1,17 +1,16 @@
 """What a walk over a pipeline met, beside what went into the key. A build uses it to watch the pipeline run."""
 
 import dis
-import os
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, NamedTuple
 
-LENGTH = object()  # As the name in a `Slot`.
+LENGTH, CONTENT = object(), object()  # As the name in a `Slot`: of a container, and of a small array.
 _MAX_INNER_SLOTS = 128  # All slots are looked at around every step.
 
 
 class Slot(NamedTuple):
-    """A place that can be given another value: a name in a mapping, an index in a list, a cell, or a length."""
+    """A place that can be given another value: a name in a mapping, an index in a list, a cell, or all of it."""
 
     label: str  # Of the part of the key that it lies in.
     holder: Any
@@ -21,6 +20,7 @@ class Slot(NamedTuple):
 class Site(NamedTuple):
     """Where the user's code uses a name."""
 
+    file: str
     code: CodeType
     name: str = ""
 
@@ -30,7 +30,7 @@ class Site(NamedTuple):
             codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
         uses = (step for code in codes for step in dis.get_instructions(code) if step.argval == self.name)
         lines = [step.positions.lineno for step in uses if step.positions and step.positions.lineno]
-        return f"{os.path.basename(self.code.co_filename)}:{lines[0] if lines else self.code.co_firstlineno}"
+        return f"{self.file}:{lines[0] if lines else self.code.co_firstlineno}"
 
 
 @dataclass

@@ -26,13 +26,14 @@ from snapshot.formats.values.limits import Refusal, key_step, type_name
 from snapshot.formats.wire import Array, flat_bytes
 from snapshot.keys import definitions, known, packages, randomness
 from snapshot.keys.mentions import Mentions, Role
-from snapshot.keys.reach import LENGTH, Reach, Site, Slot
+from snapshot.keys.reach import CONTENT, LENGTH, Reach, Site, Slot
 
 PRIMITIVES = frozenset({type(None), bool, int, float, complex, str, bytes, type(...)})
 IGNORED = b"ignored"
 _CHUNK_BYTES = 8 << 20
 CACHE = type(functools.cache(int))
-_SMALL_CONTAINER = 16
+_SMALL_CONTAINER = 16  # One with more entries holds data, not settings.
+_SMALL_ARRAY_BYTES = 1024  # Copying more at every step would show.
 _LARGEST_SETTINGS = 256
 _CODE = (types.FunctionType, types.ModuleType, types.CodeType, types.GeneratorType, type)
 _NAMED_ONLY = (
@@ -142,6 +143,8 @@ class ValueHasher(ABC):
     def left_out(self, value: Any) -> bytes:
         """For what the user ignores."""
         self.reach.objects[id(value)] = value
+        if not _is_users(type(value)) and not _is_standard(type(value)):
+            self.reach.packages.add(str(type(value).__module__).partition(".")[0].lstrip("_"))
         return IGNORED
 
     def _note_slots(self, value: Any) -> None:
@@ -153,6 +156,8 @@ class ValueHasher(ABC):
             names: Iterable[Any] = value if isinstance(value, dict) else range(len(value)) if cls is list else ()
             names = [LENGTH, *names] if len(value) <= _SMALL_CONTAINER else [LENGTH]
             reach.inner += [Slot(self.where, value, name) for name in names]
+        elif cls is np.ndarray and value.nbytes <= _SMALL_ARRAY_BYTES:
+            reach.inner.append(Slot(self.where, value, CONTENT))
         elif ("torch", "Module") in _lineage(cls):
             reach.inner.append(Slot(self.where, vars(value), "training"))
         elif (_is_users(cls) or _is_namespace(cls)) and type(held := getattr(value, "__dict__", None)) is dict:

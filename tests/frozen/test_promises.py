@@ -63,8 +63,10 @@ def test_the_same_seed_gives_the_same_order(root):
 
 def test_keys_stay_until_the_algorithm_is_raised(root):
     for name, key in pins.keys(root).items():
-        if "3.11" not in name or sys.version_info[:2] == (3, 11):
+        if "3.11" not in name:
             assert key == PINS["keys"][name], name
+        elif sys.version_info[:2] == (3, 11):
+            assert key == json.loads((FIRST.with_name("v2") / "pins.json").read_text())["keys"][name], name
 
 
 def test_public_signatures_only_grow():

@@ -1,6 +1,6 @@
 """Runs one small program in new processes: cold, unchanged, after an edit, and after that edit with no cache.
 
-A program defines `source`, and perhaps `preprocess`, `options` and `consume`. Built in are `tick()`, which counts a
+A program defines `source`, and perhaps `preprocess`, `options` and `consume`. It can call `tick()`, which counts a
 piece of work, and `stage(source, preprocess)`, which makes an upstream dataset.
 """
 
@@ -24,6 +24,7 @@ LIBRARIES = [
     "safetensors.numpy", "scipy.io", "soundfile", "tokenizers", "torch", "yaml", "snapshot.writers.building.builder",
 ]  # fmt: skip
 HEAD = "import functools, glob, json, os, sys\nfrom pathlib import Path\nimport numpy as np\n"
+TICK = "def tick():\n    with open('ticks.log', 'a') as log: log.write('.')\n"
 
 
 @dataclass
@@ -34,11 +35,6 @@ class Case:
     computes: int | None = None  # Ticks after the edit. With 0, the edit must not matter, and otherwise it must.
     warns: str | None = None  # The kind of blind spot.
     modules: dict[str, str] = field(default_factory=dict)
-
-
-def _tick():
-    with open("ticks.log", "a") as log:
-        log.write(".")
 
 
 def _plain(source, preprocess=None, preprocess_batch=None, **_):
@@ -54,7 +50,7 @@ def _cached(source, preprocess=None, **options):
 
 
 def _program(is_cached):
-    builtins.tick, builtins.stage = _tick, _cached if is_cached else _plain
+    builtins.stage = _cached if is_cached else _plain
     sys.path.insert(0, os.getcwd())
     sys.argv[:] = ["main.py"]
     main = sys.modules["__main__"] = types.ModuleType("__main__")
@@ -85,7 +81,7 @@ def _child(folder, code, is_cached, variables, out):
         else:
             result = exec(f"from tests.pipelines.data import *\n{HEAD}{textwrap.dedent(code)}", {})
     except BaseException:
-        result = {"error": traceback.format_exc()}
+        result = {"error": traceback.format_exc(limit=-3, chain=False)}
     Path(out).write_text(json.dumps(result))
     os._exit(0)  # A program's idle threads would keep it alive.
 
@@ -106,7 +102,7 @@ def _apart(folder, code=None, is_cached=True, variables=None):
 
 def outcomes(case, folder, variables):
     folder.mkdir()
-    for name, text in {"main.py": HEAD + textwrap.dedent(case.program), **case.modules}.items():
+    for name, text in {"main.py": HEAD + TICK + textwrap.dedent(case.program), **case.modules}.items():
         (folder / name).write_text(textwrap.dedent(text))
     (folder / "ticks.log").touch()
     if case.setup:

@@ -82,5 +82,5 @@ CASES = {
     "a running sum in an array": stateful("TOTAL = np.zeros(1)", "TOTAL[0] += len(word)\nreturn TOTAL[0]"),
     "the item before": stateful("LAST = None", "global LAST\nbefore, LAST = LAST, word\nreturn before"),
     "the first item as a reference": stateful("FIRST = None", "global FIRST\nif FIRST is None: FIRST = word\nreturn FIRST", FIRST_CLASS),
-    "a generator that counts": Case(whole("CALLS.append(1) or [WORD]", "", "CALLS, WORD = [], 'a'"), ("'a'", "'b'"), "", 1, "state"),
+    "a generator that counts": Case(whole("CALLS.append(1) or [WORD]", "", "CALLS, WORD = [], 'a'"), ("[], 'a'", "[], 'b'"), "", 1, "state"),
 }  # fmt: skip

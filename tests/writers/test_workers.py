@@ -9,11 +9,12 @@ from itertools import islice
 from multiprocessing import current_process, get_context
 from pathlib import Path
 
+import cv2
 import distributed
 import numpy as np
 import pytest
 
-from snapshot import SnapshotDataset
+from snapshot import SnapshotDataset, _extension
 from snapshot.errors import SnapshotError, UnsupportedValueError, UsageError
 from tests.reliability.pipelines import SQUARES, arguments, callers, squares
 from tests.support import assert_same, kill, our_threads, run, shards, start, wait_for
@@ -209,6 +210,20 @@ def cluster():
     }
     with distributed.LocalCluster(**options) as local, distributed.Client(local) as client:
         yield client
+
+
+@pytest.mark.skipif(_extension.libc is None, reason="the extension is not built")
+def test_dask_workers_see_what_c_opens(cluster, root):
+    def mask(path):
+        return int(cv2.imread(path.replace("image", "mask"), 0)[0, 0]), os.urandom(8)
+
+    for name in ("mask0", "mask1", "mask2"):
+        cv2.imwrite(f"{name}.png", np.ones((1, 1), np.uint8))
+    items = [os.path.abspath(f"image{n}.png") for n in range(3)]
+    first = list(dataset := SnapshotDataset(items, root, preprocess=mask, workers=cluster.get_executor()))
+    cv2.imwrite("mask1.png", np.full((1, 1), 9, np.uint8))
+    second = list(dataset)
+    assert (second[0], second[1][0], second[2]) == (first[0], 9, first[2])
 
 
 def test_dask_writes_to_s3_through_a_killed_worker_and_a_killed_driver(tmp_path, cluster, s3, log):

@@ -11,7 +11,7 @@ from types import CodeType, FunctionType
 from typing import Any, TypeAlias
 
 from snapshot.formats.inputs import SURROUNDING
-from snapshot.inputs import surroundings
+from snapshot.inputs import callers, surroundings
 from snapshot.inputs.activity import local, paused
 from snapshot.inputs.observers import Actor, Listener
 
@@ -23,7 +23,16 @@ def _asked(name: str, listener: Listener, actor: Actor, _: tuple[Any, ...]) -> N
 
 
 def _gave_work(listener: Listener, actor: Actor, _: tuple[Any, ...]) -> None:
-    listener.ran(actor, "gives work to another process", [])
+    """A pool of threads wakes its own through a pipe, and a log may go through a queue."""
+    if not any(
+        module == "multiprocessing.pool" or module.startswith("logging") for module in callers.libraries(actor.frame)
+    ):
+        listener.ran(actor, "gives work to another process", [])
+
+
+def _used_pool(listener: Listener, actor: Actor, arguments: tuple[Any, ...]) -> None:
+    if not isinstance(arguments[0], sys.modules["multiprocessing.pool"].ThreadPool):
+        listener.ran(actor, "gives work to another process", [])
 
 
 def _fetched(listener: Listener, actor: Actor, arguments: tuple[Any, ...]) -> None:
@@ -45,7 +54,7 @@ OTHER_PROCESSES: list[tuple[str, str, Report]] = [
     ("multiprocessing.connection", "_ConnectionBase.send", _gave_work),
     ("multiprocessing.connection", "_ConnectionBase.send_bytes", _gave_work),
     ("multiprocessing.queues", "Queue.put", _gave_work),
-    ("multiprocessing.pool", "Pool._check_running", _gave_work),
+    ("multiprocessing.pool", "Pool._check_running", _used_pool),
     ("distributed.client", "Client._graph_to_futures", _gave_work),
     ("distributed.client", "Client.submit", _gave_work),
     ("distributed.client", "Client.map", _gave_work),

@@ -321,7 +321,7 @@ class Builder:
         thread = threading.current_thread().name
         if (_threads.on_our_thread() or thread in _POOL_THREADS) and thread != _threads.PREFIX + "close":
             # The garbage collector dropped the iterator on a thread that closing has to wait for.
-            threading.Thread(target=self.close, name=_threads.PREFIX + "close").start()
+            _threads.start("close", self.close, daemon=False)
             return
         self._is_closed = True
         self._timer.stop()

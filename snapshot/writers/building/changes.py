@@ -81,7 +81,7 @@ class Changes:
         labels, own = self._differing(end), self._by_first_step or set()
         is_edited_since = was_dropped and not self._picture.is_same(self._last_own)
         last = self._last_own if was_dropped else self._picture.take()
-        changes_itself = not self._streams or bool(own) or not labels or not _same(self._first, last)
+        changes_itself = not self._streams or bool(own) or not labels or bool(self._picture.changes(self._first, last))
         if changes_itself and not (was_dropped and labels - own):
             self.end = end
             keys.take_for_one(self._start, end)
@@ -90,7 +90,3 @@ class Changes:
         elif not changes_itself and not was_dropped:
             self._refuse(list(labels), " If it does not affect the elements, pass it in ignore=[...].")
         return changes_itself or is_edited_since
-
-
-def _same(a: tuple[Any, ...], b: tuple[Any, ...]) -> bool:
-    return all(x is y or (type(x) is type(y) is int and x == y) for x, y in zip(a, b))

@@ -28,9 +28,7 @@ class Timer:
 
     def start(self, pace: pacing.Pace, is_with_consumer: Callable[[], bool], chores: Callable[[], None]) -> None:
         """`chores` are done at every tick."""
-        name, arguments = _threads.PREFIX + "timer", (pace, is_with_consumer, chores)
-        self._thread = threading.Thread(target=self._tick, args=arguments, name=name, daemon=True)
-        self._thread.start()
+        self._thread = _threads.start("timer", lambda: self._tick(pace, is_with_consumer, chores), daemon=True)
 
     def stop(self) -> None:
         self._stop.set()

@@ -161,7 +161,7 @@ def prepare(token: str, payload: bytes, driver: int) -> None:
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=follow_driver, name=_threads.PREFIX + "orphan", daemon=True).start()
+    _threads.start("orphan", follow_driver, daemon=True)
     learned.worker_setups[token] = payload  # Unpacked by the first job, so that a failure comes back as its error.
 
 
