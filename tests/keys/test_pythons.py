@@ -11,6 +11,7 @@ from tests.keys.test_reach import key_of
 from tests.support import write
 
 HINTS = "import typing\nclass Row{}:\n x: int\ng = lambda: typing.get_type_hints(Row)"
+BASES = ("", "(typing.TypedDict)", "(typing.NamedTuple)")
 FROM_3_14 = pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are evaluated at once")
 FROM_3_15 = pytest.mark.skipif(sys.version_info < (3, 15), reason="lazy imports are new in 3.15")
 
@@ -18,7 +19,7 @@ FROM_3_15 = pytest.mark.skipif(sys.version_info < (3, 15), reason="lazy imports 
 @pytest.mark.parametrize(
     ("source", "old", "new", "is_same"),
     [
-        *((HINTS.format(base), "x: int", "x: str", False) for base in ("", "(typing.TypedDict)", "(typing.NamedTuple)")),
+        *((HINTS.format(base), "int\n", "str\n", False) for base in BASES),
         ("class C:\n a: int\ng = lambda: C.__annotations__", "a: int", "a: int; b: int", False),
         ("def g(a=1, b=2):\n yield max(a, b)", "(a, b)", "(\n  a,\n  b,\n )", True),
         ("def g():\n class P:\n  v = 1\n yield P.v", "def g", "# A comment.\ndef g", True),
@@ -56,10 +57,7 @@ def test_keys_of_dicts_are_not_taken_for_folders(root, request, has_extension):
         request.getfixturevalue("without_extension")
     for folder in ("logs", "out", "data"):
         os.mkdir(folder)
-    row = {"logs": 1}
-    dataset = SnapshotDataset(
-        [0], root, preprocess=lambda _: {"out": row["logs"], "n": len("data" + str(_))}
-    ).materialize()
+    dataset = SnapshotDataset([0], root, preprocess=work).materialize()
     write({"logs/a": "", "out/a": ""})
     assert dataset.complete
     write({"data/a": ""})
