@@ -47,6 +47,8 @@ static void lose(void) {
     if (!atomic_exchange(&has_lost, 1)) unhandled++;
 }
 
+static long long nanoseconds(struct timespec time) { return (long long)(time.tv_sec * 1000000000ULL + time.tv_nsec); }
+
 static void note(int what, int flags, int error, const char *folder, const char *text, const struct stat *found) {
     size_t size = strlen(folder) + strlen(text) + 1;
     Note *made = unhandled < MAX_NOTES ? calloc(1, sizeof(Note) + size) : NULL;
@@ -57,8 +59,7 @@ static void note(int what, int flags, int error, const char *folder, const char 
     made->what = what, made->flags = flags, made->error = error, made->thread = (unsigned long)pthread_self();
     if (found != NULL) {
         made->mode = found->st_mode, made->size = found->st_size, made->inode = (long long)found->st_ino;
-        made->mtime = (long long)(found->st_mtim.tv_sec * 1000000000ULL + found->st_mtim.tv_nsec);
-        made->ctime = (long long)(found->st_ctim.tv_sec * 1000000000ULL + found->st_ctim.tv_nsec);
+        made->mtime = nanoseconds(found->st_mtim), made->ctime = nanoseconds(found->st_ctim);
     }
     strcat(strcpy(made->text, folder), text);
     unhandled++;
@@ -368,6 +369,11 @@ static int audit_hook(const char *event, PyObject *arguments, void *Py_UNUSED(da
 
 #define METHOD(name, argument) static PyObject *libc_##name(PyObject *Py_UNUSED(module), PyObject *argument)
 
+static void append(PyObject **list, PyObject *row) {
+    if (row == NULL || PyList_Append(*list, row)) Py_CLEAR(*list);
+    Py_XDECREF(row);
+}
+
 METHOD(start, Py_UNUSED(nothing)) {
     loads_patched = 0;
     is_observing = 1;
@@ -407,12 +413,10 @@ METHOD(collect, handler) {
     PyObject *list = count ? Py_BuildValue("[(iiiis())]", UNSEEN, 0, 0, 0, "touches more files than can be noted")
                            : PyList_New(0);
     for (Note *each = atomic_exchange(&notes, NULL), *next; each != NULL; each = next, count++) {
-        PyObject *row = list == NULL ? NULL
-                                     : Py_BuildValue("(iiikN(LLLLL))", each->what, each->flags, each->error,
-                                                     each->thread, PyUnicode_DecodeFSDefault(each->text), each->mode,
-                                                     each->size, each->mtime, each->ctime, each->inode);
-        if (row == NULL || PyList_Append(list, row)) Py_CLEAR(list);
-        Py_XDECREF(row);
+        if (list != NULL)
+            append(&list, Py_BuildValue("(iiikN(LLLLL))", each->what, each->flags, each->error, each->thread,
+                                        PyUnicode_DecodeFSDefault(each->text), each->mode, each->size, each->mtime,
+                                        each->ctime, each->inode));
         next = each->next;
         free(each);
     }
@@ -432,10 +436,56 @@ METHOD(audit, arguments) {
     Py_RETURN_NONE;
 }
 
+typedef struct {
+    const char *path;
+    PyObject *content; /* Bytes to fill, if it is to be read. */
+    struct stat found; /* Afterwards. The size is -1 if anything failed. */
+    int kept;          /* Its descriptor, where closing that would release the program's locks. See contents.py. */
+} File;
+
+static void look_at(File *file) {
+    struct flock lock = {.l_type = F_WRLCK};
+    int descriptor = file->content ? open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1, is_database = 0;
+    int has_failed = file->content ? descriptor < 0 : stat(file->path, &file->found);
+    if (descriptor >= 0) {
+        char *bytes = PyBytes_AS_STRING(file->content);
+        Py_ssize_t size = PyBytes_GET_SIZE(file->content);
+        has_failed = read(descriptor, bytes, size) != size || fstat(descriptor, &file->found);
+        is_database = !has_failed && !strncmp(bytes, "SQLite format 3", 16);
+    }
+    if (has_failed) file->found.st_size = -1;
+    int is_locked = descriptor >= 0 && !fcntl(descriptor, F_OFD_GETLK, &lock) && lock.l_type != F_UNLCK;
+    file->kept = is_database || is_locked ? descriptor : -1;
+    if (descriptor >= 0 && file->kept < 0) close(descriptor);
+}
+
+/* It lets go of the interpreter's lock once for all the files, so that a thread can do this beside the pipeline. */
+METHOD(look, wanted) {
+    Py_ssize_t count = PyTuple_Size(wanted), size;
+    File *files = count < 0 ? NULL : calloc(count + 1, sizeof *files);
+    if (files == NULL) return count < 0 ? NULL : PyErr_NoMemory();
+    for (Py_ssize_t i = 0; i < count && !PyErr_Occurred(); i++)
+        if (PyArg_ParseTuple(PyTuple_GET_ITEM(wanted, i), "yn", &files[i].path, &size) && size >= 0)
+            files[i].content = PyBytes_FromStringAndSize(NULL, size);
+    PyObject *list = PyErr_Occurred() ? NULL : PyList_New(0);
+    Py_BEGIN_ALLOW_THREADS
+    for (Py_ssize_t i = 0; list != NULL && i < count; i++) look_at(&files[i]);
+    Py_END_ALLOW_THREADS
+    for (File *file = files; file < files + count; file++) {
+        if (list != NULL)
+            append(&list, Py_BuildValue("(LLLLOi)", (long long)file->found.st_size, nanoseconds(file->found.st_mtim),
+                                        nanoseconds(file->found.st_ctim), (long long)file->found.st_ino,
+                                        file->content ? file->content : Py_None, file->kept));
+        Py_XDECREF(file->content);
+    }
+    free(files);
+    return list;
+}
+
 #define ENTRY(name, flags) {#name, libc_##name, flags, NULL},
 static PyMethodDef methods[] = {
     ENTRY(start, METH_NOARGS) ENTRY(stop, METH_NOARGS) ENTRY(pause, METH_O) ENTRY(collect, METH_O)
-    ENTRY(audit, METH_VARARGS){NULL, NULL, 0, NULL},
+    ENTRY(audit, METH_VARARGS) ENTRY(look, METH_O){NULL, NULL, 0, NULL},
 };
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "snapshot._libc", .m_size = -1, .m_methods = methods};
 

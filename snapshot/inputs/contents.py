@@ -35,7 +35,7 @@ def content(path: str, size: int = -1) -> bytes:
             step = _CHUNK_BYTES
     finally:
         if sys.platform != "win32" and (is_database or _is_locked(descriptor)):
-            _keep(descriptor)
+            keep(descriptor)
         else:
             os.close(descriptor)
     return hasher.digest()
@@ -52,7 +52,7 @@ def _open(path: str) -> int:
     return os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
 
 
-def _keep(descriptor: int) -> None:
+def keep(descriptor: int) -> None:
     found = os.fstat(descriptor)
     held.databases[found.st_dev, found.st_ino, descriptor] = descriptor
     for key in list(held.databases.copy())[:-_KEPT_UNLOCKED]:

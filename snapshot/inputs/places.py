@@ -22,9 +22,12 @@ class Places:
         last = self._last  # Another thread may replace it.
         if path == last[0] and base == last[1]:  # An item's file is looked at, and then opened.
             return last[2]
-        place = f"{base.rstrip(os.sep)}{os.sep}{path}" if base else path
-        is_upward = _UPWARD in path and _UPWARD in path.lstrip(f".{os.sep}")
-        place = os.path.realpath(place) if is_upward else os.path.normpath(place)
+        if not base and "/." not in path and "//" not in path and os.sep == "/" != path[-1]:  # It is normal already.
+            place, is_upward = path, False
+        else:
+            place = f"{base.rstrip(os.sep)}{os.sep}{path}" if base else path
+            is_upward = _UPWARD in path and _UPWARD in path.lstrip(f".{os.sep}")
+            place = os.path.realpath(place) if is_upward else os.path.normpath(place)
         below, inspector = place + os.sep, self.inspector
         if below.startswith(self._left_out) or (below.startswith(self._root) and inspector.is_ours(place)):
             found = None

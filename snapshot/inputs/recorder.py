@@ -56,7 +56,8 @@ class Recorder:
         used = reaches[0].used | reaches[1].used if scope.discovers else None
         self.reads = Reads(findings, places, self.outputs, self.caches, used)
         self.add = self.reads.add
-        self.settle = Settler(findings, inspector, self.outputs).settle
+        settler = Settler(findings, inspector, self.outputs)
+        self.settle, self.work_ahead = settler.settle, settler.work_ahead
         self._mentions: list[tuple[Mentions, bool]] = []  # Each with whether it is of `preprocess`.
         self._adopted: weakref.WeakSet[Any] = weakref.WeakSet()
         self._commanded: set[tuple[str, str]] = set()  # The words of commands that name many files.

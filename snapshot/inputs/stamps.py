@@ -8,6 +8,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
+from xxhash import xxh3_128_digest
+
+from snapshot import _extension
 from snapshot.errors import SnapshotError
 from snapshot.formats.inputs import (
     ABSENT,
@@ -28,7 +31,7 @@ from snapshot.formats.inputs import (
     Input,
 )
 from snapshot.inputs import surroundings, urls
-from snapshot.inputs.contents import content
+from snapshot.inputs.contents import content, keep
 from snapshot.keys import memos
 from snapshot.keys.environment import variable
 from snapshot.keys.reach import Reach
@@ -77,8 +80,11 @@ def change_mark(found: Status) -> int:
 
     Mounts of object stores number their inodes anew each time. They are told by their coarser times.
     """
-    ctime = found.st_ctime_ns
-    return ctime ^ (found.st_ino & _INODE_MASK) if ctime % 1000 else ctime
+    return _mark(found.st_ctime_ns, found.st_ino)
+
+
+def _mark(ctime: int, inode: int) -> int:
+    return ctime ^ (inode & _INODE_MASK) if ctime % 1000 else ctime
 
 
 def stands(item: Input, found: Status | None) -> bool:
@@ -231,6 +237,22 @@ class Inspector:
         # Equal content proves nothing about the time between: the file may have been edited, read, and put back.
         was_written = item.kind == FILE and fresh.mtime != item.mtime and item.path not in outputs
         return item._replace(size=UNTRUSTED) if why or was_written else fresh
+
+    def settle_quickly(self, files: list[Input]) -> list[Input | None]:
+        """Through the extension, many files at once. None for those that `settle` has to look into."""
+        prefix = self.prefix
+        wanted = [
+            (os.fsencode(i.path if i.path[0] == "/" else prefix + i.path), -1 if i.detail else i.size) for i in files
+        ]
+        settled: list[Input | None] = []
+        for item, (size, mtime, ctime, inode, data, kept) in zip(files, _extension.libc.look(tuple(wanted))):
+            if kept >= 0:
+                keep(kept)
+            if (size, mtime, _mark(ctime, inode)) != item[3:6]:
+                settled.append(None)
+            else:
+                settled.append(item if data is None else Input._make((*item[:6], xxh3_128_digest(data))))
+        return settled
 
     def check(self, item: Input, outputs: Collection[str]) -> tuple[list[str], Input]:
         """How the input differs now, and if it does not, the same input with its present times."""

@@ -57,6 +57,11 @@ def test_keys_of_dicts_are_not_taken_for_folders(root, request, has_extension):
         request.getfixturevalue("without_extension")
     for folder in ("logs", "out", "data"):
         os.mkdir(folder)
+
+    def work(item):
+        row = dict(logs=1)  # noqa: C408
+        return {"out": row["logs"], "n": len("data" + str(item))}
+
     dataset = SnapshotDataset([0], root, preprocess=work).materialize()
     write({"logs/a": "", "out/a": ""})
     assert dataset.complete

@@ -177,6 +177,8 @@ class Builder:
 
     def _chores(self) -> None:
         switchboard.collect()
+        if self._request.recipe.preprocess is None:  # Otherwise each record does that.
+            self._recorder.work_ahead()
         self._progress.update()
         if self._lease is not None and not self._health.has_failed:
             self._lease.renew()

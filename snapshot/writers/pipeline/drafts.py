@@ -4,10 +4,12 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from snapshot.formats.inputs import FILE, Input, InputId
+from snapshot import _extension
+from snapshot.formats.inputs import FILE, UNTRUSTED, Input, InputId
 from snapshot.formats.spans import Span
 from snapshot.inputs.activity import paused
 from snapshot.inputs.recorder import Recorder
+from snapshot.inputs.settling import SMALL_FILE_BYTES
 from snapshot.writers.pipeline.items import joint_digest
 
 # An item is a unit of its own from so many seconds on, or among so many first items, however cheap. Otherwise its
@@ -16,7 +18,6 @@ _ALONE, _ALONE_IN_BATCH = (0.02, 256), (0.0002, 4096)
 # An edit costs a whole group, so that is at most this fraction of the items before it, and at most so many seconds.
 _GROUP_SHARE, _GROUP_SECONDS = 128, 0.5
 _GROUP_ITEMS = 1 << 16  # Matching a group holds all its items in memory.
-_SMALL_FILE_BYTES = 256 << 10  # Digesting more on the caller's thread would hold up the pipeline.
 
 
 @dataclass(eq=False, slots=True)
@@ -36,8 +37,18 @@ class Draft:
     state: bytes = b""  # Of the source, after the last item.
     settled: list[Input] | None = None  # Its inputs as they are stored, if that was worked out ahead.
 
-    def stored_inputs(self, recorder: Recorder) -> list[Input]:
-        return recorder.settle(self.inputs.values()) if self.settled is None else recorder.outputs.without(self.settled)
+
+def settle_inputs(drafts: list[Draft], recorder: Recorder) -> None:
+    """Gives each draft its inputs as they are stored."""
+    waiting = [draft for draft in drafts if draft.settled is None]
+    inputs = {identity: item for draft in waiting for identity, item in draft.inputs.items()}
+    inputs |= {key: item for draft in waiting for key, item in draft.inputs.items() if item.size == UNTRUSTED}
+    found = {item[:3]: item for item in recorder.settle(inputs.values())}
+    for draft in drafts:
+        if draft.settled is None:
+            draft.settled = [found[identity] for identity in draft.inputs if identity in found]
+        else:
+            draft.settled = recorder.outputs.without(draft.settled)
 
 
 class Drafts:
@@ -85,14 +96,14 @@ class Drafts:
                 self._unsettled.append(group)
 
     def catch_up(self) -> None:
-        """Also digests small files. On the I/O thread, each system call would take the interpreter's lock from us."""
+        """Without the extension it digests small files too: another thread would take the lock for each call."""
         with self._lock:
             self._group()
             drafts, self._unsettled = self._unsettled, []
-        with paused():
-            for draft in drafts:
-                if all(item.kind == FILE and item.size <= _SMALL_FILE_BYTES for item in draft.inputs.values()):
-                    draft.settled = self._recorder.settle(draft.inputs.values())
+        if drafts and _extension.libc is None:
+            small = [d for d in drafts if all(i.kind == FILE and i.size <= SMALL_FILE_BYTES for i in d.inputs.values())]
+            with paused():
+                settle_inputs(small, self._recorder)
 
     def end_group(self) -> None:
         with self._lock:

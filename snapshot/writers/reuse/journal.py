@@ -15,7 +15,7 @@ from snapshot.inputs.reports import RecordWriter
 from snapshot.storage.base import Store
 from snapshot.storage.layout import WHOLE, BuildPaths
 from snapshot.writers.pipeline.computer import Computer
-from snapshot.writers.pipeline.drafts import Draft
+from snapshot.writers.pipeline.drafts import Draft, settle_inputs
 from snapshot.writers.pipeline.items import UNKNOWN
 from snapshot.writers.shards.writer import ShardWriter
 
@@ -120,6 +120,7 @@ class Journal:
             self.is_doubted = True
             self._remove_records()
         units = []
+        settle_inputs(drafts, self._records.recorder)
         for draft in drafts:
             spans = self._writer.take(draft.start, draft.stop) if draft.spans is None else draft.spans
             if spans is None:
@@ -127,8 +128,7 @@ class Journal:
             self.place(draft.position, draft.items, spans, draft.state)
             self.has_computed = True
             if draft.first != UNKNOWN and not self.is_doubted:
-                inputs = draft.stored_inputs(self._records.recorder)
-                units.append(Unit(draft.first, draft.digest, draft.items, draft.seconds, spans, inputs))
+                units.append(Unit(draft.first, draft.digest, draft.items, draft.seconds, spans, draft.settled or []))
         if units:
             self.units += units
             self._write(self._paths.record(self._sequence), self._records.next_record(units))

@@ -12,7 +12,7 @@ from snapshot.formats.values.limits import Refusal
 from snapshot.inputs.reports import WorkerReport
 from snapshot.writers.pipeline.carried import note_changes
 from snapshot.writers.pipeline.computer import Computer
-from snapshot.writers.pipeline.drafts import Draft
+from snapshot.writers.pipeline.drafts import Draft, settle_inputs
 from snapshot.writers.pipeline.draws import Draws
 from snapshot.writers.pipeline.items import Item
 from snapshot.writers.shards.health import Health
@@ -77,9 +77,9 @@ def run(job: Job, payload: bytes | None) -> Outcome | None:
         if not isinstance(health.error, OSError):
             raise health.error
         return Outcome(storage_error=str(health.error))
+    settle_inputs(outcome.drafts, recorder)
     for draft in outcome.drafts:
-        draft.settled = draft.stored_inputs(recorder)
-        draft.inputs = {item.identity: item for item in draft.settled}
+        draft.inputs = {item.identity: item for item in draft.settled or ()}
     for other in list(setup.reporters.values()):
         other.recorder.ownership.share_unfinished(recorder.ownership.last_counts)
     outcome.inputs = reporter.report()
