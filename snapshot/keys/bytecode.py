@@ -2,40 +2,48 @@
 
 import dis
 import marshal
+import re
 import sys
-from collections import defaultdict
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from inspect import CO_NESTED, CO_VARARGS, CO_VARKEYWORDS
+from itertools import pairwise
 from types import CodeType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from xxhash import xxh3_128_digest
 
 from snapshot.keys.instructions import JUMPS, VARIABLES, Step, steps_of
-
-Chain: TypeAlias = tuple[str, ...]  # The attributes read, one from another, right after a variable is loaded.
+from snapshot.keys.uses import WHOLE, Tracer, Use
 
 IS_UNTESTED = sys.version_info >= (3, 16)  # Its instructions may mean what this module does not know.
 IMPORTS_BY_NAME = ("import_module", "__import__")
 
-_SEE_LOCALS = frozenset({"locals", "vars", "eval", "exec", "f_locals"})
+_SEE_LOCALS = frozenset({"locals", "vars", "eval", "exec", "f_locals", "_getframe", "currentframe"})
+# pandas and DuckDB look such names up among their caller's variables.
+NAMED_IN_A_QUERY = re.compile(r"(?:@|\b(?i:from|join)\s+)([^\W\d]\w*)")
 
 
 class Import(NamedTuple):
     module: str
     level: int
     from_top: bool  # `import a.b` starts from `a`; `from a.b import c` starts from `a.b`.
-    attributes: Chain
+    attributes: tuple[str, ...]
     variable: str | None
 
 
 @dataclass
 class Analysis:
     digest: bytes = b""
-    globals: dict[str, list[Chain]] = field(default_factory=lambda: defaultdict(list))
-    variables: dict[str, list[Chain]] = field(default_factory=lambda: defaultdict(list))
+    spelling: bytes = b""  # Of the names that `digest` leaves out: globals, and the first attribute of each.
+    globals: dict[str, list[Use]] = field(default_factory=dict)
+    first_attributes: dict[str, list[str]] = field(default_factory=dict)  # By global, in order of use.
+    variables: dict[str, list[Use]] = field(default_factory=dict)  # By number.
+    parameters: dict[int | str, str] = field(default_factory=dict)  # From positions and keywords to variables.
+    assigned: set[str] = field(default_factory=set)  # Variables.
+    stored_globals: set[str] = field(default_factory=set)
     free: dict[str, str] = field(default_factory=dict)  # Closure names to their variables, in order of use.
     imports: list[Import] = field(default_factory=list)
     literals: list[str] = field(default_factory=list)
@@ -54,13 +62,6 @@ class Analysis:
         return [text for place, text in enumerate(self.literals) if place not in self.keys or not text.isidentifier()]
 
 
-def _chain(steps: list[Step], index: int) -> Chain:
-    end = index + 1
-    while not IS_UNTESTED and end < len(steps) and steps[end].name in ("LOAD_ATTR", "LOAD_METHOD"):
-        end += 1
-    return tuple(step.argument for step in steps[index + 1 : end])
-
-
 def _is_key(steps: list[Step], index: int) -> bool:
     """Whether a constant is a subscript, the keywords of a call, or the keys of a dict that is yielded or returned."""
     after = [step.name for step in steps[index + 1 : index + 3]]
@@ -74,7 +75,7 @@ def _stores(code: CodeType, steps: list[Step], parameters: list[str]) -> Iterato
     tainted = {name for name in parameters if name not in ("self", "cls")}
     for _ in range(2):  # A loop can carry a value backwards.
         is_tainted = has_ended = False
-        for _, name, opcode, argument, _ in steps:
+        for _, name, opcode, argument, *_ in steps:
             is_store = name.startswith("STORE")
             is_tainted &= is_store or not has_ended
             has_ended = is_store or name == "POP_TOP"
@@ -99,14 +100,30 @@ def _display_keys(steps: list[Step]) -> Iterator[int]:
                 depth, lowest = depth - steps[index].effect, min(lowest, depth)
 
 
+def _number(names: list[str], name: str) -> int:
+    names += [name] * (name not in names)
+    return names.index(name)
+
+
+def _only_looks_at_objects(steps: list[Step]) -> bool:
+    """Whether `vars` is the only such function that it uses, and always gets an argument."""
+    return all(
+        step.argument == "vars" and following.name.startswith("LOAD")
+        for step, following in pairwise(step for step in steps if step.name != "PUSH_NULL")
+        if step.name in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR", "LOAD_METHOD") and step.argument in _SEE_LOCALS
+    )
+
+
 class _Analyzer:
     def __init__(self) -> None:
         self.result = Analysis()
-        self._count = 0
+        self.tracer = Tracer()
+        self.count = 0  # Of variables.
+        self._has_begun = False
 
     def variable(self) -> str:
-        self._count += 1
-        return f"#{self._count}"
+        self.count += 1
+        return f"#{self.count}"
 
     def constant(self, value: Any, outer: Any) -> Any:
         if isinstance(value, CodeType):
@@ -123,7 +140,8 @@ class _Analyzer:
 
     def code(self, code: CodeType, outer: Any) -> list[Any]:
         """`outer` gives the variable for a name of the enclosing function."""
-        result, steps = self.result, steps_of(code)
+        result, steps, is_outermost = self.result, steps_of(code), not self._has_begun
+        self._has_begun = True
         count = code.co_argcount + code.co_kwonlyargcount
         count += bool(code.co_flags & CO_VARARGS) + bool(code.co_flags & CO_VARKEYWORDS)
         scope = {name: self.variable() for name in code.co_varnames[:count]}
@@ -143,17 +161,15 @@ class _Analyzer:
             text += [code.co_code, code.co_names, [self.constant(value, variable) for value in code.co_consts]]
             result.attributes.update(code.co_names)
             for name in code.co_names:
-                result.globals[name].append(())
+                result.first_attributes.setdefault(name, [])
         if _SEE_LOCALS.intersection(code.co_names):
             text.append(code.co_varnames + code.co_cellvars + code.co_freevars)
         result.names.update(name for name in code.co_names if name not in ("__doc__", "__annotations__"))
         result.inner_names += [c.co_name for c in code.co_consts if isinstance(c, CodeType) and c.co_name[0] != "<"]
         result.docs += [doc for doc in code.co_consts[:2] if isinstance(doc, str)]
-        for index, (_, name, opcode, argument, _) in enumerate(steps):
+        for index, (_, name, opcode, argument, *_) in enumerate(steps):
             if opcode in VARIABLES:
                 argument = variable(argument)
-                if name.startswith("LOAD"):
-                    result.variables[argument].append(_chain(steps, index))
             elif opcode in JUMPS:
                 argument = ordinals[argument]
             elif opcode in dis.hasconst:
@@ -169,8 +185,13 @@ class _Analyzer:
                 result.names.add(argument)
                 if argument in ("parse_args", "parse_known_args"):
                     result.parses_arguments |= steps[index + 1].name != "BUILD_LIST"
+                if index and steps[index - 1].name == "LOAD_GLOBAL" and name != "LOAD_SUPER_ATTR":
+                    argument = _number(result.first_attributes[steps[index - 1].argument], argument)
             elif name in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"):
-                result.globals[argument].append(_chain(steps, index))
+                result.first_attributes.setdefault(argument, [])
+                argument = list(result.first_attributes).index(argument) if name == "LOAD_GLOBAL" else argument
+            elif name in ("STORE_GLOBAL", "DELETE_GLOBAL"):
+                result.stored_globals.add(argument)
             elif name == "IMPORT_NAME":
                 self._imports(steps, index, variable)
             text.append(("LOAD_ATTR" if name == "LOAD_METHOD" else name, argument))
@@ -179,7 +200,25 @@ class _Analyzer:
             text += [(index, ordinals[entry.target], entry.depth) for index in guarded if steps[index].name != "JUMP"]
         for name in code.co_freevars:
             variable(name)  # `super()` uses its cell without an instruction.
+        self._trace(code, steps, variable, scope)
+        if is_outermost:
+            named = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+            result.parameters.update({place: scope[name] for place, name in enumerate(named[: code.co_argcount])})
+            result.parameters.update({name: scope[name] for name in named[code.co_posonlyargcount :]})
         return text
+
+    def _trace(self, code: CodeType, steps: list[Step], variable: Any, scope: dict[str, str]) -> None:
+        offsets = [step.offset for step in steps]
+        entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+        targets = [step.argument for step in steps if step.opcode in JUMPS] + [entry.target for entry in entries]
+        self.tracer.trace(code, steps, {offsets[bisect_left(offsets, target)] for target in targets}, variable)
+        in_strings = {
+            name for text in code.co_consts if isinstance(text, str) for name in NAMED_IN_A_QUERY.findall(text)
+        }
+        sees_all = not _SEE_LOCALS.isdisjoint(code.co_names) and not _only_looks_at_objects(steps)
+        for number, (name, found) in enumerate(scope.items()):
+            if sees_all or name in in_strings or (not number and "super" in code.co_names):
+                self.tracer.escape(False, found)
 
     @staticmethod
     def _ordinals(code: CodeType, steps: list[Step]) -> dict[int, int]:
@@ -193,7 +232,7 @@ class _Analyzer:
 
     def _imports(self, steps: list[Step], index: int, variable: Any) -> None:
         level, wanted, module = (step.argument for step in steps[index - 2 : index + 1])
-        attributes: Chain = ()
+        attributes: tuple[str, ...] = ()
         remaining = len(wanted) if wanted else 1
         for step in steps[index + 1 :]:
             if step.name == "IMPORT_FROM":
@@ -212,4 +251,9 @@ def analyze(code: CodeType) -> Analysis:
     result = analyzer.result
     text = analyzer.code(code, lambda name: result.free.setdefault(name, analyzer.variable()))
     result.digest = xxh3_128_digest(marshal.dumps(text, 2))
+    result.spelling = xxh3_128_digest(marshal.dumps(list(result.first_attributes.items()), 2))
+    uses_of = (lambda *_: list(WHOLE)) if IS_UNTESTED else analyzer.tracer.uses_of
+    result.globals = {name: uses_of(True, name) for name in result.first_attributes}
+    result.variables = {f"#{n}": uses_of(False, f"#{n}") for n in range(1, analyzer.count + 1)}
+    result.assigned = analyzer.tracer.assigned
     return result

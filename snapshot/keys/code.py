@@ -9,15 +9,19 @@ import types
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any
 
 from snapshot.errors import FingerprintError
 from snapshot.keys import definitions, environment, known, packages, randomness
-from snapshot.keys.bytecode import IMPORTS_BY_NAME, Analysis, Chain, Import, analyze
+from snapshot.keys.bytecode import IMPORTS_BY_NAME, NAMED_IN_A_QUERY, Analysis, Import, analyze
 from snapshot.keys.definitions import closure, file_of, is_published
+from snapshot.keys.fields import Fields, Place, Scope, is_users_function
+from snapshot.keys.ignoring import IgnoredNames
 from snapshot.keys.mentions import Role
 from snapshot.keys.reach import Site, Slot
 from snapshot.keys.upstream import UPSTREAM, Upstream
+from snapshot.keys.uses import ATTRIBUTE, CALL, WHOLE, Access, Use, attributes
 from snapshot.keys.values import CACHE, IGNORED, PRIMITIVES, Unhashable, ValueHasher, digest_of
 
 _MISSING = b"missing"
@@ -32,6 +36,16 @@ _WRAPPERS = (property, staticmethod, classmethod, functools.cached_property, CAC
 _READS_ANNOTATIONS = frozenset({"__annotations__", "get_type_hints", "get_annotations", "signature"})
 _READS_GLOBALS = frozenset({"globals", "eval", "exec"})
 _READS_ENVIRONMENT = frozenset({"environ", "getenv", "environb", "getenvb"})
+_NAME_THEIR_RESULTS = (
+    "pandas",
+    "polars",
+    "xarray",
+    "dask",
+    "sklearn",
+    "datasets",
+)  # After the functions that they get.
+_UNCHANGING = (*PRIMITIVES, tuple, frozenset, type, types.FunctionType, types.ModuleType, os.PathLike)
+_QUERIES = ("query", "eval", "sql", "execute")
 _VOUCHED = ("__init__", "__post_init__", "__fingerprint__")
 
 
@@ -39,7 +53,8 @@ class Walker(ValueHasher):
     def __init__(self, ignore: Iterable[Any] = ()) -> None:
         ignore = list(ignore)
         super().__init__(item for item in ignore if type(item) not in PRIMITIVES)
-        self.ignored_names = {item for item in ignore if isinstance(item, str)}
+        self.ignored_names = IgnoredNames(item for item in ignore if isinstance(item, str))
+        self.fields = Fields(self)
         self._ignore = ignore
         self.parts: dict[str, str] = {}
         self.classes: list[type] = []
@@ -55,15 +70,43 @@ class Walker(ValueHasher):
         self._queue: deque[tuple[list[str], Callable[[], Any]]] = deque()
         self._route: list[str] = []
         self._names: Counter[str] = Counter()
-        self._labels: dict[tuple[str, int], str] = {}
+        self._labels: set[tuple[str, str]] = set()
+        self._definitions = 0
+        self._unseeded: Site | None = None  # A call that in Polars would draw from its global generator.
+        self._globals: list[str] = []  # In the order of their uses.
+        self._stored_globals: set[str] = set()
+        self._mutables: dict[int, int] = {}  # By id: the order in which globals were met.
         self._packages: set[packages.Package] = set()
 
     def root(self, label: str, value: Any, role: Role = Role.VALUE, name: str = "") -> bytes:
-        self.role, self.where, self._route = role, label, []
-        self.mentions.hold("", value)
-        with self._explained([label]):
+        """A value that counts whole."""
+
+        def whole() -> bytes:
+            self.mentions.hold("", value)
             digest = self.value(value)
-        self.note(label, digest)
+            self.note(label, digest, shown=value)
+            return digest
+
+        return self._root(label, role, name, whole)
+
+    def called(self, label: str, value: Any, methods: Iterable[str]) -> None:
+        """A value of which only these methods will be called, or which will be called itself."""
+        uses = [Use((*attributes(name), Access(CALL))) for name in methods if hasattr(type(value), name)]
+        place = Place(label, "self")
+        self._root(label, Role.VALUE, "", lambda: self.fields.digest(value, uses or WHOLE, place, Scope()))
+
+    def argument(self, function: Any, name: str, value: Any, role: Role) -> bytes:
+        """A value that `function` will get."""
+        place, owner = Place(f"argument `{name}`", name), getattr(function, "__self__", None)
+        bound = (function.__func__, name, value, place, owner) if type(function) is types.MethodType else None
+        return self._root(
+            place.label, role, name, lambda: self.fields.parameter(*bound or (function, name, value, place))
+        )
+
+    def _root(self, label: str, role: Role, name: str, work: Callable[[], bytes]) -> bytes:
+        self.role, self.where, self._route = role, label, []
+        with self._explained([label]):
+            digest = work()
         self._digests.append((name, digest))
         return digest
 
@@ -81,14 +124,18 @@ class Walker(ValueHasher):
                 if not self._queue and self._used & _READS_ANNOTATIONS:
                     hints = [definitions.signature(function) for function in self._functions[functions:]]
                     functions = len(self._functions)
-                    self._digests.append(self._piece("a signature", "annotations", hints, hints))
-        extras: dict[str, Any] = known.settings(self.reach.packages, self._used)
+                    self._digests.append(self._piece("a signature", "annotations", hints))
+        extras: dict[str, Any] = known.settings(self.reach.packages, self._used, self.reach.uses_default_database)
         if self._used & {"__doc__", "getdoc"}:
             extras["a docstring"] = self._docs
-        if self._inner_names and self.mentions.read & {"__name__", "__qualname__"}:
-            extras["the name of an inner function"] = self._inner_names
+        if self.mentions.read & {"__name__", "__qualname__"} or not self.reach.packages.isdisjoint(_NAME_THEIR_RESULTS):
+            extras["the name of a function"] = self._inner_names + [function.__name__ for function in self._functions]
+        if self._stored_globals:  # What one function assigns, another reads by that name.
+            extras["the name of an assigned global"] = [name * (name in self._stored_globals) for name in self._globals]
         if self._used & {"vars", "__dict__"}:
             extras["the order of attributes"] = list(self.orders)
+        if self._unseeded and "polars" in self.reach.packages:
+            self.reach.unseen_draw = "Polars", self._unseeded
         for label, extra in extras.items():
             self.note(label, digest_of(extra))
             self._digests.append((label, extra))
@@ -109,18 +156,23 @@ class Walker(ValueHasher):
         except RecursionError:
             raise FingerprintError(f"Cannot fingerprint {' -> '.join(route)}: nested too deeply. {remedy}") from None
 
-    def note(self, label: str, digest: bytes, owner: Any = None) -> None:
-        """Records a piece for `explain`. Different owners that share a label are numbered."""
-        if (label, id(owner)) not in self._labels:
+    def note(self, label: str, digest: bytes, shown: Any = None) -> None:
+        """Records a piece for `explain`: a number as it is `shown`, and anything else, which may be secret, by digest.
+
+        Different pieces that share a label are numbered.
+        """
+        is_number = type(shown) in (bool, float) or (type(shown) is int and shown.bit_length() <= 64)
+        text = f"={shown!r}" if is_number else digest_of(digest).hex()[:16]
+        if (label, text) not in self._labels:
+            self._labels.add((label, text))
             self._names[label] += 1
-            self._labels[label, id(owner)] = label + (f" ({self._names[label]})" if self._names[label] > 1 else "")
-        self.parts[self._labels[label, id(owner)]] = digest_of(digest).hex()[:16]
+            self.parts[label + (f" ({self._names[label]})" if self._names[label] > 1 else "")] = text
 
     def _later(self, name: str, work: Callable[[], Any]) -> bytes:
         """Queues a definition, so that recursion needs no depth, and returns a reference to it."""
-        self._names[name] += 1
+        self._definitions += 1
         self._queue.append(([*self._route, name], work))
-        return digest_of("reference", name, self._names[name])
+        return digest_of("reference", self._definitions)
 
     def sort_key(self, value: Any) -> bytes:
         if type(value) in PRIMITIVES:
@@ -128,10 +180,28 @@ class Walker(ValueHasher):
         walker = Walker(self._ignore)
         walker._open = dict(self._open)
         # Definitions are told apart by their own code alone: following them could lead back to this set.
-        own = analyze(value.__code__).digest if isinstance(value, types.FunctionType) else b""
+        own = (
+            analyze(value.__code__).digest + analyze(value.__code__).spelling
+            if isinstance(value, types.FunctionType)
+            else b""
+        )
         return walker.value(value) + own
 
     def special(self, value: Any) -> bytes | None:
+        if type(value) is functools.partial and is_users_function(value.func):
+            given: dict[int | str, Any] = dict([*enumerate(value.args), *value.keywords.items()])
+            places = {
+                which: Place(
+                    self.where,
+                    which if isinstance(which, str) else value.func.__code__.co_varnames[: which + 1][-1],
+                    False,
+                )
+                for which in given
+            }
+            digests = [
+                (which, self.fields.parameter(value.func, which, given[which], places[which])) for which in given
+            ]
+            return digest_of("partial", self.value(value.func), digests)
         if not isinstance(value, Upstream):
             return None
         key, classes, reaches = value._upstream()
@@ -144,13 +214,14 @@ class Walker(ValueHasher):
     def methods(self, cls: type) -> bytes:
         if cls not in self._methods:
             walker = _MethodWalker(self._ignore)
-            walker._vouched = (*self._vouched, cls)
+            walker._vouched, walker.ignored_names = (*self._vouched, cls), self.ignored_names
             for base in (base for base in cls.__mro__ if packages.of_module(base.__module__) is None):
                 for name, member in sorted(vars(base).items()):
                     if isinstance(member, (types.FunctionType, *_WRAPPERS)) and name not in _VOUCHED:
                         walker.root(f"attribute `{base.__qualname__}.{name}`", member, name=name)
             self._methods[cls] = walker.finish()
             self.parts = walker.parts | self.parts
+            self.reach.ignored += walker.reach.ignored
         return self._methods[cls]
 
     def origin(self, value: Any) -> bytes:
@@ -168,7 +239,7 @@ class Walker(ValueHasher):
         if isinstance(value, types.ModuleType):
             return self._module(value)
         if isinstance(value, types.CodeType):
-            return analyze(value).digest
+            return analyze(value).digest + analyze(value).spelling
         return self._generator(value)
 
     def _package(self, package: packages.Package, module: str | None = None) -> None:
@@ -207,31 +278,35 @@ class Walker(ValueHasher):
         self._docs.append(str(function.__doc__))
         self._functions.append(function)
         body = self._body(function.__code__, function.__globals__, closure(function), function)
-        extras = {
-            f"a default of {owner}": (function.__defaults__, function.__kwdefaults__),
-            f"an attribute of {owner}": vars(function),
-        }
-        self.role = Role.LITERAL
-        return digest_of(
-            body, [self._piece(label, label, value, function) for label, value in extras.items() if any(value)]
-        )
+        self.role, code, defaults = Role.LITERAL, function.__code__, function.__defaults__ or ()
+        names = code.co_varnames[: code.co_argcount][code.co_argcount - len(defaults) :]
+        digests = []
+        for name, value in (*zip(names, defaults), *(function.__kwdefaults__ or {}).items()):
+            which = name if name not in code.co_varnames[: code.co_posonlyargcount] else code.co_varnames.index(name)
+            with self._step_of_route(f"a default of {owner}"):
+                digests.append(
+                    self.fields.parameter(function, which, value, Place(f"a default of {owner}", name, False))
+                )
+        for name, value in vars(function).items():
+            digests.append(digest_of(name, self._piece(f"an attribute of {owner}", f"an attribute of {owner}", value)))
+        return digest_of(body, digests, len(defaults), list(function.__kwdefaults__ or ()))
 
-    def _piece(self, label: str, step: str, value: Any, owner: Any, chains: Iterable[Chain] = ((),)) -> bytes:
-        self.where = label
-        if self.site is not None:
-            self.reach.sites.setdefault(label, self.site)
+    @contextmanager
+    def _step_of_route(self, step: str) -> Iterator[None]:
         self._route.append(step)
-        self.mentions.hold(step[1:] if isinstance(owner, type) else "", value)
         try:
-            digest = digest_of(sorted({self._follow(value, chain) for chain in dict.fromkeys(chains)}))
+            yield
         except Unhashable as error:
             error.route.append(step)
             raise
         finally:
             self._route.pop()
-        if not isinstance(value, types.ModuleType):
-            self.note(label, digest, owner)
-        return digest
+
+    def _piece(self, label: str, step: str, value: Any, uses: Iterable[Use] = WHOLE, scope: Scope = Scope()) -> bytes:  # noqa: B008
+        if self.site is not None:
+            self.reach.sites.setdefault(label, self.site)
+        with self._step_of_route(step):
+            return self.fields.digest(value, uses, Place(label, step.rpartition(" ")[2].lstrip(".")), scope)
 
     def _note_name(self, label: str, holder: Any, name: str, value: Any) -> None:
         """Nobody rebinds the name of a module or of what a library defines, and each slot costs time at every step."""
@@ -239,12 +314,26 @@ class Walker(ValueHasher):
         if not isinstance(value, types.ModuleType) and not (is_definition and is_published(value)):
             self.reach.names.append(Slot(label, holder, name))
 
-    def _follow(self, value: Any, chain: Chain) -> bytes:
+    def module_use(self, value: types.ModuleType, use: Use, scope: Scope) -> bytes:
         """Of a module whose attribute is named in the code, only that attribute counts."""
-        if not isinstance(value, types.ModuleType) or not chain or id(value) in self._ignored:
+        chain = [access.name for access in takewhile(lambda access: access.kind == ATTRIBUTE, use.chain)]
+        if not chain:
             return self.value(value)
         name, members = chain[0], vars(value)
         if packages.of_module(value.__name__) is not None:
+            self.reach.uses_default_database |= value.__name__ == "duckdb" and name in (
+                "sql",
+                "query",
+                "execute",
+                "table",
+            )
+            if (
+                value.__name__ == "tensorflow"
+                and name == "random"
+                and randomness.is_stateful_in_tensorflow(chain)
+                and self.site
+            ):
+                self.reach.unseen_draw = "TensorFlow", self.site
             draws = value.__name__ in ("random", "numpy", "numpy.random", "torch") and not (
                 randomness.GLOBAL_DRAWS.isdisjoint((value.__name__.rpartition(".")[2], *chain))
                 or {"Random", "default_rng", "RandomState", "Generator", "SeedSequence"}.intersection(chain)
@@ -266,13 +355,13 @@ class Walker(ValueHasher):
         self.bindings.setdefault(value.__name__, {})[name] = members[name]
         label = f"global `{name}` in {file_of(members)}"
         self._note_name(label, members, name, members[name])
-        return digest_of(chain[0], self._piece(label, f".{name}", members[name], members, [chain[1:]]))
+        return self._piece(label, f".{name}", members[name], [Use(use.chain[1:], use.line)], scope)
 
     def _body(self, code: types.CodeType, namespace: dict[str, Any], cells: Mapping[str, Any], owner: Any) -> bytes:
         analysis, file = analyze(code), file_of(namespace)
         definitions.resolve_lazy_imports(namespace, analysis.globals)
         self.modules.add(namespace.get("__name__", ""))
-        self.note(f"function `{code.co_qualname}` in {file}", analysis.digest, code)
+        self.note(f"function `{code.co_qualname}` in {file}", analysis.digest + analysis.spelling)
         self._docs += analysis.docs
         self._inner_names += analysis.inner_names
         self._used.update(analysis.names)
@@ -285,16 +374,11 @@ class Walker(ValueHasher):
             self.mentions.read.update(code.co_varnames if code.co_name != "__init__" else ())
         digests: list[Any] = [analysis.digest]
         seen = [namespace[name] for name in analysis.globals if name in namespace and name not in self.ignored_names]
-        for name, chains in analysis.globals.items():
-            label, self.site = f"global `{name}` in {file}", Site(file, code, name)
-            if name in self.ignored_names:
-                digests.append(self.left_out(namespace.get(name)))
-            elif name not in namespace:
-                digests.append(_MISSING)
-            else:
-                value = "__main__" if name == "__name__" and namespace[name] == "__mp_main__" else namespace[name]
-                self._note_name(label, namespace, name, value)
-                digests.append(self._piece(label, f"global {name}", value, namespace, chains))
+        scope = Scope.of(analysis, namespace, cells)
+        self._stored_globals |= analysis.stored_globals
+        for name, uses in analysis.globals.items():
+            self.site = Site(file, code, name)
+            digests.append(self._global(name, namespace, uses, scope, analysis.first_attributes[name]))
         holders = dict(zip(code.co_freevars, getattr(owner, "__closure__", None) or ()))
         for name, variable in analysis.free.items():
             label, self.site = f"variable `{name}` captured by `{code.co_qualname}`", Site(file, code, name)
@@ -305,12 +389,34 @@ class Walker(ValueHasher):
             else:
                 if name in holders:
                     self._note_name(label, holders[name], name, cells[name])
-                chains = analysis.variables.get(variable) or [()]
-                digests.append(self._piece(label, f"captured {name}", cells[name], owner, chains))
+                reads = analysis.variables.get(variable) or WHOLE
+                digests.append(self._piece(label, f"captured {name}", cells[name], reads, scope))
                 seen.append(cells[name])
         self.site = Site(file, code)
         digests += [self._import(statement, analysis, namespace) for statement in analysis.imports]
         return digest_of(digests, self._indirect(analysis, namespace, seen))
+
+    def _global(self, name: str, namespace: dict[str, Any], uses: list[Use], scope: Scope, firsts: list[str]) -> bytes:
+        """Its name does not count, so that it can be renamed. Nor do those of the attributes of a user's module."""
+        self._globals.append(name)
+        if name in self.ignored_names:
+            return digest_of(self.left_out(namespace.get(name)), firsts)
+        if name not in namespace:
+            return digest_of(_MISSING, name, firsts)
+        label = f"global `{name}` in {file_of(namespace)}"
+        value = "__main__" if name == "__name__" and namespace[name] == "__mp_main__" else namespace[name]
+        self._note_name(label, namespace, name, value)
+        is_followed = isinstance(value, types.ModuleType) and packages.of_module(value.__name__) is None
+        is_followed = (
+            is_followed
+            and not self.is_ignored(value)
+            and all(f in vars(value) and f not in self.ignored_names and not f.startswith("__") for f in firsts)
+        )
+        # Two empty lists differ once the code has added to one of them.
+        which = None if isinstance(value, _UNCHANGING) else self._mutables.setdefault(id(value), len(self._mutables))
+        return digest_of(
+            self._piece(label, f"global {name}", value, uses, scope), None if is_followed else firsts, which
+        )
 
     def _indirect(self, analysis: Analysis, namespace: dict[str, Any], seen: list[Any]) -> list[Any]:
         """What code reaches by a name held in a string: globals, modules, environment variables."""
@@ -323,8 +429,20 @@ class Walker(ValueHasher):
                 if name.isidentifier() and name not in self.ignored_names and (digest := environment.variable(name)):
                     self.note(f"environment variable {name}", digest)
                     digests.append((name, digest))
+        for name in dict.fromkeys(name for text in texts for name in NAMED_IN_A_QUERY.findall(text)):
+            if not analysis.names.isdisjoint(_QUERIES) and name in namespace and name not in self.ignored_names:
+                digests.append(
+                    self._piece(f"global `{name}` in {file_of(namespace)}", f"global {name}", namespace[name])
+                )
+        if (
+            self.site
+            and "polars" in sys.modules
+            and not analysis.names.isdisjoint(("sample", "shuffle"))
+            and "seed" not in texts
+        ):
+            self._unseeded = self._unseeded or self.site
         if analysis.parses_arguments and "argv" not in self.ignored_names:
-            digests.append(self._piece("the command line", "sys.argv", sys.argv[1:], sys))
+            digests.append(self._piece("the command line", "sys.argv", sys.argv[1:]))
         modules = []
         if not analysis.names.isdisjoint(IMPORTS_BY_NAME):
             roles, package = self.mentions.roles, namespace.get("__package__")
@@ -351,16 +469,16 @@ class Walker(ValueHasher):
             module = importlib.__import__(statement.module, namespace, None, wanted, statement.level)
         except Exception:
             return _MISSING
-        chains = analysis.variables.get(statement.variable or "") or [()]
-        return self._piece("", f"import {statement.module}", module, None, [statement.attributes + c for c in chains])
+        uses = analysis.variables.get(statement.variable or "") or WHOLE
+        uses = [Use(attributes(*statement.attributes) + use.chain, use.line) for use in uses]
+        return self._piece("", f"import {statement.module}", module, uses, Scope(namespace))
 
     def _module(self, module: types.ModuleType) -> bytes:
         if (package := packages.of_module(module.__name__)) is not None:
             self._package(package, module.__name__)
             return digest_of("module", module.__name__)
-        return self._later(
-            "module " + module.__name__.replace("__mp_main__", "__main__"), lambda: self._members(vars(module))
-        )
+        name = "module " + module.__name__.replace("__mp_main__", "__main__")
+        return digest_of(name, self._later(name, lambda: self._members(vars(module))))
 
     def _members(self, namespace: dict[str, Any]) -> bytes:
         names = [name for name in definitions.member_names(namespace) if name not in self.ignored_names]
@@ -369,9 +487,7 @@ class Walker(ValueHasher):
         file = file_of(namespace)
         if definitions.is_compiled(namespace):
             return packages.digest_of_compiled(namespace["__file__"])
-        return digest_of(
-            [(n, self._piece(f"global `{n}` in {file}", f"global {n}", namespace[n], namespace)) for n in names]
-        )
+        return digest_of([(n, self._piece(f"global `{n}` in {file}", f"global {n}", namespace[n])) for n in names])
 
     def _class(self, cls: type) -> bytes:
         module = str(cls.__module__)
@@ -382,13 +498,13 @@ class Walker(ValueHasher):
             return digest_of("class", module if package != packages.OURSELVES else "", cls.__qualname__)
         self.classes.append(cls)
         self.modules.add(module)
-        return self._later(cls.__qualname__, lambda: self._user_class(cls))
+        return digest_of(cls.__qualname__, self._later(cls.__qualname__, lambda: self._user_class(cls)))
 
     def _user_class(self, cls: type) -> bytes:
         self._docs.append(str(cls.__doc__))
         self.orders[tuple(name for name in vars(cls) if not name.startswith("_"))] = None
         digests = [self.value(cls.__bases__), self.value(type(cls))]
-        self.note(f"class `{cls.__qualname__}`", digest_of(digests), cls)
+        self.note(f"class `{cls.__qualname__}`", digest_of(digests))
         members = {name: member for name, member in vars(cls).items() if name not in _BOOKKEEPING}
         if annotations := definitions.annotations(cls):
             members["__annotations__"] = annotations
@@ -400,7 +516,7 @@ class Walker(ValueHasher):
                 if not name.startswith("__") and not hasattr(type(member), "__get__"):
                     self._note_name(f"attribute `{cls.__qualname__}.{name}`", vars(cls), name, member)
                 digests.append(
-                    digest_of(name, self._piece(f"attribute `{cls.__qualname__}.{name}`", f".{name}", member, cls))
+                    digest_of(name, self._piece(f"attribute `{cls.__qualname__}.{name}`", f".{name}", member))
                 )
         return digest_of(digests)
 
@@ -408,9 +524,20 @@ class Walker(ValueHasher):
         if inspect.getgeneratorstate(generator) != inspect.GEN_CREATED:
             raise Unhashable(generator, "it has already started; pass the function that makes it")
         code, frame = generator.gi_code, generator.gi_frame
-        variables = dict(frame.f_locals)
+        variables, analysis, is_users = (
+            dict(frame.f_locals),
+            analyze(code),
+            packages.of_globals(frame.f_globals) is None,
+        )
+        analysis, scope = analysis if is_users else Analysis(), Scope.of(analysis, frame.f_globals, variables)
         arguments = [
-            self._piece(f"argument `{name}`", f"argument {name}", value, generator)
+            self._piece(
+                f"argument `{name}`",
+                f"argument {name}",
+                value,
+                analysis.variables.get(analysis.parameters.get(name, "")) or WHOLE,
+                scope,
+            )
             for name, value in variables.items()
             if name not in code.co_freevars and name not in self.ignored_names
         ]
@@ -426,9 +553,9 @@ class Walker(ValueHasher):
 class _MethodWalker(Walker):
     """For the methods of an object with `__fingerprint__`. A global that cannot be hashed is left out whole."""
 
-    def _follow(self, value: Any, chain: Chain) -> bytes:
+    def _piece(self, *arguments: Any, **keywords: Any) -> bytes:
         try:
-            return super()._follow(value, chain)
+            return super()._piece(*arguments, **keywords)
         except (Unhashable, RecursionError):
             return IGNORED
 

@@ -24,6 +24,7 @@ class Step(NamedTuple):
     opcode: int
     argument: Any
     effect: int = 0  # On the depth of the stack, where it does not jump.
+    line: int = 0
 
 
 def _respelled(instruction: dis.Instruction) -> tuple[str, int]:
@@ -44,6 +45,7 @@ def steps_of(code: CodeType) -> list[Step]:
     steps: list[Step] = []
     for instruction in dis.get_instructions(code):
         (name, opcode), argument = _respelled(instruction), instruction.argval
+        line = (instruction.positions and instruction.positions.lineno) or 0
         if name in _SILENT:
             continue
         if name == "STORE_NAME" and argument in _COSMETIC and steps[-1].name == "LOAD_CONST":
@@ -55,7 +57,7 @@ def steps_of(code: CodeType) -> list[Step]:
                 if word in ("LOAD", "STORE")
             )
             steps += [
-                Step(instruction.offset, half, opcode, variable, 1 if half == "LOAD_FAST" else -1)
+                Step(instruction.offset, half, opcode, variable, 1 if half == "LOAD_FAST" else -1, line)
                 for half, variable in zip(halves, argument)
             ]
         else:
@@ -68,10 +70,10 @@ def steps_of(code: CodeType) -> list[Step]:
             if isinstance(argument, CodeType) and argument.co_freevars and steps[-1].name == "BUILD_TUPLE":
                 first = steps[-1 - len(argument.co_freevars)].offset
                 del steps[-1 - len(argument.co_freevars) :]  # The cells of a closure, sorted by name.
-                steps.append(Step(first, name, opcode, argument))
+                steps.append(Step(first, name, opcode, argument, 1, line))
             else:
                 effect = dis.stack_effect(instruction.opcode, instruction.arg, jump=False)
-                steps.append(Step(instruction.offset, name, opcode, argument, effect))
+                steps.append(Step(instruction.offset, name, opcode, argument, effect, line))
     return _straightened(steps)
 
 

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import os
+import re
 import threading
 import types
 from collections.abc import Callable, Iterator
@@ -23,6 +24,8 @@ from snapshot.storage.base import redact
 # Raise it whenever a change could give an old key to a different pipeline, or old snapshots may lack inputs.
 ALGORITHM = 2
 _ALGORITHM_WITHOUT_CODE = 1  # Under `fingerprint=` no code is walked and no input is discovered.
+
+WITH_GAPS = " with gaps"  # After the key of a dataset that skips items, as other pipelines see it.
 
 _in_progress = threading.local()
 
@@ -84,6 +87,7 @@ class Recipe(Upstream):
     fingerprint: str | None = None
     inputs: tuple[str, ...] = ()
     ignore: tuple[Any, ...] = ()
+    skips: bool = False  # Whether an item whose `preprocess` raises is left out.
     is_anonymous: bool = False  # Its snapshot is never looked up, so nothing needs to be hashed.
     spent: Fingerprint | None = field(default=None, repr=False)  # Set once a source that runs only once has started.
 
@@ -106,7 +110,7 @@ class Recipe(Upstream):
         if id(self) in active:
             return "itself", [], []
         found = self.compute()
-        return original(found.key), found.classes, found.reaches
+        return original(found.key) + WITH_GAPS * self.skips, found.classes, found.reaches
 
     def compute(self) -> Fingerprint:
         if self.spent is not None:
@@ -125,11 +129,34 @@ class Recipe(Upstream):
         except FingerprintError:
             return None
 
+    def unmatched(self, found: Fingerprint) -> list[Any]:
+        """The entries of `ignore` that match nothing. A path may yet be made, and an object may be in a source item."""
+        walkers = found.source, found.preprocess
+        names = {name for walker in walkers for name in (*walker.ignored_names.matched, *walker.mentions.roles)}
+        objects = {id(value) for walker in walkers for value in walker.reach.ignored}
+        has_unseen_items = self.preprocess is not None and not _is_collection(self.source)
+
+        def matches(item: Any) -> bool:
+            if isinstance(item, str):
+                is_path = not item.isidentifier() and (not _FIELD.fullmatch(item) or os.path.exists(item))
+                return is_path or (
+                    item in names and (not item.isidentifier() or any(item in w.ignored_names.matched for w in walkers))
+                )
+            return (
+                id(item) in objects
+                or isinstance(item, os.PathLike)
+                or (has_unseen_items and type(item) not in PRIMITIVES)
+            )
+
+        return [item for item in self.ignore if self.fingerprint is None and not matches(item)]
+
     def preprocess_alone(self, met: list[Any]) -> "Recipe":
         """One with the same work key and no source. Of ignored objects it keeps those that `preprocess` has `met`."""
         kept = {id(value) for value in met}
         ignore = tuple(item for item in self.ignore if isinstance(item, str) or id(item) in kept)
-        return Recipe((), self.preprocess, self.batch, self.fingerprint, self.inputs, ignore, self.is_anonymous)
+        return Recipe(
+            (), self.preprocess, self.batch, self.fingerprint, self.inputs, ignore, self.skips, self.is_anonymous
+        )
 
     def _compute(self) -> Fingerprint:
         source, preprocess = Walker(self.ignore), Walker(self.ignore)
@@ -159,12 +186,19 @@ class Recipe(Upstream):
         function, arguments = _call(target)
         if self.is_anonymous:
             return []
+        if isinstance(target, types.GeneratorType) and self.fingerprint is None:  # It holds its own arguments.
+            walker.root(f"the {role}", target)
+            return [
+                (name, digest_of(walker.known_digest(value)))
+                for name, (value, _) in arguments.items()
+                if name not in walker.ignored_names
+            ]
         if isinstance(target, Upstream):
             return [("upstream", walker.root("the upstream dataset", target))]
         if role == "source" and _is_collection(target):
             walker.root(_ITEMS, target, Role.DATA)
         elif self.fingerprint is None:
-            walker.root(f"the {role}", function)
+            walker.called(f"the {role}", function, _SOURCE_METHODS if role == "source" else ["__call__"])
         elif role == "source":
             for label, digest in data.digests(function, self.ignore):
                 walker.root(label, digest, name=label)
@@ -173,11 +207,17 @@ class Recipe(Upstream):
             if name in walker.ignored_names:
                 walker.left_out(value)
             elif not (is_default and self.fingerprint is not None):
-                digest = walker.root(f"argument `{name}`", value, Role.LITERAL if is_default else Role.ARGUMENT, name)
+                strength = Role.LITERAL if is_default else Role.ARGUMENT
+                if self.fingerprint is not None:  # No code is looked at, so it counts whole.
+                    digest = walker.root(f"argument `{name}`", value, strength, name)
+                else:
+                    digest = walker.argument(function, name, value, strength)
                 chosen += [] if is_default else [(name, digest)]
         return chosen
 
 
+_FIELD = re.compile(r"\w+(?:\.\w+|\[.*\])+(?<!\.log)(?<!\.txt)(?<!\.csv)(?<!\.json)(?<!\.jsonl)")
+_SOURCE_METHODS = ("__call__", "__iter__", "__next__", "__len__", "__getitem__", "state_dict", "load_state_dict")
 _ITEMS = "the list of source items"
 
 

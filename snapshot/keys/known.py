@@ -1,11 +1,15 @@
 """Library objects whose attributes would mislead: what really decides their behaviour, and what decides nothing."""
 
+import functools
 import gc
 import io
 import json
 import operator
 import os
+import re
 import sys
+import time
+import types
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -14,6 +18,12 @@ from xxhash import xxh3_128
 
 from snapshot.formats.values.records import state_of
 
+_DUCKDB_DEFINITIONS = """
+    select table_name, 'table' from duckdb_tables() where database_name = 'memory' and schema_name = 'main'
+    union all select sql, 'view' from duckdb_views() where not internal
+    union all select function_name || parameters::text || macro_definition, 'macro' from duckdb_functions()
+    where not internal and macro_definition is not null order by all
+"""
 # By the top-level package and name of any base class.
 _INERT = frozenset(
     {("logging", name) for name in ("Logger", "LoggerAdapter", "Handler")}
@@ -27,6 +37,8 @@ _INERT = frozenset(
 )
 _DEVICES = ("cpu", "cuda", "xpu")
 _ON_TORCH = ("torch", "torchvision", "torchaudio", "timm", "sentence_transformers")
+_RANDOM_COMPOSES = {("monai", name) for name in ("OneOf", "RandomOrder", "SomeOf")}
+_LOCAL_TIME = ("fromtimestamp", "timestamp", "astimezone", "localtime", "mktime", "ctime", "tzlocal")
 _COMPILERS = ("numba", "jax", "jaxlib", "tensorflow")
 _TOKENIZER_SCRATCH = frozenset(
     {"_tokenizer", "deprecation_warnings", "cache", "tokens_trie", "name_or_path", "init_kwargs"}
@@ -50,8 +62,11 @@ _SCRATCH = {
 }
 
 
-def lineage(cls: type) -> set[tuple[str, str]]:
+def _lineage(cls: type) -> set[tuple[str, str]]:
     return {(str(base.__module__).partition(".")[0], base.__name__) for base in cls.__mro__}
+
+
+lineage: Callable[[type], set[tuple[str, str]]] = functools.lru_cache(1024)(_lineage)
 
 
 def is_inert(value: Any, bases: set[tuple[str, str]]) -> bool:
@@ -62,8 +77,24 @@ def is_inert(value: Any, bases: set[tuple[str, str]]) -> bool:
     return ("tqdm", "tqdm") in bases and getattr(value, "iterable", None) is None
 
 
+def is_tokenizer(value: Any) -> bool:
+    return ("transformers", "PreTrainedTokenizerBase") in lineage(type(value))
+
+
+def attributes_of(value: Any) -> Mapping[str, Any]:
+    """Those that count."""
+    cls = type(value)
+    state = dict(vars(value)) if isinstance(value, types.SimpleNamespace) else state_of(value)
+    if is_tokenizer(value):
+        return {name: item for name, item in state.items() if name not in _TOKENIZER_SCRATCH and name[0] != "_"}
+    found = significant(state, lineage(cls)).items()
+    return {name: item for name, item in found if not isinstance(getattr(cls, name, None), functools.cached_property)}
+
+
 def significant(state: Mapping[str, Any], bases: set[tuple[str, str]]) -> Mapping[str, Any]:
     """An object's attributes, less those that decide nothing."""
+    if ("monai", "Compose") in bases and bases.isdisjoint(_RANDOM_COMPOSES):  # Its generator only seeds its parts.
+        return {name: item for name, item in state.items() if name != "R"}
     if not (scratch := {name for base in bases for name in _SCRATCH.get(base, ())}):
         return state
     kept = {name: item for name, item in state.items() if name not in scratch}
@@ -83,7 +114,7 @@ def autocasts(torch: Any) -> dict[str, Any]:
     return found | ({"cuda": torch.get_autocast_gpu_dtype()} if torch.is_autocast_enabled() else {})
 
 
-def settings(packages: set[str], used: set[str]) -> dict[str, str]:
+def settings(packages: set[str], used: set[str], uses_default_database: bool) -> dict[str, str]:
     """Settings around the pass that change what these packages compute, where they are not at their defaults."""
     found = {}
     if not packages.isdisjoint(_ON_TORCH) and (torch := sys.modules.get("torch")) is not None:
@@ -91,6 +122,12 @@ def settings(packages: set[str], used: set[str]) -> dict[str, str]:
             found["torch's default dtype"] = dtype
         if casts := autocasts(torch):
             found["torch's autocast"] = str(casts)
+    if "jax" in packages and (jax := sys.modules.get("jax")) is not None and jax.config.jax_enable_x64:
+        found["JAX's jax_enable_x64"] = "True"
+    if not used.isdisjoint(_LOCAL_TIME) and (time.timezone or time.daylight):
+        found["the time zone"] = str((time.tzname, time.timezone, time.altzone))
+    if uses_default_database and (duckdb := sys.modules.get("duckdb")) and (defined := _default_database(duckdb)):
+        found["DuckDB's default connection"] = defined
     if "Decimal" in used and (decimal := sys.modules.get("decimal")) is not None:
         now, default = ((context.prec, context.rounding) for context in (decimal.getcontext(), decimal.Context()))
         found |= {"the decimal context": str(now)} if now != default else {}
@@ -178,10 +215,34 @@ def _digest(text: str) -> bytes:
     return xxh3_128(text.encode("utf-8", "surrogatepass")).digest()
 
 
+def _texts(tokens: Any) -> Any:
+    if isinstance(tokens, dict):
+        return {name: _texts(token) for name, token in tokens.items()}
+    return list(map(_texts, tokens)) if isinstance(tokens, list) else tokens and str(tokens)
+
+
+def _scripted(function: Any) -> tuple[Any, ...] | None:
+    """Its graph without the comments that give lines. The graph does not show the values of constant tensors."""
+    text = re.sub(r" # .*:\d+:\d+$", "", str(function.inlined_graph), flags=re.MULTILINE)
+    return None if "Tensor = prim::Constant" in text or "<Tensor>" in text or "PythonOp" in text else (text,)
+
+
+def _default_database(duckdb: Any) -> str:
+    """What has been defined in the connection that `duckdb.sql` uses."""
+    with duckdb.cursor() as cursor:
+        defined = cursor.sql(_DUCKDB_DEFINITIONS).fetchall()
+        tables = ['"{}"'.format(name.replace('"', '""')) for name, kind in defined if kind == "table"]
+        sums = [cursor.sql(f"select count(*), sum(hash(t)) from {table} t").fetchall() for table in tables]
+    return str((defined, sums)) if defined else ""
+
+
 def _tokenizer(tokenizer: Any) -> tuple[Any, ...]:
     state = {name: item for name, item in state_of(tokenizer).items() if name not in _TOKENIZER_SCRATCH}
     if (backend := vars(tokenizer).get("_tokenizer")) is None:
         return (state,)
+    # Assigning a special token to itself turns it into its text. What it matches is in the backend.
+    for name in state.keys() & {"_special_tokens_map", "_pad_token", "_eos_token", "_bos_token", "_unk_token"}:
+        state[name] = _texts(state[name])
     # Every call sets truncation and padding from its own arguments, and leaves them behind.
     head, mark, rest = backend.to_str().partition('"added_tokens":')
     if not mark or not {"version", "truncation", "padding"}.issuperset(json.loads(head.rstrip(",") + "}")):
@@ -234,6 +295,8 @@ _ESSENCES: dict[tuple[str, str], Callable[[Any], tuple[Any, ...] | None]] = {
     ("pydantic", "ValidateCallWrapper"): lambda v: (
         (v.function, v.schema_type.__annotations__, v.validate_return, v.config_wrapper.config_dict)
     ),
+    ("cv2", "CLAHE"): lambda v: (v.getClipLimit(), v.getTilesGridSize()),
+    ("torch", "ScriptFunction"): _scripted,
     ("torch", "OptimizedModule"): lambda v: (v._orig_mod,),
     ("transformers", "PreTrainedTokenizerBase"): _tokenizer,
     ("tokenizers", "Tokenizer"): lambda v: (_digest(v.to_str()),),

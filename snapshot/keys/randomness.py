@@ -50,3 +50,8 @@ def global_marks() -> dict[str, Any]:
 
 def drawn_since(marks: dict[str, Any]) -> list[str]:
     return [name for name, now in global_marks().items() if marks.get(name, now) != now]
+
+
+def is_stateful_in_tensorflow(chain: list[str]) -> bool:
+    """For the attributes after `tf`."""
+    return len(chain) > 1 and not chain[1].startswith(("stateless_", "Generator", "set_seed", "experimental"))

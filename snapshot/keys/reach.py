@@ -50,6 +50,9 @@ class Reach:
     ignored: list[Any] = field(default_factory=list)  # The ignored objects that it met.
     packages: set[str] = field(default_factory=set)  # The top-level modules of installed packages.
     uses_datasets: bool = False
+    uses_default_database: bool = False  # DuckDB's.
+    unseen_draw: tuple[str, Site] | None = None  # From a global generator whose state cannot be looked at.
+    escapes: dict[str, str] = field(default_factory=dict)  # By a config's path: the line that makes it count whole.
 
     @property
     def has_room(self) -> bool:

@@ -13,8 +13,9 @@ import warnings
 import weakref
 from abc import ABC, abstractmethod
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import nullcontext
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,8 @@ from snapshot.errors import SnapshotError
 from snapshot.formats.values import arrays, frames, libraries, records, standard
 from snapshot.formats.values.limits import Refusal, key_step, type_name
 from snapshot.formats.wire import Array, flat_bytes
-from snapshot.keys import definitions, known, packages, randomness
+from snapshot.keys import definitions, known, omega, packages, randomness
+from snapshot.keys.ignoring import IgnoredNames
 from snapshot.keys.mentions import Mentions, Role
 from snapshot.keys.reach import CONTENT, LENGTH, Reach, Site, Slot
 
@@ -35,6 +37,7 @@ CACHE = type(functools.cache(int))
 _SMALL_CONTAINER = 16  # One with more entries holds data, not settings.
 _SMALL_ARRAY_BYTES = 1024  # Copying more at every step would show.
 _LARGEST_SETTINGS = 256
+_MANY_ITEMS, _PLAIN_LEVELS = 1024, 6  # Rows are hashed so many at a time. The limit on levels ends a cycle.
 _CODE = (types.FunctionType, types.ModuleType, types.CodeType, types.GeneratorType, type)
 _NAMED_ONLY = (
     types.MemberDescriptorType,
@@ -76,6 +79,32 @@ def array_digest(array: Array) -> bytes:
 
     feed(array)
     return hasher.digest()
+
+
+def _leaves(values: list[Any], ignored: Collection[int] = ()) -> list[Any] | None:
+    """The primitives at the last of a few levels of dicts, lists and tuples, and above. None if there is any other."""
+    leaves: list[Any] = []
+    for _ in range(_PLAIN_LEVELS):
+        kinds = set(map(type, values))
+        if kinds <= PRIMITIVES:
+            return leaves + values
+        if not kinds - PRIMITIVES <= {dict, list, tuple} or (ignored and any(id(value) in ignored for value in values)):
+            return None
+        if not kinds.isdisjoint(PRIMITIVES):
+            leaves += [value for value in values if type(value) in PRIMITIVES]
+            values = [value for value in values if type(value) not in PRIMITIVES]
+        dicts = values if kinds == {dict} else [value for value in values if type(value) is dict]
+        values = [*chain.from_iterable(values), *chain.from_iterable(map(dict.values, dicts))]
+    return None
+
+
+class _Leaves:
+    def __init__(self, rows: list[Any]) -> None:
+        self._rows = rows
+
+    def __iter__(self) -> Iterator[Any]:
+        for start in range(0, len(self._rows), _MANY_ITEMS):
+            yield from _leaves(self._rows[start : start + _MANY_ITEMS]) or ()
 
 
 class ValueHasher(ABC):
@@ -140,6 +169,16 @@ class ValueHasher(ABC):
         self.reach.objects[identity] = value  # Holding the value also keeps its id from being used again.
         return result
 
+    def is_ignored(self, value: Any) -> bool:
+        return id(value) in self._ignored
+
+    def known_digest(self, value: Any) -> bytes | None:
+        """Of a primitive, or of what has been hashed already."""
+        return digest_of(value) if type(value) in PRIMITIVES else self._done.get(id(value))
+
+    def note_cached_property(self, cls: type, name: str, held: Any) -> None:
+        self.reach.properties.setdefault(f"the cached property `{cls.__qualname__}.{name}`", []).append(held)
+
     def left_out(self, value: Any) -> bytes:
         """For what the user ignores."""
         self.reach.objects[id(value)] = value
@@ -188,6 +227,8 @@ class ValueHasher(ABC):
                 if str in kinds:
                     self.mentions.add_all(items, self.role)
                 return digest_of("plain", items)
+            if len(items) > _MANY_ITEMS and (digest := self._plain_rows(items)) is not None:
+                return digest
             digests: list[bytes] = []
             try:
                 digests.extend(map(self.value, items))
@@ -197,6 +238,17 @@ class ValueHasher(ABC):
             return digest_of(digests)
         finally:
             self.role = outer
+
+    def _plain_rows(self, rows: list[Any]) -> bytes | None:
+        """Of a long list of containers of primitives, with no Python call or memory for each. None for any other."""
+        hasher = xxh3_128(b"rows")
+        for start in range(0, len(rows), _MANY_ITEMS):
+            some = rows[start : start + _MANY_ITEMS]
+            if _leaves(some, self._ignored) is None:
+                return None
+            hasher.update(marshal.dumps(some, 2))
+        self.mentions.add_all(_Leaves(rows), self.role)
+        return hasher.digest()
 
     def _mapping(self, items: Iterable[tuple[Any, Any]]) -> bytes:
         pairs = list(items)
@@ -209,7 +261,7 @@ class ValueHasher(ABC):
         state = known.significant(state, _lineage(cls))
         names = [name for name in state if not isinstance(getattr(cls, name, None), functools.cached_property)]
         for name in state.keys() - names if len(names) < len(state) and _is_users(cls) else ():
-            self.reach.properties.setdefault(f"the cached property `{cls.__qualname__}.{name}`", []).append(state[name])
+            self.note_cached_property(cls, name, state[name])
         if _is_namespace(cls) or _is_users(cls):
             self.orders[tuple(name for name in names if not name.startswith("_"))] = None
             for name in names if self.role > Role.DATA else ():
@@ -274,6 +326,8 @@ class ValueHasher(ABC):
         if (state := randomness.state_of(value)) is not None:
             self.reach.generators.append((value, self.where))
             return self.within(Role.NOTHING, (state, getattr(value, "__dict__", None)))
+        if omega.is_node(value):
+            return self.value(omega.essence(value, IgnoredNames(()), ""))
         if (parts := _wrapper_parts(value)) is not None:
             origin = self.origin(value) if cls is types.BuiltinFunctionType else b""
             return digest_of([self.value(part) for part in parts], origin)
@@ -365,7 +419,7 @@ class ValueHasher(ABC):
         )
 
 
-_lineage: Callable[[Any], set[tuple[str, str]]] = functools.lru_cache(1024)(known.lineage)
+_lineage: Callable[[Any], set[tuple[str, str]]] = known.lineage
 _is_users: Callable[[Any], bool] = functools.lru_cache(1024)(lambda cls: packages.of_module(cls.__module__) is None)
 _is_standard: Callable[[Any], bool] = functools.lru_cache(1024)(
     lambda cls: packages.of_module(cls.__module__) == packages.PYTHON

@@ -15,6 +15,8 @@ class Draws:
     def __init__(self, recorder: Recorder, reaches: list[Reach]) -> None:
         self._recorder = recorder
         self.mention = reaches[1].draws or reaches[0].draws  # Where the user's own code names such a generator.
+        for package, site in filter(None, (reach.unseen_draw for reach in reaches)):
+            recorder.note_blind_spot("random", f"may draw from the global random generator of {package}", site)
         self._started = time.perf_counter()
 
     marks = staticmethod(randomness.global_marks)

@@ -41,18 +41,18 @@ class ItemHasher(Walker):
     def __init__(self, ignore: Iterable[Any]) -> None:
         super().__init__(ignore)
         self._is_in_library = True  # So that no slots are noted.
-        self._definitions: dict[int, tuple[Any, bytes]] = {}
+        self._classes_hashed: dict[int, tuple[Any, bytes]] = {}
 
     def code(self, value: Any) -> bytes:
-        if id(value) in self._definitions:
-            return self._definitions[id(value)][1]
+        if id(value) in self._classes_hashed:
+            return self._classes_hashed[id(value)][1]
         walker = Walker(self._ignore)
         walker.root("a source item", value)
         with paused():
             digest = walker.finish()
         self.classes += walker.classes
         if isinstance(value, type):
-            self._definitions[id(value)] = value, digest
+            self._classes_hashed[id(value)] = value, digest
         return digest
 
     def item(self, value: Any) -> tuple[bytes, tuple[str, ...]]:
