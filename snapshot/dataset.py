@@ -8,13 +8,15 @@ import operator
 import os
 import pickle
 import time
+import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any, Self
 
 from snapshot._checks import whole_number
-from snapshot.errors import NotFoundError, SnapshotError, UsageError
+from snapshot.errors import NotFoundError, SnapshotError, SnapshotWarning, UsageError
 from snapshot.formats import shard
+from snapshot.formats.manifest import Failure
 from snapshot.formats.shard import Format
 from snapshot.formats.values.classes import Resolver
 from snapshot.inputs import blind_spots
@@ -94,9 +96,18 @@ class SnapshotDataset(Upstream):
         allow_pickle: bool = False,
         storage_options: dict[str, Any] | None = None,
         progress: bool | None = None,
+        on_error: str = "raise",
         trust: Iterable[str] | str = (),
     ) -> None:
         _check_pipeline(source, preprocess, preprocess_batch, workers)
+        _warn_of_keys(source)
+        if on_error not in ("raise", "skip"):
+            raise UsageError(f'on_error must be "raise" or "skip", not {on_error!r}.')
+        if on_error == "skip" and preprocess is None:
+            raise UsageError(
+                'on_error="skip" needs `preprocess`: a generator that has raised cannot go on. '
+                "Split it into a source of items and the work for one item."
+            )
         if mode not in _MODES:
             raise UsageError(f"mode must be one of {', '.join(map(repr, _MODES))}, not {mode!r}.")
         if not isinstance(fingerprint, str | None):
@@ -117,6 +128,7 @@ class SnapshotDataset(Upstream):
             raise UsageError("inputs must be paths, globs or URLs.")
         ignored = tuple(ignore) if isinstance(ignore, list | tuple | set | frozenset) else (ignore,)
         recipe = Recipe(source, preprocess, preprocess_batch, fingerprint, tuple(map(os.fsdecode, watched)), ignored)
+        recipe.skips = on_error == "skip"
         root = open_store(default_root() if path is None else path, storage_options)
         name = _name_of(source) or _name_of(preprocess) or "dataset" if name is None else name
         self._adopt(PipelineProvider(recipe, root, name, settings))
@@ -153,7 +165,11 @@ class SnapshotDataset(Upstream):
 
     def _upstream(self) -> tuple[str, list[type], list[Reach]]:
         if isinstance(self._provider, PipelineProvider) and self._provider.mode != "read":
-            return self._provider.recipe._upstream()
+            key, classes, reaches = self._provider.recipe._upstream()
+            stored = self._provider.current() if key.endswith(keys.WITH_GAPS) else None
+            if stored is not None and stored.version.manifest.is_retried:  # No input shows what a retry has added.
+                key += f" {stored.version.manifest.spans.digest}"
+            return key, classes, reaches
         stored = self._provider.finished()  # Its inputs are not checked, so its content has to count.
         spans = digests.current_spans(stored.version, stored.reader)
         return f"{stored.key} {spans.count} {spans.digest}", stored.reader.resolver.classes, []
@@ -189,10 +205,10 @@ class SnapshotDataset(Upstream):
         )
         return SnapshotIterator(self._supply, options)
 
-    def materialize(self) -> Self:
-        """Finishes the snapshot, unless a valid one is there."""
+    def materialize(self, retry: bool = False) -> Self:
+        """Finishes the snapshot, unless a valid one is there. With `retry`, the items that were skipped run again."""
         if self._provider.mode != "passthrough":
-            self._indexed = self._supply.finished()
+            self._indexed = StoredView(self._provider, self._provider.materialized(bool(retry)))
         return self
 
     def _for_indexing(self, allowance: _Allowance) -> StoredView | None:
@@ -250,6 +266,11 @@ class SnapshotDataset(Upstream):
     def complete(self) -> bool:
         """Whether a valid snapshot is there."""
         return self._refresh() is not None
+
+    @property
+    def failures(self) -> list[Failure]:
+        """The items that the finished snapshot lacks, each with its `position`, and its `item` and `error` as text."""
+        return [] if (view := self._refresh()) is None else list(view.stored.version.manifest.failures)
 
     def explain(self) -> Explanation:
         """Why the next pass replays or computes."""
@@ -335,6 +356,18 @@ def _name_of(function: Any) -> str | None:
         function = function.func
     name = getattr(function, "__name__", None) if callable(function) or inspect.isgenerator(function) else None
     return name if isinstance(name, str) and not name.startswith("<") else None
+
+
+def _warn_of_keys(source: Any) -> None:
+    """Of sources that look like rows, but yield names."""
+    kinds = {(cls.__module__.partition(".")[0], cls.__name__) for cls in type(source).__mro__}
+    if ("pandas", "DataFrame") in kinds:
+        problem = 'A DataFrame yields the names of its columns. For its rows, pass frame.to_dict("records")'
+    elif not kinds.isdisjoint({("datasets", "DatasetDict"), ("datasets", "IterableDatasetDict")}):
+        problem = f'A DatasetDict yields the names of its splits. For rows, pass data["{next(iter(source), "train")}"]'
+    else:
+        return
+    warnings.warn(f"{problem} as the source. For the names, pass a list of them.", SnapshotWarning, stacklevel=3)
 
 
 def _check_pipeline(source: Any, preprocess: Any, batch: Any, workers: Any) -> None:

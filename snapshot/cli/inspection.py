@@ -116,8 +116,13 @@ def show(arguments: argparse.Namespace) -> Report:
         *table((), [tuple(item.values())[:2] for item in inputs[:_SHOWN_INPUTS]], indent="  "),
     ]
     lines += ["  ... (--json lists all)"] * (len(inputs) > _SHOWN_INPUTS)
+    failures = [failure._asdict() for failure in manifest.failures]
+    if failures:
+        lines += ["", f"Skipped items: {len(failures)}", *table((), manifest.failures[:_SHOWN_INPUTS], indent="  ")]
+        lines += ["  ... (--json lists all)"] * (len(failures) > _SHOWN_INPUTS)
     lines += ["", "The key is made of:", *table((), parts.items(), indent="  ")]
-    return Report(facts | {"structures": structures, "columns": columns, "inputs": inputs, "parts": parts}, lines)
+    details = {"structures": structures, "columns": columns, "inputs": inputs, "failures": failures, "parts": parts}
+    return Report(facts | details, lines)
 
 
 def _show_checkpoint(checkpoint: Checkpoint) -> Report:

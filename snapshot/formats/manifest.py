@@ -37,6 +37,14 @@ class Landmark(NamedTuple):
     elements: int
 
 
+class Failure(NamedTuple):
+    """A source item that was left out, because `preprocess` raised."""
+
+    position: int
+    item: str
+    error: str
+
+
 @dataclass
 class Manifest:
     identity: Identity
@@ -44,9 +52,13 @@ class Manifest:
     inputs: InputTable
     outputs: list[str]  # Paths that the pipeline writes; a listing may gain or lose them freely.
     landmarks: list[Landmark] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
+    is_retried: bool = False  # Items ran again that had failed, so it may differ from a version with the same inputs.
+    ancestors: list[str] = field(default_factory=list)  # The shards that it was rewritten from.
 
     def to_bundle(self, home: str) -> tuple[bytes, bytes]:
         header = {**self.identity._asdict(), "outputs": self.outputs}
+        header |= {"failures": self.failures, "retried": self.is_retried, "ancestors": self.ancestors}
         count = {"count": np.array(self.spans.count, np.int64)}
         count["landmarks"] = np.array(self.landmarks, np.int64).reshape(-1, len(Landmark._fields))
         return bundle.pack(_head(header) | count | self.spans.to_tensors(home) | self.inputs.to_tensors("inputs"))
@@ -65,7 +77,8 @@ class Manifest:
                 raise ValueError("its spans do not add up to its count")
             landmarks = [Landmark(*row) for row in tensors["landmarks"].tolist()] if "landmarks" in tensors else []
             inputs, outputs = InputTable.from_tensors(tensors, "inputs"), list(map(str, header["outputs"]))
-            return cls(identity, spans, inputs, outputs, landmarks)
+            failures, ancestors = _failures(header), list(map(str, header.get("ancestors", ())))
+            return cls(identity, spans, inputs, outputs, landmarks, failures, bool(header.get("retried")), ancestors)
 
 
 class Unit(NamedTuple):
@@ -77,6 +90,7 @@ class Unit(NamedTuple):
     seconds: float
     spans: list[Span]
     inputs: list[Input]  # Files that belong to this unit's one item.
+    failure: Failure | None = None  # Then it is one item, with no spans.
 
 
 @dataclass
@@ -92,7 +106,8 @@ class Work:
 
     def to_bytes(self) -> bytes:
         units = self.units
-        tensors = _head({"outputs": self.outputs}) | {
+        failures = [unit.failure._replace(position=number) for number, unit in enumerate(units) if unit.failure]
+        tensors = _head({"outputs": self.outputs, "failures": failures}, self.has_old_digests) | {
             "units/digests": np.frombuffer(b"".join(u.first + u.digest for u in units), np.uint8).reshape(-1, 32),
             "units/counts": np.array([(u.items, len(u.spans), len(u.inputs)) for u in units], "<u4").reshape(-1, 3),
             "units/seconds": np.array([u.seconds for u in units], np.float32),
@@ -115,12 +130,18 @@ class Work:
                 Unit(bytes(d[:16]), bytes(d[16:]), items, seconds, list(islice(spans, n)), list(islice(owned, m)))
                 for d, (items, n, m), seconds in rows
             ]
+            for failure in _failures(header):
+                units[failure.position] = units[failure.position]._replace(failure=failure)
             shared, named = (list(InputTable.from_tensors(tensors, name)) for name in ("shared", "named"))
             return cls(units, shared, named, list(header["outputs"]), tensors["state"].tobytes(), table.has_old_digests)
 
 
-def _head(header: dict[str, Any]) -> dict[str, Array]:
-    version = np.array([VERSION, _MIN_CONSUMER], np.int32)
+def _failures(header: Any) -> list[Failure]:
+    return [Failure(int(position), str(item), str(error)) for position, item, error in header.get("failures", ())]
+
+
+def _head(header: dict[str, Any], has_old_digests: bool = False) -> dict[str, Array]:
+    version = np.array([1, 1] if has_old_digests else [VERSION, _MIN_CONSUMER], np.int32)
     return {"version": version, "header": np.array(json.dumps(header).encode(), object)}
 
 

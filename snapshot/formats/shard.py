@@ -1,6 +1,7 @@
 """A shard's frames: each holds one block, and is checksummed as stored."""
 
 import threading
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import zstandard
@@ -14,6 +15,7 @@ MAX_RATIO = 1 << 15  # zstd's densest block is four bytes for 128 KiB.
 _DEFAULT_LEVEL = 3
 _LIST_LEVEL = 5  # Lists of ints are stored wider than they need be, and are slow enough to collect to leave the time.
 _PROBE_EVERY = 16
+_CHUNK_BYTES = 4 << 20
 _COPY = 0.98  # Of its content's size. A larger frame is little else than that content.
 _FLAGS, _HAS_CHECKSUM = 4, 4  # A byte of a frame's header, and a bit in it.
 _contexts = threading.local()
@@ -78,6 +80,17 @@ class Framer:
         elif self._level is not None:
             data = _compress(raw, self._level)
         return Frame(data, len(raw), xxh3_64_intdigest(data))
+
+    def chunks(self, pieces: list[Buffer]) -> Iterator[Buffer]:
+        """One frame, a little at a time, for a block so large that copies of it would count."""
+        views = [memoryview(piece).cast("B") for piece in pieces if len(piece)]
+        parts = (view[at : at + _CHUNK_BYTES] for view in views for at in range(0, len(view), _CHUNK_BYTES))
+        if self._level is None:
+            yield from parts
+            return
+        stream = zstandard.ZstdCompressor(self._level, write_checksum=True).compressobj(sum(map(len, views)))
+        yield from map(stream.compress, parts)
+        yield stream.flush()
 
     def _adapted(self, raw: bytes, level: int) -> bytes:
         self._left = left = self._left - 1

@@ -109,6 +109,13 @@ class SpanTable:
     def digest(self) -> int:
         return self.digest_before(len(self))
 
+    @property
+    def bytes_read_again(self) -> int:
+        """In one replay, of blocks that several spans lie in."""
+        places = np.stack([self.columns["shard"], self.columns["offset"]])
+        sizes = self.columns["size"].astype(np.int64)
+        return int(sizes.sum() - sizes[np.unique(places, axis=1, return_index=True)[1]].sum())
+
     def digest_before(self, index: int) -> int:
         algorithm = old_digest if self.has_old_digests else digest
         return int(algorithm.concatenate_all(self.columns["digest"][:index], self.starts[:index]))

@@ -55,7 +55,7 @@ class Ownership:
         read = self.unsorted
         history = self._history
         if not (history.kindred or history.folders or self._caches.by_code or self._is_named_yet):
-            if not names and not read:
+            if not read and not (names and self.named_by(names)):
                 return {}
             if len(read) == len(names) == 1 and (place := self._places.locate(names[0])) and (FILE, *place) in read:
                 identity, item = read.popitem()  # The usual case: an item is a path, and that is opened.

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from snapshot.errors import CorruptError
+from snapshot._process import warn_once
+from snapshot.errors import CorruptError, UsageError
 from snapshot.formats.block import OldTally, Tally
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.values.limits import Refusal
@@ -69,6 +70,12 @@ class Provider:
         assert stored is not None
         return stored
 
+    def materialized(self, retries: bool) -> Stored:
+        """The same, and rewritten if it is scattered. With `retries`, the items that have failed run again."""
+        if retries:
+            raise UsageError("A loaded snapshot has no code to run. Retry on the dataset that made it.")
+        return self.finished()
+
     def start(self) -> Stored | Fresh:
         return self.finished()
 
@@ -116,6 +123,7 @@ class Provider:
         """Notes that a version is being read."""
         with activity.paused():
             stored.version.mark_used()
+        warn_of_failures(stored.version)
 
     def explain(self) -> Explanation:
         stored = self.finished()
@@ -123,6 +131,17 @@ class Provider:
 
     def _blind_spots(self, stored: Stored) -> tuple[str, ...]:
         return blind_spots.among(stored.version.manifest.inputs, self.trust)
+
+
+def warn_of_failures(version: Version) -> None:
+    if failures := version.manifest.failures:
+        from snapshot.readers.summary import count_of_failures
+
+        warn_once(
+            f"failures {version.path}",
+            f"{version.name}: {count_of_failures(failures)} `failures` lists them, and materialize(retry=True) runs "
+            "them again.",
+        )
 
 
 def consume(elements: Iterator[Any], count: int, *tallies: Tally | OldTally) -> None:

@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from snapshot._process import warn_once
 from snapshot.errors import CorruptError, NotFoundError, SnapshotWarning, UsageError
 from snapshot.formats.block import OldTally, Tally
 from snapshot.formats.shard import Format
@@ -18,7 +19,7 @@ from snapshot.inputs.stamps import Inspector
 from snapshot.keys import key as keys
 from snapshot.keys.key import Fingerprint, Recipe
 from snapshot.provider import versions
-from snapshot.provider.base import Fresh, Provider, Stored, consume
+from snapshot.provider.base import Fresh, Provider, Stored, consume, warn_of_failures
 from snapshot.provider.explanation import Explanation
 from snapshot.readers import digests
 from snapshot.readers.catalog import Version
@@ -30,6 +31,9 @@ from snapshot.writers.building import progress
 
 if TYPE_CHECKING:  # Imported when a pass computes, which keeps `import snapshot` and replay quick.
     from snapshot.writers.building.builder import Builder
+
+
+_MEND_FROM = 0.25  # The share of a replay's bytes that are read for a second time.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +58,7 @@ class Lookup:
     stored: Stored | None = None
     newest: str = ""
     damage: CorruptError | None = None
+    retries: bool = False
 
 
 class PipelineProvider(Provider):
@@ -70,7 +75,7 @@ class PipelineProvider(Provider):
         twin.settings = self.settings if isinstance(self.settings.workers, int) else replace(self.settings, workers=0)
         return twin
 
-    def _look(self, fingerprint: Fingerprint | None = None) -> Lookup:
+    def _look(self, fingerprint: Fingerprint | None = None, retries: bool = False) -> Lookup:
         fingerprint = fingerprint or self.fingerprint()
         urls = [text for walker in (fingerprint.source, fingerprint.preprocess) for text in walker.mentions.roles]
         urls = [text for text in (*urls, *self.recipe.inputs) if "://" in text]
@@ -78,11 +83,11 @@ class PipelineProvider(Provider):
         lookup = Lookup(
             fingerprint, inspector, ElementReader(self.store, Resolver(fingerprint.classes, self.allow_pickle))
         )
-        version = None
+        version, lookup.retries, takes_gaps = None, retries, self.recipe.skips and not retries
         with activity.paused():
             try:
                 version, lookup.newest, lookup.damage = versions.search(
-                    self.store, fingerprint, inspector, checks_inputs=self.mode != "read"
+                    self.store, fingerprint, inspector, checks_inputs=self.mode != "read", takes_gaps=takes_gaps
                 )
             except OSError:
                 if self.mode == "read":
@@ -102,6 +107,14 @@ class PipelineProvider(Provider):
             blind_spots.warn(self.name, stored.key, self._blind_spots(stored), is_replay=True)
             stored.is_announced = True
 
+    def _warn_of_unmatched(self, fingerprint: Fingerprint) -> None:
+        for entry in self.recipe.unmatched(fingerprint):
+            shown = repr(entry) if isinstance(entry, str) else f"a {type(entry).__name__}"
+            warn_once(
+                f"ignore {self.name} {shown}",
+                f"{self.name}: {shown} in ignore=[...] matches nothing that the pipeline uses. Correct or remove it.",
+            )
+
     def _builder(self, lookup: Lookup, streams: bool, repairs: bool = False) -> "Builder":
         from snapshot.writers.building.builder import Builder
         from snapshot.writers.building.request import Request
@@ -113,7 +126,7 @@ class PipelineProvider(Provider):
             why = why or self._explain(lookup, every=False).summary
 
         def find() -> Version | None:
-            stored = None if repairs else self._look(lookup.fingerprint).stored
+            stored = None if repairs else self._look(lookup.fingerprint, lookup.retries).stored
             return stored.version if stored else None
 
         request = Request(
@@ -129,6 +142,7 @@ class PipelineProvider(Provider):
             shows_progress=shows,
             streams=streams,
             reuses=self.mode != "write",
+            retries=lookup.retries,
             repairs=repairs,
             newest=lookup.newest,
             find=find,
@@ -152,8 +166,9 @@ class PipelineProvider(Provider):
                 "the function that makes it instead: SnapshotDataset(make), or lambda: make(arguments)."
             )
 
-    def _begin(self) -> Lookup:
-        lookup = self._look()
+    def _begin(self, retries: bool = False) -> Lookup:
+        lookup = self._look(retries=retries)
+        self._warn_of_unmatched(lookup.fingerprint)
         if self.mode == "write":
             lookup.stored = None
         elif self.mode == "read" and lookup.stored is None:
@@ -181,6 +196,7 @@ class PipelineProvider(Provider):
         yield from builder.elements()
         if builder.version is not None:
             stored = self._stored(builder.version, lookup.reader, keys.original(lookup.fingerprint.key))
+            warn_of_failures(stored.version)
             if builder.was_replaced:
                 for elements in self.runs(stored):
                     yield from elements
@@ -188,11 +204,29 @@ class PipelineProvider(Provider):
     def finished(self) -> Stored:
         if self.mode == "passthrough":
             raise UsageError('mode="passthrough" stores nothing, so there is no snapshot to finish. Use mode="auto".')
-        lookup = self._begin()
+        return self._finished(self._begin())
+
+    def _finished(self, lookup: Lookup) -> Stored:
         if lookup.stored is None:
             return self._materialized(lookup)
         blind_spots.warn(self.name, lookup.stored.key, self._blind_spots(lookup.stored), is_replay=True)
+        warn_of_failures(lookup.stored.version)
         return lookup.stored
+
+    def materialized(self, retries: bool) -> Stored:
+        if retries and self.mode == "read":
+            raise UsageError('mode="read" runs nothing, so it cannot retry. Use mode="auto".')
+        lookup = self._begin(retries)
+        stored = self._finished(lookup)
+        spans, key = stored.version.manifest.spans, stored.version.manifest.identity.key
+        if lookup.stored and self.mode != "read" and spans.bytes_read_again > _MEND_FROM * spans.columns["size"].sum():
+            from snapshot.writers.building.publication import mended
+
+            paths = layout.BuildPaths(layout.new_version(lookup.newest), key, lookup.fingerprint.work_key)
+            with activity.paused():
+                version = mended(stored.version, stored.reader, paths, self.settings.format)
+            return stored if version is None else self._stored(version, stored.reader, stored.key)
+        return stored
 
     def for_epochs(self) -> Stored:
         if self.mode != "passthrough":
@@ -219,6 +253,7 @@ class PipelineProvider(Provider):
         for _ in builder.elements():
             pass
         assert builder.version is not None
+        warn_of_failures(builder.version)
         return self._stored(builder.version, lookup.reader, keys.original(lookup.fingerprint.key))
 
     def _begin_repair(self, stored: Stored, damage: CorruptError) -> Lookup:

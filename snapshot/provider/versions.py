@@ -4,12 +4,13 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
 
+from snapshot._process import warn_once
 from snapshot.errors import CorruptError, SnapshotError
 from snapshot.formats.inputs import SURROUNDING
 from snapshot.inputs import blind_spots
 from snapshot.inputs.stamps import Inspector
 from snapshot.keys import key as keys
-from snapshot.keys.differences import part_changes
+from snapshot.keys.differences import part_changes, restless_value
 from snapshot.keys.key import Fingerprint
 from snapshot.provider.explanation import Explanation
 from snapshot.readers import catalog
@@ -26,7 +27,9 @@ class Found(NamedTuple):
     damage: CorruptError | None = None  # Of a manifest that no newer one has replaced.
 
 
-def search(store: Store, fingerprint: Fingerprint, inspector: Inspector, checks_inputs: bool) -> Found:
+def search(
+    store: Store, fingerprint: Fingerprint, inspector: Inspector, checks_inputs: bool, takes_gaps: bool
+) -> Found:
     """The newest version whose inputs still match. Its surroundings must, even if the others are not checked."""
     homes = catalog.homes(store, keys.equivalents(fingerprint.key))
     newest, is_newest = homes[0].partition("/")[2] if homes else "", True
@@ -41,6 +44,7 @@ def search(store: Store, fingerprint: Fingerprint, inspector: Inspector, checks_
             continue
         if (
             version is not None
+            and (takes_gaps or not version.manifest.failures)
             and _is_for_here(version, inspector)
             and not (checks_inputs and version.changes(inspector))
         ):
@@ -70,25 +74,44 @@ def _without_index(store: Store, home: str, fingerprint: Fingerprint) -> Version
     return version
 
 
+def _recent_keys(store: Store) -> list[str]:
+    """All of them where folders have no times, as in an object store."""
+    times = {name: entry.mtime for name, entry in store.list("").items() if entry.is_dir and layout.is_key(name)}
+    latest = sorted(times.values())[-_COMPARED:]
+    return [name for name, time in times.items() if time >= latest[0]]
+
+
 def compare(
     store: Store, fingerprint: Fingerprint, inspector: Inspector, every: bool, trust: Collection[str]
 ) -> Explanation:
     """Why there is nothing to replay: the first reason, or `every` one."""
+    escapes = fingerprint.source.reach.escapes | fingerprint.preprocess.reach.escapes
+    history = [fingerprint.identity.parts]
     own, candidates = catalog.homes(store, keys.equivalents(fingerprint.key)), []
-    for home in list(dict.fromkeys(own + catalog.homes(store)))[: _COMPARED if every else _COMPARED_FOR_ONE_LINE]:
+    others = catalog.homes(store, None if every else _recent_keys(store))
+    for home in list(dict.fromkeys(own + others))[: _COMPARED if every else _COMPARED_FOR_ONE_LINE]:
         with suppress(SnapshotError):
             if (version := catalog.open_version(store, home)) is None:
                 continue
             if home in own:
                 candidates.append((list[str](), version))
                 break
-            changes = part_changes(version.manifest.identity.parts, fingerprint.identity.parts)
+            history.append(version.manifest.identity.parts)
+            changes = part_changes(version.manifest.identity.parts, fingerprint.identity.parts, escapes)
             candidates.append((changes or ["the way its parts fit together changed"], version))
+    if not own and not every and (value := restless_value(history)) is not None:
+        warn_once(
+            f"restless {store.root}",
+            f"{store.where()} is computed again and again because of one value that is new each time: {value}. "
+            "If it does not decide the elements, as a time or a run's id does not, pass its name in ignore=[...].",
+        )
     if not candidates:
         return Explanation(False, ("an earlier pass did not finish" if own else "there is no snapshot yet",))
     changes, version = min(candidates, key=lambda candidate: len(candidate[0]))
     if every or not changes:
         changes += version.changes(inspector, every)
+    if not changes and version.manifest.failures:
+        changes = [f"the snapshot lacks {len(version.manifest.failures):,} items that were skipped"]
     return Explanation(
         False,
         tuple(changes) or ("it has just been written by another process",),

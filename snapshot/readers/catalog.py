@@ -133,7 +133,8 @@ def lineages(versions: list[Version]) -> list[list[Version]]:
         share = frozenset(
             (item.path, item.detail) for item in version.manifest.inputs.of_kind(SURROUNDING) if item.detail
         )
-        marks = {(identity.arguments, share, mark) for mark in (identity.collection, *version.manifest.spans.shards)}
+        shards = *(shard.path for shard in version.manifest.spans.shards), *version.manifest.ancestors
+        marks = {(identity.arguments, share, mark) for mark in (identity.collection, *shards)}
         related = [group for group in groups if not marks.isdisjoint(group[0])]
         groups = [group for group in groups if marks.isdisjoint(group[0])]
         members = [member for _, others in related for member in others] + [version]

@@ -6,6 +6,7 @@ from typing import Any
 
 from snapshot.formats import structure as st
 from snapshot.formats.columns import Columns, Ranges
+from snapshot.formats.manifest import Failure
 from snapshot.formats.spans import SpanTable
 from snapshot.formats.values import records
 
@@ -81,3 +82,11 @@ def html_table(title: str, elements: list[Any]) -> str:
     lines += ["".join(f"<td>{html.escape(brief(row[key])) if key in row else ''}</td>" for key in keys) for row in rows]
     table = "<table>" + "".join(f"<tr>{line}</tr>" for line in lines) + "</table>" if rows else ""
     return f"<div><code>{html.escape(title)}</code>{table}</div>"
+
+
+def count_of_failures(failures: list[Failure]) -> str:
+    first, were = failures[0], "item was" if len(failures) == 1 else "items were"
+    return (
+        f"{len(failures):,} source {were} skipped because `preprocess` raised, "
+        f"first item {first.position} ({first.item[:200]}): {first.error[:200]}."
+    )

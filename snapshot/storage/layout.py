@@ -1,7 +1,8 @@
 """The names of everything below a snapshot root. What matches none of them is not ours.
 
     NAME/KEY/VERSION/    manifest.index, manifest.data-00000-of-00001, shards, used, stamps, digests
-    NAME/_work/KEY/      VERSION.lease, VERSION.N.work, VERSION.N.state, VERSION.STREAM.START.STOP.claim
+    NAME/_work/KEY/      VERSION.lease, VERSION.N.work, VERSION.N.state, VERSION.STREAM.START.STOP.claim,
+                         VERSION.directory
 
 A build has the id of the version that it is writing.
 """
@@ -32,7 +33,7 @@ is_version_file = re.compile(
     rf"(?:{SHARD_NAME}|{re.escape(INDEX)}|{re.escape(DATA)}|{USED}|{STAMPS}|{DIGESTS}|{PROBE})(?:{TEMPORARY})?"
 ).fullmatch
 work_file = re.compile(
-    rf"(?P<build>{VERSION_ID})\.(?:(?P<fields>[0-9a-f.]+|all)\.)?(?P<kind>lease|work|state|claim)(?P<temporary>{TEMPORARY})?"
+    rf"(?P<build>{VERSION_ID})\.(?:(?P<fields>[0-9a-f.]+|all)\.)?(?P<kind>lease|work|state|claim|directory)(?P<temporary>{TEMPORARY})?"
 ).fullmatch
 
 _TIME = "%Y%m%dT%H%M%S%f"

@@ -26,7 +26,7 @@ def differences(recipe: Recipe, view: StoredView, count: int) -> list[str]:
     manifest = view.stored.version.manifest
     has_state = any(note.path.startswith("state") for note in manifest.inputs.of_kind(BLIND_SPOT))
     if has_state or not manifest.landmarks:
-        with closing(uncached(recipe)) as elements:
+        with closing(uncached(recipe, is_quiet=True)) as elements:
             return list(_compare(islice(elements, count), view, range(min(count, view.count)), ""))
     chosen = sorted(random.Random().sample(manifest.landmarks, min(count, len(manifest.landmarks))))
     items, position, found = iter(iterable_of(recipe.source)), 0, list[str]()
@@ -42,7 +42,7 @@ def differences(recipe: Recipe, view: StoredView, count: int) -> list[str]:
 
 
 def _of_item(recipe: Recipe, view: StoredView, landmark: Landmark, subject: str) -> Iterator[str]:
-    elements = list(uncached(recipe))
+    elements = list(uncached(recipe, is_quiet=True))
     stored = landmark.elements if landmark.items == 1 else min(len(elements), landmark.elements)
     return islice(_compare(iter(elements), view, range(landmark.element, landmark.element + stored), subject), 1)
 

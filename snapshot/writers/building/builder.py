@@ -40,6 +40,7 @@ from snapshot.writers.pipeline.computer import Computer
 from snapshot.writers.pipeline.draws import Draws
 from snapshot.writers.pipeline.feed import Feed
 from snapshot.writers.pipeline.source import Source
+from snapshot.writers.reuse.compaction import Compaction
 from snapshot.writers.reuse.journal import Journal
 from snapshot.writers.reuse.ledger import Ledger
 from snapshot.writers.shards.health import Health
@@ -66,7 +67,8 @@ class Builder:
         self._carryover = Carryover(store.root, fingerprint, recorder)
         self._health = health = Health(store, carries_on=request.streams)
         self._writer = writer = ShardWriter(store, paths.home, request.format, health, on_block=health.report)
-        self._ledger = Ledger(request.reader, Precedents(recorder), paths.id, request.streams or request.repairs)
+        self._ledger = Ledger(request.reader, Precedents(recorder), paths, request.streams or request.repairs)
+        self._ledger.takes_failures = recipe.skips and not request.retries
         self._claims = claims = Claims(store, paths.work_folder, paths.id, self._on_listing)
         self._journal = Journal(store, paths, writer, RecordWriter(recorder, self._carryover), claims.recorded)
         self._timer = Timer(self._journal, writer, claims, health)
@@ -77,6 +79,7 @@ class Builder:
         self._draws = Draws(recorder, fingerprint.reaches)
         self._first_marks = self._draws.marks()
         self._carried: CarriedState | None = None
+        self._schedule: Schedule | None = None
         self._reused = loops.Reused(request.reader, request.streams)
         self._lease: Lease | None = None
         self._workers = ExitStack()
@@ -145,6 +148,7 @@ class Builder:
                 self._carried.compare(self._changes.end)
         finally:
             self._journal.is_doubted |= not is_sound or (self._carried is not None and self._carried.is_late)
+            self._journal.is_doubted |= self._schedule is not None and self._schedule.first_items.have_all_failed
 
     def _after_look(self) -> None:
         self._changes.after_step()
@@ -234,11 +238,11 @@ class Builder:
 
     def _with_preprocess(self, source: Source, feed: Feed) -> Generator[Any, None, None]:
         request, recipe, journal = self._request, self._request.recipe, self._journal
-        assert recipe.preprocess is not None
         state = self._carried = CarriedState(recipe, request.fingerprint)
-        journal.computer = Computer(recipe.preprocess, bool(recipe.batch), self._writer, self._recorder, state)
         request.reader.resolver.include(feed.hasher.classes)
-        schedule = Schedule(feed, self._ledger, journal, self._claims, self._health, state)
+        schedule = self._schedule = Schedule(feed, self._ledger, journal, self._claims, self._health, state)
+        note = schedule.first_items.note_failure
+        journal.computer = Computer(recipe, self._writer, self._recorder, state, lambda at, e: note(at, lambda: e))
         schedule.least, schedule.waits = recipe.batch or 1, request.streams
         self._progress.begin(lambda: schedule.done, source.length, " items")
         # A daemon, such as a data loader's worker, may not start processes.
@@ -294,6 +298,9 @@ class Builder:
             self._journal.finish(self._writer.rows.count)
             self._writer.later(lambda: None).result()
         self._health.attempt(lambda: self._publish(items))
+        if self._schedule is not None:
+            computed = self._schedule.done - self._schedule.reused - self._journal.continued_at
+            self._progress.conclude(f"reused {items - computed:,} items, computed {computed:,}")
 
     def _publish(self, items: int) -> None:
         request, journal, carryover = self._request, self._journal, self._carryover
@@ -304,6 +311,7 @@ class Builder:
         outputs = sorted(self._recorder.outputs.paths)
         spans, landmarks = SpanTable.of(journal.spans), list(journal.landmarks) if journal.computer else []
         manifest = Manifest(request.fingerprint.identity, spans, InputTable.of(inputs), outputs, landmarks)
+        manifest.failures, manifest.is_retried = sorted(journal.failures), self._ledger.has_refused_failures
         twin = request.find() if request.reuses and not request.repairs else None
         if twin is not None and twin.manifest.spans.digest == manifest.spans.digest:
             self.version = twin
@@ -311,8 +319,16 @@ class Builder:
         if not request.reuses and (firsts := {unit.first for unit in journal.units}):
             for folder in self._work_folders():
                 self._ledger.supersede(folder, firsts)
-        self.version = publication.publish(self._store, self._paths.home, manifest)
+        compaction = Compaction(request.reader, manifest, self._work_folders(), self._ledger.directory.unread)
+        with paused():
+            compact = compaction.rewrite(self._paths.home, request.format) if journal.computer else None
+        self.version = publication.publish(self._store, self._paths.home, compact or manifest)
+        if compact is not None:
+            with paused():
+                compaction.redirect_records()
         journal.drop_states()
+        with suppress(OSError):
+            self._ledger.renew_directory()
         publication.warn_of_edits(inputs)
 
     def close(self) -> None:

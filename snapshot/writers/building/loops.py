@@ -1,5 +1,6 @@
 """The loops that take a pipeline step by step on the caller's thread, and store each element before they yield it."""
 
+import copy
 import time
 from collections.abc import Callable, Generator, Iterator
 from itertools import chain, islice
@@ -11,8 +12,9 @@ from snapshot.formats.rows import RowBuffer
 from snapshot.formats.spans import Span
 from snapshot.formats.values.limits import Refusal
 from snapshot.readers.elements import ElementReader
-from snapshot.writers.pipeline.computer import Computer, describe
+from snapshot.writers.pipeline.computer import Computer, Skipped
 from snapshot.writers.pipeline.draws import Draws
+from snapshot.writers.pipeline.failures import describe
 from snapshot.writers.pipeline.feed import Feed
 from snapshot.writers.pipeline.items import Item
 from snapshot.writers.pipeline.source import Source
@@ -76,6 +78,16 @@ def without_preprocess(
             return
 
 
+def _all_or_none(elements: Iterator[Any]) -> list[Any]:
+    """An item's elements wait until it has ended well. They are copied, because its generator may refill them."""
+    held = []
+    for element in elements:
+        if type(element) is Skipped:
+            return []
+        held.append(copy.deepcopy(element))
+    return held
+
+
 class ItemLoop:
     """Its `steps` are an `Item` to compute, a stored `Unit`, or None when all work in hand must be finished."""
 
@@ -103,7 +115,8 @@ class ItemLoop:
             try:
                 result = computer.call(step)
                 if type(result) is GeneratorType:
-                    for element in computer.expand(step, result):
+                    elements = computer.expand(step, result)
+                    for element in _all_or_none(elements) if streams and computer.skips else elements:
                         if marks:
                             looks.after_step(marks)
                             marks = {}
@@ -121,7 +134,7 @@ class ItemLoop:
             if computer.seconds > _LONG_ITEM_SECONDS and time.monotonic() - recorded_at > record_interval():
                 recorded_at = time.monotonic()
                 record()
-            if streams and type(result) is not GeneratorType:
+            if streams and type(result) is not GeneratorType and type(result) is not Skipped:
                 yield result
             count += 1
             if count >= next_look:
@@ -141,8 +154,8 @@ class ItemLoop:
                 for entry in waiting:
                     if isinstance(entry, Unit):
                         yield from self._reused.elements(entry.spans)
-                    elif self._streams:
-                        yield next(results)
+                    elif self._streams and type(result := next(results)) is not Skipped:
+                        yield result
                 waiting, items = [], []
 
     def _batch(self, items: list[Item]) -> list[Any]:

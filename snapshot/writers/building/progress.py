@@ -40,6 +40,11 @@ class Progress:
         if self._bar is not None:
             self._bar.update(self._count() - self._bar.n)
 
+    def conclude(self, summary: str) -> None:
+        log.info("Finished %s; %s", self._label, summary)
+        if self._bar is not None:
+            self._bar.set_postfix_str(summary, refresh=False)
+
     def close(self) -> None:
         self.update()
         if self._bar is not None:

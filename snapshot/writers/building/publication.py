@@ -1,13 +1,18 @@
 """The end of a build: its manifest if it got that far, and else the removal of what nothing will ever name."""
 
 import warnings
+from contextlib import closing, suppress
 
 from snapshot.errors import SnapshotWarning
 from snapshot.formats.inputs import UNTRUSTED, Input
 from snapshot.formats.manifest import Manifest
+from snapshot.formats.shard import Format
 from snapshot.readers.catalog import Version
+from snapshot.readers.elements import ElementReader
 from snapshot.storage import layout
 from snapshot.storage.base import Store
+from snapshot.storage.lease import Lease
+from snapshot.writers.reuse.compaction import Compaction
 
 
 def publish(store: Store, home: str, manifest: Manifest) -> Version:
@@ -40,3 +45,15 @@ def tidy(store: Store, home: str, has_records: bool) -> None:
     # Half a manifest with no lease beside it would look like damage.
     for name in files.keys() & {layout.PROBE, *([] if layout.INDEX in files else [layout.DATA])}:
         store.remove(f"{home}/{name}")
+
+
+def mended(version: Version, reader: ElementReader, paths: layout.BuildPaths, settings: Format) -> Version | None:
+    """A compact copy of a scattered version, published beside it."""
+    store, compaction = version.store, Compaction(reader, version.manifest, [paths.work_folder])
+    with suppress(OSError), closing(Lease(store, paths.lease)):
+        if (manifest := compaction.rewrite(paths.home, settings)) is not None:
+            copy = publish(store, paths.home, manifest)
+            compaction.redirect_records()
+            return copy
+        tidy(store, paths.home, has_records=False)
+    return None

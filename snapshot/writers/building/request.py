@@ -25,6 +25,7 @@ class Request:
     shows_progress: bool
     streams: bool  # A consumer wants the elements, so a storage failure is only a warning.
     reuses: bool  # False under mode="write".
+    retries: bool  # Items that have failed run again.
     repairs: bool  # It replaces a damaged version.
     newest: str  # The id of the newest version so far.
     find: Callable[[], Version | None]  # A valid version that somebody else has finished meanwhile.

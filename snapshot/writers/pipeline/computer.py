@@ -1,20 +1,22 @@
 """Calls `preprocess` and stores what it gives. Drivers and workers both use it."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import partial
 from time import perf_counter
 from types import GeneratorType
-from typing import Any
+from typing import Any, NamedTuple
 
-from snapshot.errors import FingerprintError, UsageError
+from snapshot.errors import FingerprintError
 from snapshot.formats.inputs import Input, InputId
 from snapshot.inputs import callers
 from snapshot.inputs.recorder import Recorder
 from snapshot.keys import randomness
-from snapshot.readers.summary import brief
+from snapshot.keys.key import Recipe
+from snapshot.writers.pipeline.batches import WrongCount, batch_results
 from snapshot.writers.pipeline.carried import CarriedState
 from snapshot.writers.pipeline.drafts import Drafts
-from snapshot.writers.pipeline.items import UNKNOWN, Item
+from snapshot.writers.pipeline.failures import failure_of, name_items
+from snapshot.writers.pipeline.items import UNKNOWN, Item, detached
 from snapshot.writers.shards.writer import ShardWriter
 
 _GROUPED_TOGETHER = 48  # Items. The code that groups them then stays in the processor's cache.
@@ -23,32 +25,40 @@ _END = object()
 callers.calls_pipelines(__name__)
 
 
-def describe(item: Item) -> str:
-    return f"source item {item.position} ({brief(item.value)})"
+class Skipped(NamedTuple):
+    error: Exception
 
 
 class Computer:
     def __init__(
         self,
-        preprocess: Callable[..., Any],
-        in_batches: bool,
+        recipe: Recipe,
         writer: ShardWriter,
         recorder: Recorder,
         state: CarriedState,
+        on_skipped: Callable[[int, Exception], None],
     ) -> None:
-        self._preprocess, self._buffer = preprocess, writer.rows
+        assert recipe.preprocess is not None
+        self._preprocess, self._buffer = recipe.preprocess, writer.rows
+        self.skips, self._on_skipped, self._ignored = recipe.skips, on_skipped, {id(value) for value in recipe.ignore}
         self._step, self._ownership = recorder.item_step, recorder.ownership
         self.state, self._generators = state, state.reach.generators
-        self.drafts = Drafts(writer.lock, recorder, in_batches)
+        self.drafts = Drafts(writer.lock, recorder, bool(recipe.batch))
         self.rows = 0  # Added so far, those of the item in flight included.
         self._ended = 0.0
         self.seconds = 0.0  # Of the item in flight, or the last one.
 
-    def _run(self, function: Callable[[Any], Any], argument: Any) -> Any:
+    def _run(self, function: Callable[[Any], Any], argument: Any, items: Sequence[Item]) -> Any:
+        """`Skipped` if it raises and that is allowed."""
         marks = [randomness.mark(generator) for generator, _ in self._generators] if self._generators else None
         started = perf_counter()
         try:
             result = self._step(function, argument)
+        except Exception as error:
+            name_items(error, items)
+            if not self.skips or isinstance(error, WrongCount):
+                raise
+            result = Skipped(error)
         finally:
             self._ended = perf_counter()
             self.seconds += self._ended - started
@@ -66,35 +76,55 @@ class Computer:
                 )
 
     def call(self, item: Item) -> Any:
-        """One element, already stored, or a generator for `expand`."""
+        """One element, already stored; a generator for `expand`; or `Skipped`."""
         self.seconds = 0.0
         if item.names:
             self._ownership.begin([item.names])
-        result = self._run(self._preprocess, item.value)
-        if type(result) is not GeneratorType:
+        result = self._run(self._preprocess, item.value, (item,))
+        if type(result) is Skipped:
+            self._skip(item, self._ownership.end_one(item.names), result.error)
+        elif type(result) is not GeneratorType:
             self._buffer.add(result)
             self.rows = stop = self.rows + 1
             self._finish(item, self._ownership.end_one(item.names), stop - 1)
         return result
 
     def expand(self, item: Item, results: Generator[Any, None, None]) -> Iterator[Any]:
+        """If it ends with `Skipped`, no unit names the rows before that."""
         start = self.rows
-        while (element := self._run(_next_or_end, results)) is not _END:
+        while (element := self._run(_next_or_end, results, (item,))) is not _END:
+            if type(element) is Skipped:
+                self._skip(item, self._ownership.end_one(item.names), element.error)
+                yield element
+                return
             self._buffer.add(element)
             self.rows += 1
             yield element
         self._finish(item, self._ownership.end_one(item.names), start)
 
     def call_batch(self, items: list[Item]) -> list[Any]:
+        """A batch that fails is halved until the bad items are alone. It gets copies, which it may spoil."""
         self.seconds = 0.0
+        values = [detached(item.value, self._ignored, {}) if self.skips else item.value for item in items]
         self._ownership.begin([item.names for item in items])
-        results = self._run(partial(batch_results, self._preprocess), [item.value for item in items])
+        results = self._run(partial(batch_results, self._preprocess), values, items)
+        if type(results) is Skipped:
+            inputs, half = self._ownership.end(), len(items) // 2
+            if half:
+                return self.call_batch(items[:half]) + self.call_batch(items[half:])
+            self._skip(items[0], inputs[0], results.error)
+            return [results]
         self.seconds /= len(items)
         for item, result, owned in zip(items, results, self._ownership.end()):
             self._buffer.add(result)
             self.rows += 1
             self._finish(item, owned, self.rows - 1)
         return results  # type: ignore[no-any-return]
+
+    def _skip(self, item: Item, owned: dict[InputId, Input], error: Exception) -> None:
+        self.drafts.failures[item.position] = failure_of(item, error)
+        self._finish(item, owned, self.rows)
+        self._on_skipped(item.position, error)
 
     def _finish(self, item: Item, owned: dict[InputId, Input], start: int) -> None:
         state, finished = self.state, self.drafts.finished
@@ -108,17 +138,3 @@ class Computer:
 
 def _next_or_end(results: Iterator[Any]) -> Any:
     return next(results, _END)
-
-
-def batch_results(preprocess: Callable[..., Any], values: list[Any]) -> list[Any]:
-    count, returned = len(values), preprocess(values)
-    is_sequence = (
-        hasattr(returned, "__iter__") and not hasattr(returned, "keys") and not isinstance(returned, str | bytes)
-    )
-    results = list(returned) if is_sequence else []
-    if len(results) != count:
-        raise UsageError(
-            f"With preprocess_batch, `preprocess` must return one element for each item, but for {count} items it "
-            f"returned {len(results) if is_sequence else 'a ' + type(returned).__name__}."
-        )
-    return results

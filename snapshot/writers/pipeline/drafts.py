@@ -6,6 +6,7 @@ from typing import Any
 
 from snapshot import _extension
 from snapshot.formats.inputs import FILE, UNTRUSTED, Input, InputId
+from snapshot.formats.manifest import Failure
 from snapshot.formats.spans import Span
 from snapshot.inputs.activity import paused
 from snapshot.inputs.recorder import Recorder
@@ -36,6 +37,7 @@ class Draft:
     spans: list[Span] | None = None
     state: bytes = b""  # Of the source, after the last item.
     settled: list[Input] | None = None  # Its inputs as they are stored, if that was worked out ahead.
+    failure: Failure | None = None
 
 
 def settle_inputs(drafts: list[Draft], recorder: Recorder) -> None:
@@ -62,6 +64,7 @@ class Drafts:
         self._alone = _ALONE_IN_BATCH if in_batches else _ALONE
         # Of each item: its position and digest, whether it is fleeting, its seconds, its inputs, and its range of rows.
         self.finished: deque[tuple[int, bytes, bool, float, dict[InputId, Input], int, int]] = deque()
+        self.failures: dict[int, Failure] = {}  # Of those items, by position.
         self.rows = 0  # Of the items that have been grouped.
         self._open: Draft | None = None
         self._closed: list[Draft] = []
@@ -75,9 +78,11 @@ class Drafts:
         while finished:
             position, digest, is_fleeting, seconds, inputs, start, stop = finished.popleft()
             group, alone = self._open, seconds >= alone_seconds or position < alone_at_first or is_fleeting
+            failure = self.failures.pop(position, None) if self.failures else None
+            alone = alone or failure is not None
             if group is None or alone or group.position + group.items != position or group.inputs != inputs:
                 self._close()
-                group = self._open = Draft(position, digest, inputs, start)
+                group = self._open = Draft(position, digest, inputs, start, failure=failure)
             # In this order, so that an interrupt between two lines leaves a group that `_close` can reject.
             group.digests.append(digest)
             group.stop = self.rows = stop

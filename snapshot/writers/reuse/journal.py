@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 
 from snapshot.formats import spans as span_lists
-from snapshot.formats.manifest import Landmark, Unit, Work
+from snapshot.formats.manifest import Failure, Landmark, Unit, Work
 from snapshot.formats.spans import Span
 from snapshot.inputs.reports import RecordWriter
 from snapshot.storage.base import Store
@@ -55,11 +55,12 @@ class Journal:
         self.mark: tuple[int, bytes] | None = None  # Without it: rows added, and the source's state after them.
         self.spans: list[Span] = []
         self.landmarks = Landmarks()
+        self.failures: list[Failure] = []
         self.units: list[Unit] = []  # Those that this build has computed and recorded.
         self.position = 0  # The source items that `spans` covers.
         self.has_records = self.has_computed = False
         self.is_doubted = False  # Set it when results may have been recorded that the key does not describe.
-        self._continued_at = 0  # The items that an earlier build did, where a stateful source was continued.
+        self.continued_at = 0  # The items that an earlier build did, where a stateful source was continued.
         self._state_paths: list[str] = []
         self._placed: dict[int, tuple[int, list[Span], bytes]] = {}
         self._state: tuple[int, int, Span | None, bytes] | None = None
@@ -70,11 +71,14 @@ class Journal:
     def continue_from(self, path: str, done: Unit) -> None:
         """Takes over what an earlier build of a stateful source has done, and its record at `path`."""
         self.place(0, done.items, done.spans)
-        self._continued_at, self._state_paths = done.items, [path]
+        self.continued_at, self._state_paths = done.items, [path]
 
-    def place(self, position: int, items: int, spans: list[Span], state: bytes = b"") -> None:
+    def place(
+        self, position: int, items: int, spans: list[Span], state: bytes = b"", failure: Failure | None = None
+    ) -> None:
         """Puts the durable result of some items into the version. Results may come in any order."""
         with self._writer.lock:
+            self.failures += [failure._replace(position=position)] if failure else []
             self._placed[position] = items, spans, state
             while self.position in self._placed:
                 items, spans, state = self._placed.pop(self.position)
@@ -112,7 +116,7 @@ class Journal:
     def _rows_until(self, rows: int, state: bytes = b"") -> list[Draft]:
         """Without `preprocess` every row is an item, and no result can be reused on its own."""
         start, self._marked_rows = self._marked_rows, max(rows, self._marked_rows)
-        draft = Draft(self._continued_at + start, UNKNOWN, {}, start, items=rows - start, stop=rows, state=state)
+        draft = Draft(self.continued_at + start, UNKNOWN, {}, start, items=rows - start, stop=rows, state=state)
         return [draft] if draft.items > 0 else []
 
     def _commit(self, drafts: list[Draft]) -> None:
@@ -125,10 +129,11 @@ class Journal:
             spans = self._writer.take(draft.start, draft.stop) if draft.spans is None else draft.spans
             if spans is None:
                 break
-            self.place(draft.position, draft.items, spans, draft.state)
+            self.place(draft.position, draft.items, spans, draft.state, draft.failure)
             self.has_computed = True
             if draft.first != UNKNOWN and not self.is_doubted:
-                units.append(Unit(draft.first, draft.digest, draft.items, draft.seconds, spans, draft.settled or []))
+                inputs = draft.settled or []
+                units.append(Unit(draft.first, draft.digest, draft.items, draft.seconds, spans, inputs, draft.failure))
         if units:
             self.units += units
             self._write(self._paths.record(self._sequence), self._records.next_record(units))
@@ -143,7 +148,7 @@ class Journal:
     def _save_state(self) -> None:
         with self._writer.lock:
             found, self._state = self._state, None
-            if found is None or self.is_doubted:
+            if found is None or self.is_doubted or self.failures:  # A state record could not tell of gaps.
                 return
             position, count, last, state = found
             spans = self.spans[: count - 1] + [last] if last else []  # The last span may have grown since.

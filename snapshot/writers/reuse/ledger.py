@@ -1,6 +1,7 @@
 """Looks up finished work. Resuming, reusing unchanged items and sharing among processes are all this one look."""
 
 import warnings
+from bisect import insort
 from collections import defaultdict
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ from snapshot.storage.base import Entry
 from snapshot.storage.layout import WHOLE
 from snapshot.writers.pipeline.feed import Feed
 from snapshot.writers.pipeline.items import UNKNOWN, Item, joint_digest
+from snapshot.writers.reuse.directory import Directory
 
 _UNREADABLE = Work()
 _GUESSES = 2  # Reading ahead in vain so often drops a group, or repeated items would make matching quadratic.
@@ -29,6 +31,7 @@ _GUESSES = 2  # Reading ahead in vain so often drops a group, or repeated items 
 class _EarlierBuild:
     """Another build, as far as its records have been read."""
 
+    id: str = ""
     records: int = 0
     is_whole: bool = False
     is_valid: bool = True
@@ -46,17 +49,28 @@ class _Known:
     misses: int = 0
 
 
+def _preference(known: _Known) -> tuple[bool, str]:
+    """Any result before any failure, and the newer before the older."""
+    return known.unit.failure is None, known.build.id
+
+
 class Ledger:
-    def __init__(self, reader: ElementReader, precedents: Precedents, own_id: str, reads_blocks: bool) -> None:
+    def __init__(
+        self, reader: ElementReader, precedents: Precedents, paths: layout.BuildPaths, reads_blocks: bool
+    ) -> None:
         """With `reads_blocks` a result is verified before it is reused, and else only its file's size is checked."""
         self._reader, self._store, self._precedents = reader, reader.blocks.store, precedents
-        self._own_id, self._reads_blocks = own_id, reads_blocks
+        self._paths, self._own_id, self._reads_blocks = paths, paths.id, reads_blocks
+        self.takes_failures = False  # Whether an item that has failed stays left out.
+        self.has_refused_failures = False
         self.units: dict[bytes, list[_Known]] = {}  # By the digest of the first item.
         self._expected: _Known | None = None
         self._builds: dict[str, _EarlierBuild] = defaultdict(_EarlierBuild)
         self._sound: dict[tuple[str, int], bool] = {}
         self._sizes: dict[str, dict[str, Entry]] = {}
-        self._has_warned = False
+        self._has_warned = self._has_looked = False
+        self.directory = Directory()
+        self._directory_paths: list[str] = []
 
     def _load(self, path: str) -> Work | None:
         try:
@@ -68,25 +82,46 @@ class Ledger:
 
     def read(self, folder: str, names: Iterable[str]) -> bool:
         """Takes in the records among `names` that are new. False if one vanished, replaced by a whole one."""
-        found = [match for match in map(layout.work_file, names) if match and match["kind"] == "work"]
-        found = [m for m in found if not m["temporary"] and m["build"] != self._own_id and m["fields"]]
+        files = [match for match in map(layout.work_file, names) if match and not match["temporary"]]
+        found = [m for m in files if m["kind"] == "work" and m["build"] != self._own_id and m["fields"]]
         whole = {match["build"] for match in found if match["fields"] == WHOLE}
+        if folder == self._paths.work_folder and not self._has_looked:
+            self._has_looked = True
+            self._directory_paths = sorted(f"{folder}/{m[0]}" for m in files if m["kind"] == "directory")
+            for path in self._directory_paths[-1:]:
+                self.directory.load(self._store, path, whole)
         wanted = sorted(
             (match["build"], -1 if match["fields"] == WHOLE else int(match["fields"]), f"{folder}/{match[0]}")
             for match in found
-            if not self._builds[match["build"]].is_whole
+            if match["build"] not in self.directory.unread
+            and not self._builds[match["build"]].is_whole
             and (match["fields"] == WHOLE if match["build"] in whole else match["fields"].isdigit())
         )
         wanted = [entry for entry in wanted if not 0 <= entry[1] < self._builds[entry[0]].records]
-        if not wanted:
-            return True
+        return not wanted or self._read(wanted)
+
+    def read_about(self, item: Item) -> None:
+        """Takes in the records that the directory has for this item."""
+        if builds := self.directory.take(item.digest):
+            self._read([(build, -1, self._paths._replace(id=build).record(WHOLE)) for build in builds])
+
+    def renew_directory(self) -> None:
+        if self.directory.save(self._store, f"{self._paths.work_folder}/{self._own_id}.directory"):
+            for path in self._directory_paths:
+                self._store.remove(path)
+
+    def _read(self, wanted: list[tuple[str, int, str]]) -> bool:
+        """Each is a build, the number of one of its records or -1 for the whole, and a path."""
         threads = self._reader.blocks.threads
         records = list(_threads.map_ahead(self._load, [path for _, _, path in wanted], threads, threads))
         for work in filter(None, records):
             self._precedents.learn(work)
-        for (build_id, number, _), record in zip(wanted, records):
+        for (build_id, number, path), record in zip(wanted, records):
             if record is not None and number < 0:
                 self._builds[build_id] = _EarlierBuild(is_whole=True)
+                if record is not _UNREADABLE and path.startswith(self._paths.work_folder):
+                    self.directory.note(build_id, record)
+            self._builds[build_id].id = build_id
             # A record lists only the shared inputs that are new, so it means nothing without those before it.
             if record is not None and number in (-1, self._builds[build_id].records):
                 self._admit(self._builds[build_id], record)
@@ -104,9 +139,11 @@ class Ledger:
             build.inputs += shared
             for unit in record.units:
                 is_affected = build.affected and any(stem(item.path) in build.affected for item in unit.inputs)
-                if unit.digest != UNKNOWN and not is_affected:
+                if unit.failure is not None and not self.takes_failures:
+                    self.has_refused_failures = True
+                elif unit.digest != UNKNOWN and not is_affected:
                     known = _Known(unit, build)
-                    self.units.setdefault(unit.first, []).append(known)
+                    insort(self.units.setdefault(unit.first, []), known, key=_preference)
                     if build.last is not None:
                         build.last.following = known
                     build.last = known
@@ -116,6 +153,7 @@ class Ledger:
         candidates, expected = self.units[item.digest], self._expected
         if not item.position and candidates:
             expected = next(known for known in candidates if known.build is candidates[-1].build)
+        expected = None if expected is None or expected.unit.failure else expected
         # Where items repeat, only what came before tells which of their units is the right one to try.
         is_expected = expected is not None and expected.unit.first == item.digest and expected.misses <= _GUESSES
         if expected is not None and is_expected and self._takes(expected, item, feed):

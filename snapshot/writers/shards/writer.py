@@ -6,19 +6,24 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
+
+from xxhash import xxh3_64
 
 from snapshot import _threads
 from snapshot.formats import block, digest, shard, structure
 from snapshot.formats.rows import BLOCK_BYTES, RowBuffer
 from snapshot.formats.shard import Format
 from snapshot.formats.spans import Shard, Span
-from snapshot.formats.wire import Array
+from snapshot.formats.wire import Array, Buffer
 from snapshot.storage.base import Store, Upload
 from snapshot.writers.shards.health import Health
 
 _IN_FLIGHT_BYTES = 32 << 20  # The pipeline waits beyond this, so that a slow store cannot fill the memory.
 _MIN_BLOCK_COST = 256 << 10  # Tiny blocks count for this much, which bounds their number too.
+
+_Put: TypeAlias = tuple[int, int, int]  # Of a frame: its size, its size unpacked, and its checksum.
 
 
 @dataclass
@@ -105,22 +110,36 @@ class ShardWriter:
             if self._shard is None:
                 self._shard = Shard(f"{self._stem}-{self._count:05d}{shard.suffix(self._settings.compression)}", text)
                 self._count, self._shard_bytes = self._count + 1, 0
-            frame = self._compressors.submit(self._framer.frame, built.pieces(is_first), built.is_mostly_ints)
-            done = self.later(self._write, self._shard, frame, self.sealed, built.digests, built.weights)
+            pieces = built.pieces(is_first)
+            if size > _IN_FLIGHT_BYTES:
+                put = partial(self._put_in_chunks, pieces)
+            else:
+                put = partial(self._put, self._compressors.submit(self._framer.frame, pieces, built.is_mostly_ints))
+            done = self.later(self._write, self._shard, put, self.sealed, built.digests, built.weights)
             self.sealed += built.rows
             self._shard_bytes += size
             self._in_flight.append((done, max(size, _MIN_BLOCK_COST)))
             self._load += max(size, _MIN_BLOCK_COST)
 
-    def _write(self, target: Shard, pending: Future[shard.Frame], start: int, digests: Array, weights: Array) -> None:
+    def _put(self, pending: Future[shard.Frame], upload: Upload) -> _Put:
         frame = pending.result()
+        upload.write(frame.data)
+        return len(frame.data), frame.raw_size, frame.checksum
+
+    def _put_in_chunks(self, pieces: list[Buffer], upload: Upload) -> _Put:
+        size, checksum = 0, xxh3_64()
+        for chunk in self._framer.chunks(pieces):
+            upload.write(chunk)
+            checksum.update(chunk)
+            size += len(chunk)
+        return size, sum(memoryview(piece).nbytes for piece in pieces), checksum.intdigest()
+
+    def _write(self, target: Shard, put: Callable[[Upload], _Put], start: int, digests: Array, weights: Array) -> None:
         if self._upload is None:
             self._upload, self._offset = self._store.create(target.path), 0
-        self._upload.write(frame.data)
-        place = self._offset, len(frame.data), frame.raw_size, frame.checksum
-        span = Span(target, *place, 0, len(digests) - 1, int(weights[-1]), int(digests[-1]))
+        span = Span(target, self._offset, *put(self._upload), 0, len(digests) - 1, int(weights[-1]), int(digests[-1]))
         self._written.append(_Written(start, span, (digests, weights) if self.cuts else None))
-        self._offset += len(frame.data)
+        self._offset += span.size
 
     def _end_shard(self) -> None:
         self._shard = None

@@ -3,9 +3,12 @@
 import time
 from collections import deque
 from collections.abc import Iterator
+from functools import partial
 
+from snapshot.errors import SnapshotError
 from snapshot.formats.manifest import Unit
 from snapshot.writers.pipeline.carried import CarriedState
+from snapshot.writers.pipeline.failures import FirstItems
 from snapshot.writers.pipeline.feed import Feed
 from snapshot.writers.pipeline.items import Item
 from snapshot.writers.reuse.journal import Journal
@@ -32,6 +35,8 @@ class Schedule:
     ) -> None:
         self._feed, self._ledger, self._journal, self._claims, self._health = feed, ledger, journal, claims, health
         self._state = state
+        self.first_items = FirstItems()
+        self.reused = 0  # Items.
         self.least = 1  # Items in a claim.
         self.waits = True  # For others' results, instead of going on to later items.
         self.done = feed.position
@@ -40,9 +45,11 @@ class Schedule:
         self._deferred: deque[list[Item]] = deque()
 
     def __iter__(self) -> Iterator[Item | Unit | None]:
-        feed, units = self._feed, self._ledger.units
+        feed, ledger, units, directory = self._feed, self._ledger, self._ledger.units, self._ledger.directory
         while True:
             item = feed.next()
+            if directory.unread and item is not None:
+                self._health.attempt(partial(ledger.read_about, item))
             if item is None:
                 if not self._deferred:
                     self.claim.is_open = False
@@ -51,8 +58,11 @@ class Schedule:
                 while self._deferred:
                     feed.put_back(self._deferred.pop())
             elif item.digest in units and (unit := self._match(item := feed.kept(item))) is not None:
-                self._journal.place(item.position, unit.items, unit.spans)
+                self._journal.place(item.position, unit.items, unit.spans, failure=unit.failure)
                 self.done += unit.items
+                self.reused += unit.items
+                if unit.failure is not None:
+                    self.first_items.note_failure(item.position, partial(SnapshotError, unit.failure.error))
                 yield unit
             elif (claim := self.claim).is_open and claim.start <= item.position < claim.stop:
                 claim.issued += 1

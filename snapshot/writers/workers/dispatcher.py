@@ -17,7 +17,7 @@ from snapshot.formats.spans import Span
 from snapshot.inputs.recorder import Recorder
 from snapshot.inputs.reports import take_in
 from snapshot.storage import layout
-from snapshot.writers.pipeline.computer import describe
+from snapshot.writers.pipeline.failures import describe
 from snapshot.writers.pipeline.feed import Feed
 from snapshot.writers.pipeline.items import UNKNOWN, Item
 from snapshot.writers.pipeline.source import Source
@@ -25,7 +25,7 @@ from snapshot.writers.reuse.journal import Journal
 from snapshot.writers.shards.health import Health
 from snapshot.writers.sharing.schedule import Schedule
 from snapshot.writers.workers.pool import WorkerPool
-from snapshot.writers.workers.worker import Failure, Outcome
+from snapshot.writers.workers.worker import Outcome, Stop
 
 _TASK_SHARE = 0.4  # Of the time between two records, which is what a kill may cost.
 _OVERRUN = 2  # A task that takes so many times its planned time returns what it has.
@@ -217,7 +217,7 @@ class Dispatcher:
                 self._running.remove(task)
                 task.outcome = outcome
                 done = sum(draft.items for draft in outcome.drafts)
-                if outcome.failure is None:
+                if outcome.stop is None:
                     self._resize(done, outcome.seconds)
                     self._split(task, done)
 
@@ -256,15 +256,19 @@ class Dispatcher:
         for draft in outcome.drafts:
             span_lists.extend(spans, draft.spans or ())
         yield Unit(UNKNOWN, UNKNOWN, len(task.items), outcome.seconds, spans, [])
-        if outcome.failure is not None:
-            self._raise(task, outcome.failure)
+        for draft in outcome.drafts:
+            if draft.failure is not None:
+                self._schedule.first_items.note_failure(draft.position, partial(pickle.loads, outcome.skipped_error))
+        if outcome.stop is not None:
+            self._raise(task, outcome.stop)
         self._elements += sum(span.rows for span in spans)
 
-    def _raise(self, task: _Task, failure: Failure) -> None:
+    def _raise(self, task: _Task, failure: Stop) -> None:
         error = pickle.loads(failure.error)
         if failure.route is not None:
             error.route = failure.route
             error = error.error(f"element {self._elements + failure.row}")
         item = task.items[failure.position - task.items[0].position]
-        error.add_note(f"Raised in a worker by {'the batch that starts at ' * (self._least > 1)}{describe(item)}.")
+        if not any(note.startswith("Raised by") for note in getattr(error, "__notes__", ())):
+            error.add_note(f"Raised by {'the batch that starts at ' * (self._least > 1)}{describe(item)}.")
         raise error from WorkerTraceback(f"\n{failure.text}")

@@ -29,7 +29,9 @@ class Job(NamedTuple):
 
 
 @dataclass
-class Failure:
+class Stop:
+    """An error that ends the build."""
+
     error: bytes
     text: str
     position: int
@@ -43,8 +45,12 @@ class Outcome:
     inputs: WorkerReport | None = None
     is_doubted: bool = False  # Whether earlier results may depend on state that `preprocess` carries.
     seconds: float = 0.0
-    failure: Failure | None = None
+    stop: Stop | None = None
     storage_error: str = ""
+    skipped_error: bytes = b""  # The first one.
+
+    def note_skipped(self, position: int, error: Exception) -> None:
+        self.skipped_error = self.skipped_error or _portable(error)
 
 
 def run(job: Job, payload: bytes | None) -> Outcome | None:
@@ -53,11 +59,10 @@ def run(job: Job, payload: bytes | None) -> Outcome | None:
         return None
     reporter, state = setup.reporter(), setup.state()
     recorder, health, recipe = reporter.recorder, Health(setup.store, carries_on=False), setup.recipe
-    assert recipe.preprocess is not None
     items = [Item(*fields) for fields in (pickle.loads(job.items) if isinstance(job.items, bytes) else job.items)]
     writer = ShardWriter(setup.store, setup.paths.home, setup.format, health)
-    computer = Computer(recipe.preprocess, bool(recipe.batch), writer, recorder, state)
     outcome, draws = Outcome(), Draws(recorder, [state.reach, state.reach])
+    computer = Computer(recipe, writer, recorder, state, outcome.note_skipped)
     marks = {} if setup.is_in_driver else draws.marks()  # The driver's other threads may draw too.
     recorder.start(owns_thread=True)
     try:
@@ -104,7 +109,7 @@ def _compute(computer: Computer, batch: int | None, items: list[Item], seconds: 
                 break
     except Exception as error:
         route = error.route if isinstance(error, Refusal) else None
-        outcome.failure = Failure(_portable(error), traceback.format_exc(), items[index].position, computer.rows, route)
+        outcome.stop = Stop(_portable(error), traceback.format_exc(), items[index].position, computer.rows, route)
     outcome.seconds = time.perf_counter() - started
 
 
