@@ -40,6 +40,9 @@ class Ownership:
         self._in_flight: list[tuple[Names, Inputs]] = []  # Those items, each with its own inputs.
         self._is_named_yet = False
         self._named: dict[str, tuple[Inputs, Names]] = {}  # By path, with the names of the first item that gave it.
+        self._by_last_part: dict[str, set[str]] = {}  # Folders.
+        for path in self._history.folders:
+            self._by_last_part.setdefault(os.path.basename(path), set()).add(path)
         self._named_ids: set[InputId] = set()
         self._first_readers: dict[InputId, list[Inputs]] = {}  # Of a file that they did not name: those items' own.
         self._owners: Counter[InputId] = Counter()
@@ -141,7 +144,8 @@ class Ownership:
                 owners.setdefault(path, []).append(owned)
         if self._finder is not None and (self._history.folders or any(item.path not in owners for item in found)):
             for names, owned in items:
-                for path, _ in self._places.locate_all(names, self._finder.folders):
+                located = {path for path, _ in self._places.locate_all(names, self._finder.folders)}
+                for path in located | self._folders_called(names, found):
                     if not self._is_common_folder(path):
                         owners.setdefault(path, []).append(owned)
         unnamed = []
@@ -157,6 +161,14 @@ class Ownership:
                 self._history.folders.setdefault(path, {})[item.identity] = item
         return unnamed
 
+    def _folders_called(self, names: Names, found: list[Input]) -> set[str]:
+        """An item "walk" names the folder frames/walk, once something there has been read."""
+        for item in found:
+            parts = item.path.split(os.sep)
+            for depth in (depth for depth, part in enumerate(parts[:-1]) if part and part in names):
+                self._by_last_part.setdefault(parts[depth], set()).add(os.sep.join(parts[: depth + 1]))
+        return {path for name in names for path in self._by_last_part.get(name, ())}
+
     def _is_common_folder(self, path: str) -> bool:
         """A folder that a second item names is nobody's own. What the first one opened there is judged by its kind."""
         if opened := self._history.folders.get(path):
@@ -169,7 +181,7 @@ class Ownership:
         for item in unnamed:
             if item.path in self._outputs.scratch:
                 self._give(item, owners)
-        unnamed = [item for item in unnamed if item.path not in self._outputs.scratch]
+        unnamed = [i for i in unnamed if i.path not in self._outputs.scratch and i.identity not in self._caches.common]
         self.last_counts = count_kinds(unnamed, len(owners))
         self._share(self._kinship.lacking(self.last_counts))
         self._kinship.enrol(unnamed, len(owners))

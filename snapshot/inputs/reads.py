@@ -28,7 +28,7 @@ from snapshot.inputs.stamps import Stamp
 from snapshot.keys import memos
 
 _OF_NAMES = (SURROUNDING, ENVIRONMENT, ASSIGN)
-_READ_SIZES = frozenset({"st_size", "getsize", "ST_SIZE"})
+_READ_SIZES = frozenset({"st_size", "getsize", "ST_SIZE", "get_file_info", "ls", "du", "sizes"})
 _READ_TIMES = frozenset({"st_mtime", "st_mtime_ns", "getmtime", "ST_MTIME", "st_ctime", "st_ctime_ns", "getctime"})
 
 

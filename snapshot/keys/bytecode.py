@@ -24,6 +24,7 @@ IMPORTS_BY_NAME = ("import_module", "__import__")
 _SEE_LOCALS = frozenset({"locals", "vars", "eval", "exec", "f_locals", "_getframe", "currentframe"})
 # pandas and DuckDB look such names up among their caller's variables.
 NAMED_IN_A_QUERY = re.compile(r"(?:@|\b(?i:from|join)\s+)([^\W\d]\w*)")
+_RUN_QUERIES, _BEFORE_A_NAME = frozenset({"query", "sql", "execute"}), ("from ", "join ", "@")
 
 
 class Import(NamedTuple):
@@ -50,6 +51,7 @@ class Analysis:
     names: set[str] = field(default_factory=set)  # Every global and attribute that is mentioned.
     attributes: set[str] = field(default_factory=set)  # Those that are read.
     keys: set[int] = field(default_factory=set)  # Places in `literals` of subscripts and keywords, which name no file.
+    builds_queries: bool = False  # Whether it runs a query whose text it does not hold in full.
     parses_arguments: bool = False  # Whether it has argparse read the command line.
     imported_by_name: list[str] = field(default_factory=list)  # Literals passed to `import_module`.
     inner_names: list[str] = field(default_factory=list)
@@ -216,6 +218,9 @@ class _Analyzer:
             name for text in code.co_consts if isinstance(text, str) for name in NAMED_IN_A_QUERY.findall(text)
         }
         sees_all = not _SEE_LOCALS.isdisjoint(code.co_names) and not _only_looks_at_objects(steps)
+        texts = [text.lower() for text in code.co_consts if isinstance(text, str) and " " in text]
+        if not _RUN_QUERIES.isdisjoint(code.co_names) and (not texts or any(t.endswith(_BEFORE_A_NAME) for t in texts)):
+            sees_all = self.result.builds_queries = True
         for number, (name, found) in enumerate(scope.items()):
             if sees_all or name in in_strings or (not number and "super" in code.co_names):
                 self.tracer.escape(False, found)

@@ -1,30 +1,27 @@
 """Follows the user's code through everything that it can reach, and notes each piece under a label."""
 
 import functools
-import importlib
 import inspect
-import os
 import sys
 import types
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from itertools import takewhile
 from typing import Any
 
 from snapshot.errors import FingerprintError
-from snapshot.keys import definitions, environment, known, packages, randomness
-from snapshot.keys.bytecode import IMPORTS_BY_NAME, NAMED_IN_A_QUERY, Analysis, Import, analyze
+from snapshot.keys import definitions, known, packages
+from snapshot.keys.bytecode import Analysis, analyze
 from snapshot.keys.definitions import closure, file_of, is_published
-from snapshot.keys.fields import Fields, Place, Scope, is_users_function
+from snapshot.keys.fields import CAPTURED, Fields, Place, Scope, is_users_function
 from snapshot.keys.ignoring import IgnoredNames
 from snapshot.keys.mentions import Role
+from snapshot.keys.modules import MISSING, Modules
 from snapshot.keys.reach import Site, Slot
 from snapshot.keys.upstream import UPSTREAM, Upstream
 from snapshot.keys.uses import ATTRIBUTE, CALL, WHOLE, Access, Use, attributes
 from snapshot.keys.values import CACHE, IGNORED, PRIMITIVES, Unhashable, ValueHasher, digest_of
 
-_MISSING = b"missing"
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _BOOKKEEPING = frozenset(
     {"__doc__", "__module__", "__dict__", "__weakref__", "__firstlineno__", "__static_attributes__", "__slotnames__"}
@@ -33,19 +30,12 @@ _BOOKKEEPING = frozenset(
     | {"_value2member_map_", "_hashable_values_", "_unhashable_values_", "_unhashable_values_map_"}
 )
 _WRAPPERS = (property, staticmethod, classmethod, functools.cached_property, CACHE)
+_READS_DOCSTRINGS = frozenset(
+    {"__doc__", "getdoc", "model_json_schema", "json_schema", "get_json_schema", "schema_json"}
+)
 _READS_ANNOTATIONS = frozenset({"__annotations__", "get_type_hints", "get_annotations", "signature"})
-_READS_GLOBALS = frozenset({"globals", "eval", "exec"})
-_READS_ENVIRONMENT = frozenset({"environ", "getenv", "environb", "getenvb"})
-_NAME_THEIR_RESULTS = (
-    "pandas",
-    "polars",
-    "xarray",
-    "dask",
-    "sklearn",
-    "datasets",
-)  # After the functions that they get.
-_UNCHANGING = (*PRIMITIVES, tuple, frozenset, type, types.FunctionType, types.ModuleType, os.PathLike)
-_QUERIES = ("query", "eval", "sql", "execute")
+# They name their results after the functions that they get.
+_NAME_THEIR_RESULTS = ("pandas", "polars", "xarray", "dask", "sklearn", "datasets")
 _VOUCHED = ("__init__", "__post_init__", "__fingerprint__")
 
 
@@ -54,7 +44,7 @@ class Walker(ValueHasher):
         ignore = list(ignore)
         super().__init__(item for item in ignore if type(item) not in PRIMITIVES)
         self.ignored_names = IgnoredNames(item for item in ignore if isinstance(item, str))
-        self.fields = Fields(self)
+        self.fields, self.in_modules = Fields(self), Modules(self)
         self._ignore = ignore
         self.parts: dict[str, str] = {}
         self.classes: list[type] = []
@@ -72,10 +62,9 @@ class Walker(ValueHasher):
         self._names: Counter[str] = Counter()
         self._labels: set[tuple[str, str]] = set()
         self._definitions = 0
-        self._unseeded: Site | None = None  # A call that in Polars would draw from its global generator.
-        self._globals: list[str] = []  # In the order of their uses.
+        self.globals: list[str] = []  # In the order of their uses.
         self._stored_globals: set[str] = set()
-        self._mutables: dict[int, int] = {}  # By id: the order in which globals were met.
+        self._captured: set[str] = set()
         self._packages: set[packages.Package] = set()
 
     def root(self, label: str, value: Any, role: Role = Role.VALUE, name: str = "") -> bytes:
@@ -112,34 +101,49 @@ class Walker(ValueHasher):
 
     def finish(self) -> bytes:
         classes = functions = 0
+        callbacks: list[Any] = []
         while self._queue:
             self._route, work = self._queue.popleft()
             self.role, self.site = Role.VALUE, None
             with self._explained(self._route):
                 self._digests.append(work())
                 # These count only where some code looks at them, and may lead to more code.
+                if not self._queue and not callbacks and (callbacks := known.registered(self.reach.packages)):
+                    self._digests.append(self.piece("a function registered with a library", "a callback", callbacks))
+                if not self._queue:
+                    self._digests += self.in_modules.named_in_queries() + self.fields.after_rebinding(
+                        self._assigned() | (self._used & {"keywords"})
+                    )
                 if not self._queue and "__subclasses__" in self._used:
                     found, classes = self.classes[classes:], len(self.classes)
                     self._digests += [self.value(type.__subclasses__(cls)) for cls in found]
                 if not self._queue and self._used & _READS_ANNOTATIONS:
                     hints = [definitions.signature(function) for function in self._functions[functions:]]
                     functions = len(self._functions)
-                    self._digests.append(self._piece("a signature", "annotations", hints))
+                    self._digests.append(self.piece("a signature", "annotations", hints))
         extras: dict[str, Any] = known.settings(self.reach.packages, self._used, self.reach.uses_default_database)
-        if self._used & {"__doc__", "getdoc"}:
+        extras |= known.looked_into(self.tokenizers, self._used)
+        if self._used & _READS_DOCSTRINGS or ("apply_chat_template" in self._used and "tools" in self.mentions.read):
             extras["a docstring"] = self._docs
         if self.mentions.read & {"__name__", "__qualname__"} or not self.reach.packages.isdisjoint(_NAME_THEIR_RESULTS):
             extras["the name of a function"] = self._inner_names + [function.__name__ for function in self._functions]
-        if self._stored_globals:  # What one function assigns, another reads by that name.
-            extras["the name of an assigned global"] = [name * (name in self._stored_globals) for name in self._globals]
+        if not (assigned := self._assigned()).isdisjoint(
+            self.globals
+        ):  # What one function assigns, another reads by that name.
+            extras["the name of an assigned global"] = [name * (name in assigned) for name in self.globals]
         if self._used & {"vars", "__dict__"}:
             extras["the order of attributes"] = list(self.orders)
-        if self._unseeded and "polars" in self.reach.packages:
-            self.reach.unseen_draw = "Polars", self._unseeded
+        if self.in_modules.unseeded and "polars" in self.reach.packages:
+            self.reach.unseen_draw = "Polars", self.in_modules.unseeded
         for label, extra in extras.items():
             self.note(label, digest_of(extra))
             self._digests.append((label, extra))
         return digest_of(self._digests, sorted(map(tuple, self._packages)))
+
+    def _assigned(self) -> set[str]:
+        """The globals, attributes and captured variables that the code assigns."""
+        names = self._stored_globals.union(self.reach.stores)
+        return names if names.isdisjoint(self._captured) else names | {CAPTURED}
 
     @contextmanager
     def _explained(self, route: list[str]) -> Iterator[None]:
@@ -168,7 +172,7 @@ class Walker(ValueHasher):
             self._names[label] += 1
             self.parts[label + (f" ({self._names[label]})" if self._names[label] > 1 else "")] = text
 
-    def _later(self, name: str, work: Callable[[], Any]) -> bytes:
+    def later(self, name: str, work: Callable[[], Any]) -> bytes:
         """Queues a definition, so that recursion needs no depth, and returns a reference to it."""
         self._definitions += 1
         self._queue.append(([*self._route, name], work))
@@ -201,6 +205,7 @@ class Walker(ValueHasher):
             digests = [
                 (which, self.fields.parameter(value.func, which, given[which], places[which])) for which in given
             ]
+            self.fields.handed += [({"keywords"}, given[which], places[which]) for which in value.keywords]
             return digest_of("partial", self.value(value.func), digests)
         if not isinstance(value, Upstream):
             return None
@@ -237,12 +242,12 @@ class Walker(ValueHasher):
         if isinstance(value, type):
             return self._class(value)
         if isinstance(value, types.ModuleType):
-            return self._module(value)
+            return self.in_modules.whole(value)
         if isinstance(value, types.CodeType):
             return analyze(value).digest + analyze(value).spelling
         return self._generator(value)
 
-    def _package(self, package: packages.Package, module: str | None = None) -> None:
+    def note_package(self, package: packages.Package, module: str | None = None) -> None:
         self.reach.uses_datasets |= package == packages.OURSELVES
         if package in (packages.PYTHON, packages.OURSELVES):
             return
@@ -261,9 +266,9 @@ class Walker(ValueHasher):
             return self.value(attributes[UPSTREAM])
         package = packages.of_globals(function.__globals__)
         if package is None:
-            return self._later(function.__name__, lambda: self._user_function(function))
+            return self.later(function.__name__, lambda: self._user_function(function))
         module = function.__globals__["__name__"]
-        self._package(package, module)
+        self.note_package(package, module)
         name = digest_of(module, function.__code__.co_qualname)
         if module.startswith("torch._dynamo") and "_torchdynamo_orig_callable" in attributes:
             return digest_of(name, self.value(attributes["_torchdynamo_orig_callable"]))
@@ -288,7 +293,7 @@ class Walker(ValueHasher):
                     self.fields.parameter(function, which, value, Place(f"a default of {owner}", name, False))
                 )
         for name, value in vars(function).items():
-            digests.append(digest_of(name, self._piece(f"an attribute of {owner}", f"an attribute of {owner}", value)))
+            digests.append(digest_of(name, self.piece(f"an attribute of {owner}", f"an attribute of {owner}", value)))
         return digest_of(body, digests, len(defaults), list(function.__kwdefaults__ or ()))
 
     @contextmanager
@@ -302,60 +307,17 @@ class Walker(ValueHasher):
         finally:
             self._route.pop()
 
-    def _piece(self, label: str, step: str, value: Any, uses: Iterable[Use] = WHOLE, scope: Scope = Scope()) -> bytes:  # noqa: B008
+    def piece(self, label: str, step: str, value: Any, uses: Iterable[Use] = WHOLE, scope: Scope = Scope()) -> bytes:  # noqa: B008
         if self.site is not None:
             self.reach.sites.setdefault(label, self.site)
         with self._step_of_route(step):
             return self.fields.digest(value, uses, Place(label, step.rpartition(" ")[2].lstrip(".")), scope)
 
-    def _note_name(self, label: str, holder: Any, name: str, value: Any) -> None:
+    def note_name(self, label: str, holder: Any, name: str, value: Any) -> None:
         """Nobody rebinds the name of a module or of what a library defines, and each slot costs time at every step."""
         is_definition = isinstance(value, types.FunctionType | types.BuiltinFunctionType | type)
         if not isinstance(value, types.ModuleType) and not (is_definition and is_published(value)):
             self.reach.names.append(Slot(label, holder, name))
-
-    def module_use(self, value: types.ModuleType, use: Use, scope: Scope) -> bytes:
-        """Of a module whose attribute is named in the code, only that attribute counts."""
-        chain = [access.name for access in takewhile(lambda access: access.kind == ATTRIBUTE, use.chain)]
-        if not chain:
-            return self.value(value)
-        name, members = chain[0], vars(value)
-        if packages.of_module(value.__name__) is not None:
-            self.reach.uses_default_database |= value.__name__ == "duckdb" and name in (
-                "sql",
-                "query",
-                "execute",
-                "table",
-            )
-            if (
-                value.__name__ == "tensorflow"
-                and name == "random"
-                and randomness.is_stateful_in_tensorflow(chain)
-                and self.site
-            ):
-                self.reach.unseen_draw = "TensorFlow", self.site
-            draws = value.__name__ in ("random", "numpy", "numpy.random", "torch") and not (
-                randomness.GLOBAL_DRAWS.isdisjoint((value.__name__.rpartition(".")[2], *chain))
-                or {"Random", "default_rng", "RandomState", "Generator", "SeedSequence"}.intersection(chain)
-            )
-            self.reach.draws = self.reach.draws or (self.site if draws else None)
-            setting = members.get(name)
-            if value is sys and name == "stdin" and "isatty" not in chain and name not in self.ignored_names:
-                return self.step(".stdin", setting)
-            is_patch = isinstance(setting, types.FunctionType) and packages.of_globals(setting.__globals__) is None
-            counts = type(setting) in PRIMITIVES or setting is sys.argv or is_patch
-            return digest_of(
-                self.value(value), self.within(Role.DATA, setting) if counts and setting is not None else b""
-            )
-        if name in self.ignored_names:
-            return self.left_out(members.get(name))
-        definitions.resolve_lazy_imports(members, [name])
-        if name not in members or name == "__dict__":
-            return self.value(value) if "__getattr__" in members or name.startswith("__") else _MISSING
-        self.bindings.setdefault(value.__name__, {})[name] = members[name]
-        label = f"global `{name}` in {file_of(members)}"
-        self._note_name(label, members, name, members[name])
-        return self._piece(label, f".{name}", members[name], [Use(use.chain[1:], use.line)], scope)
 
     def _body(self, code: types.CodeType, namespace: dict[str, Any], cells: Mapping[str, Any], owner: Any) -> bytes:
         analysis, file = analyze(code), file_of(namespace)
@@ -376,6 +338,7 @@ class Walker(ValueHasher):
         seen = [namespace[name] for name in analysis.globals if name in namespace and name not in self.ignored_names]
         scope = Scope.of(analysis, namespace, cells)
         self._stored_globals |= analysis.stored_globals
+        self._captured.update(analysis.free)
         for name, uses in analysis.globals.items():
             self.site = Site(file, code, name)
             digests.append(self._global(name, namespace, uses, scope, analysis.first_attributes[name]))
@@ -385,120 +348,47 @@ class Walker(ValueHasher):
             if name in self.ignored_names:
                 digests.append(self.left_out(cells.get(name)))
             elif name not in cells:
-                digests.append(_MISSING)
+                digests.append(MISSING)
             else:
                 if name in holders:
-                    self._note_name(label, holders[name], name, cells[name])
+                    self.note_name(label, holders[name], name, cells[name])
                 reads = analysis.variables.get(variable) or WHOLE
-                digests.append(self._piece(label, f"captured {name}", cells[name], reads, scope))
+                digests.append(self.piece(label, f"captured {name}", cells[name], reads, scope))
                 seen.append(cells[name])
         self.site = Site(file, code)
-        digests += [self._import(statement, analysis, namespace) for statement in analysis.imports]
-        return digest_of(digests, self._indirect(analysis, namespace, seen))
+        digests += [self.in_modules.imported(statement, analysis, namespace) for statement in analysis.imports]
+        return digest_of(digests, self.in_modules.named_in_strings(analysis, namespace, seen))
 
     def _global(self, name: str, namespace: dict[str, Any], uses: list[Use], scope: Scope, firsts: list[str]) -> bytes:
         """Its name does not count, so that it can be renamed. Nor do those of the attributes of a user's module."""
-        self._globals.append(name)
+        self.globals.append(name)
         if name in self.ignored_names:
             return digest_of(self.left_out(namespace.get(name)), firsts)
         if name not in namespace:
-            return digest_of(_MISSING, name, firsts)
+            return digest_of(MISSING, name, firsts)
         label = f"global `{name}` in {file_of(namespace)}"
         value = "__main__" if name == "__name__" and namespace[name] == "__mp_main__" else namespace[name]
-        self._note_name(label, namespace, name, value)
-        is_followed = isinstance(value, types.ModuleType) and packages.of_module(value.__name__) is None
+        self.note_name(label, namespace, name, value)
+        asked = [use.chain[0].name if use.chain and use.chain[0].kind == ATTRIBUTE else "" for use in uses]
         is_followed = (
-            is_followed
+            isinstance(value, types.ModuleType)
+            and packages.of_module(value.__name__) is None
             and not self.is_ignored(value)
-            and all(f in vars(value) and f not in self.ignored_names and not f.startswith("__") for f in firsts)
+            and all(n in vars(value) and n not in self.ignored_names and not n.startswith("__") for n in asked + firsts)
         )
-        # Two empty lists differ once the code has added to one of them.
-        which = None if isinstance(value, _UNCHANGING) else self._mutables.setdefault(id(value), len(self._mutables))
-        return digest_of(
-            self._piece(label, f"global {name}", value, uses, scope), None if is_followed else firsts, which
-        )
-
-    def _indirect(self, analysis: Analysis, namespace: dict[str, Any], seen: list[Any]) -> list[Any]:
-        """What code reaches by a name held in a string: globals, modules, environment variables."""
-        digests: list[Any] = []
-        texts = sorted({*analysis.literals, *(value for value in seen if type(value) is str)})
-        if any(name in analysis.globals and name not in namespace for name in _READS_GLOBALS):
-            digests.append(self._members(namespace))
-        if _READS_ENVIRONMENT & analysis.names or any(value is os.environ or value is os.getenv for value in seen):
-            for name in texts:
-                if name.isidentifier() and name not in self.ignored_names and (digest := environment.variable(name)):
-                    self.note(f"environment variable {name}", digest)
-                    digests.append((name, digest))
-        for name in dict.fromkeys(name for text in texts for name in NAMED_IN_A_QUERY.findall(text)):
-            if not analysis.names.isdisjoint(_QUERIES) and name in namespace and name not in self.ignored_names:
-                digests.append(
-                    self._piece(f"global `{name}` in {file_of(namespace)}", f"global {name}", namespace[name])
-                )
-        if (
-            self.site
-            and "polars" in sys.modules
-            and not analysis.names.isdisjoint(("sample", "shuffle"))
-            and "seed" not in texts
-        ):
-            self._unseeded = self._unseeded or self.site
-        if analysis.parses_arguments and "argv" not in self.ignored_names:
-            digests.append(self._piece("the command line", "sys.argv", sys.argv[1:]))
-        modules = []
-        if not analysis.names.isdisjoint(IMPORTS_BY_NAME):
-            roles, package = self.mentions.roles, namespace.get("__package__")
-            chosen = [text for text in roles if roles[text] == Role.ARGUMENT] + [v for v in seen if type(v) is str]
-            held = [text for text in roles if roles[text] > Role.DATA]
-            modules = definitions.modules_meant(analysis.imported_by_name, chosen, held, package)
-        if "modules" in analysis.names and any(value is sys for value in seen):
-            modules += [name for name in texts if name in sys.modules]
-        for name in modules:
-            if all(map(str.isidentifier, name.split("."))):
-                digests.append(self._import(Import(name, 0, False, (), None), analysis, namespace))
-        return digests
-
-    def _import(self, statement: Import, analysis: Analysis, namespace: dict[str, Any]) -> bytes:
-        if statement.module in self.ignored_names:
-            return IGNORED
-        if not statement.level and (package := packages.of_module(statement.module)) is not None:
-            self._package(package)
-            self.reach.packages.add(statement.module.partition(".")[0])
-            return b"package"
-        wanted = () if statement.from_top else statement.attributes or ("__name__",)
-        try:
-            # The user's own module is imported now rather than a moment later: its code cannot be seen otherwise.
-            module = importlib.__import__(statement.module, namespace, None, wanted, statement.level)
-        except Exception:
-            return _MISSING
-        uses = analysis.variables.get(statement.variable or "") or WHOLE
-        uses = [Use(attributes(*statement.attributes) + use.chain, use.line) for use in uses]
-        return self._piece("", f"import {statement.module}", module, uses, Scope(namespace))
-
-    def _module(self, module: types.ModuleType) -> bytes:
-        if (package := packages.of_module(module.__name__)) is not None:
-            self._package(package, module.__name__)
-            return digest_of("module", module.__name__)
-        name = "module " + module.__name__.replace("__mp_main__", "__main__")
-        return digest_of(name, self._later(name, lambda: self._members(vars(module))))
-
-    def _members(self, namespace: dict[str, Any]) -> bytes:
-        names = [name for name in definitions.member_names(namespace) if name not in self.ignored_names]
-        definitions.resolve_lazy_imports(namespace, names)
-        self.bindings.setdefault(namespace.get("__name__", ""), {}).update({name: namespace[name] for name in names})
-        file = file_of(namespace)
-        if definitions.is_compiled(namespace):
-            return packages.digest_of_compiled(namespace["__file__"])
-        return digest_of([(n, self._piece(f"global `{n}` in {file}", f"global {n}", namespace[n])) for n in names])
+        spelling = [firsts.index(n) if n in firsts else n for n in asked] if is_followed else firsts
+        return digest_of(self.piece(label, f"global {name}", value, uses, scope), spelling)
 
     def _class(self, cls: type) -> bytes:
         module = str(cls.__module__)
         package = packages.of_module(module)
         is_dynamic = cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE and not is_published(cls)
         if package is not None and not (is_dynamic and (package == packages.PYTHON or "<locals>" in cls.__qualname__)):
-            self._package(package, module)
+            self.note_package(package, module)
             return digest_of("class", module if package != packages.OURSELVES else "", cls.__qualname__)
         self.classes.append(cls)
         self.modules.add(module)
-        return digest_of(cls.__qualname__, self._later(cls.__qualname__, lambda: self._user_class(cls)))
+        return digest_of(cls.__qualname__, self.later(cls.__qualname__, lambda: self._user_class(cls)))
 
     def _user_class(self, cls: type) -> bytes:
         self._docs.append(str(cls.__doc__))
@@ -506,6 +396,8 @@ class Walker(ValueHasher):
         digests = [self.value(cls.__bases__), self.value(type(cls))]
         self.note(f"class `{cls.__qualname__}`", digest_of(digests))
         members = {name: member for name, member in vars(cls).items() if name not in _BOOKKEEPING}
+        if "__pydantic_decorators__" in members:
+            members["__decorators__"] = known.pydantic_decorators(members["__pydantic_decorators__"])
         if annotations := definitions.annotations(cls):
             members["__annotations__"] = annotations
         for name, member in sorted(members.items()):
@@ -514,9 +406,9 @@ class Walker(ValueHasher):
             if not is_generated:
                 self.role = Role.DATA if name.startswith("__") else Role.VALUE
                 if not name.startswith("__") and not hasattr(type(member), "__get__"):
-                    self._note_name(f"attribute `{cls.__qualname__}.{name}`", vars(cls), name, member)
+                    self.note_name(f"attribute `{cls.__qualname__}.{name}`", vars(cls), name, member)
                 digests.append(
-                    digest_of(name, self._piece(f"attribute `{cls.__qualname__}.{name}`", f".{name}", member))
+                    digest_of(name, self.piece(f"attribute `{cls.__qualname__}.{name}`", f".{name}", member))
                 )
         return digest_of(digests)
 
@@ -531,7 +423,7 @@ class Walker(ValueHasher):
         )
         analysis, scope = analysis if is_users else Analysis(), Scope.of(analysis, frame.f_globals, variables)
         arguments = [
-            self._piece(
+            self.piece(
                 f"argument `{name}`",
                 f"argument {name}",
                 value,
@@ -542,20 +434,20 @@ class Walker(ValueHasher):
             if name not in code.co_freevars and name not in self.ignored_names
         ]
         if (package := packages.of_globals(frame.f_globals)) is not None:
-            self._package(package)
+            self.note_package(package)
             cells = [self.step(name, variables[name]) for name in code.co_freevars if name in variables]
             return digest_of(frame.f_globals["__name__"], code.co_qualname, arguments, cells)
         return digest_of(
-            arguments, self._later(code.co_name, lambda: self._body(code, frame.f_globals, variables, generator))
+            arguments, self.later(code.co_name, lambda: self._body(code, frame.f_globals, variables, generator))
         )
 
 
 class _MethodWalker(Walker):
     """For the methods of an object with `__fingerprint__`. A global that cannot be hashed is left out whole."""
 
-    def _piece(self, *arguments: Any, **keywords: Any) -> bytes:
+    def piece(self, *arguments: Any, **keywords: Any) -> bytes:
         try:
-            return super()._piece(*arguments, **keywords)
+            return super().piece(*arguments, **keywords)
         except (Unhashable, RecursionError):
             return IGNORED
 

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import os
 import sys
 import types
 from collections import OrderedDict
@@ -15,12 +16,15 @@ from snapshot.keys.bytecode import Analysis, analyze
 from snapshot.keys.reach import Slot
 from snapshot.keys.upstream import UPSTREAM, Upstream
 from snapshot.keys.uses import ATTRIBUTE, BY_NAME, CALL, GET, KEY, PASS, STORE, TEST, WHOLE, Callee, Use
-from snapshot.keys.values import IGNORED, Unhashable, digest_of
+from snapshot.keys.values import IGNORED, PRIMITIVES, Unhashable, digest_of
 
 if TYPE_CHECKING:
     from snapshot.keys.code import Walker
 
+CAPTURED = "a captured variable"  # Among assigned names, it stands for any.
+
 _ABSENT: Any = object()
+_UNCHANGING = (*PRIMITIVES, tuple, frozenset, type, types.FunctionType, os.PathLike)
 _DICTS = (dict, OrderedDict, types.MappingProxyType)
 _FIELD_DESCRIPTORS = ("member_descriptor", "_tuplegetter")
 _PLAIN_LOOKUPS = (object.__getattribute__, tuple.__getattribute__, types.SimpleNamespace.__getattribute__)
@@ -87,32 +91,57 @@ class Fields:
     def __init__(self, walker: "Walker") -> None:
         self._walker = walker
         self._followed: dict[tuple[Any, ...], bytes] = {}  # Parameters, by their function, value and `self`.
+        self._following: set[tuple[Any, ...]] = set()
         self._detailed: set[str] = set()
+        self._mutables: dict[int, tuple[int, Any]] = {}  # By id, with the order in which they were met.
+        self.handed: list[tuple[set[str], Any, Place]] = []  # To a function that was found by way of these names.
 
     def digest(self, value: Any, uses: Iterable[Use], place: Place, scope: Scope) -> bytes:
         lines = {use.chain: use.line for use in reversed(list(uses))}
         return digest_of([self._follow(value, Use(*use), place, scope) for use in reversed(lines.items())])
 
-    def parameter(self, function: Any, which: int | str, value: Any, place: Place, owner: Any = _ABSENT) -> bytes:
-        """Of `value` as an argument of `function`, which is a method of `owner` if there is one."""
+    def parameter(
+        self,
+        function: Any,
+        which: int | str,
+        value: Any,
+        place: Place,
+        owner: Any = _ABSENT,
+        unused: Iterable[Use] = WHOLE,
+    ) -> bytes:
+        """Of `value` as an argument of `function`, which is a method of `owner` if there is one.
+
+        What the user passes counts even if it is `unused`: it may be a version.
+        """
         if not is_users_function(function):
             return self._whole(value, place, "")
         analysis = analyze(function.__code__)
         if (variable := analysis.parameters.get(which)) is None:
             return self._whole(value, place, self._site(function.__globals__, function.__code__.co_firstlineno))
         identity = id(function), variable, id(value), id(owner), place
+        if identity[:-1] in self._following:
+            return b"recursion"
         if identity not in self._followed:
-            self._followed[identity] = b"recursion"
+            self._following.add(identity[:-1])
             bound = {variable: value} | (
                 {} if owner is _ABSENT or 0 not in analysis.parameters else {analysis.parameters[0]: owner}
             )
             scope = Scope.of(analysis, function.__globals__, definitions.closure(function), **bound)
             self._walker.reach.objects[id(value)] = value
-            self._followed[identity] = self.digest(value, analysis.variables[variable] or WHOLE, place, scope)
+            try:
+                self._followed[identity] = self.digest(value, analysis.variables[variable] or unused, place, scope)
+            finally:
+                self._following.remove(identity[:-1])
         return self._followed[identity]
 
     def method(self, function: Any, owner: Any, place: Place) -> bytes:
-        return digest_of(self._walker.value(function), self.parameter(function, 0, owner, place))
+        return digest_of(self._walker.value(function), self.parameter(function, 0, owner, place, unused=()))
+
+    def after_rebinding(self, assigned: set[str]) -> list[bytes]:
+        """Of what was handed to a function whose name the code assigns, so that another may get it."""
+        doubted = [entry for entry in self.handed if not entry[0].isdisjoint(assigned)]
+        self.handed = [entry for entry in self.handed if entry[0].isdisjoint(assigned)]
+        return [self._whole(value, place, "") for _, value, place in doubted]
 
     @staticmethod
     def _site(namespace: Mapping[str, Any], line: int) -> str:
@@ -125,15 +154,23 @@ class Fields:
         if walker.is_ignored(value):
             return walker.value(value)
         if isinstance(value, types.ModuleType):
-            return walker.module_use(value, use, scope)
+            return walker.in_modules.use(value, use, scope)
         if (
             type(value) is types.MethodType
             and is_users_function(value.__func__)
             and use.chain[:1] != ((ATTRIBUTE, "__self__"),)
         ):
             return self.method(value.__func__, value.__self__, Place(place.label, "self", False))
+        # Two empty lists differ once the code has added to one of them.
+        which = (
+            None
+            if isinstance(value, _UNCHANGING)
+            else self._mutables.setdefault(id(value), (len(self._mutables), value))[0]
+        )
         found = self._narrowed(value, use, place, scope) if use.chain else None
-        return self._whole(value, place, self._site(scope.namespace, use.line)) if found is None else found
+        return digest_of(
+            self._whole(value, place, self._site(scope.namespace, use.line)) if found is None else found, which
+        )
 
     def _narrowed(self, value: Any, use: Use, place: Place, scope: Scope) -> bytes | None:
         """None if all of `value` counts."""
@@ -162,7 +199,11 @@ class Fields:
         if kind in (CALL, KEY):
             method = _in_class(type(value), "__call__" if kind == CALL else "__getitem__")[0]
             return self.method(method, value, place) if is_users_function(method) else None
-        return self._attribute(value, kind, name, rest, place, scope) if kind != GET and isinstance(name, str) else None
+        if kind == GET or not isinstance(name, str):
+            return None
+        found = self._attribute(value, kind, name, rest, place, scope)
+        member = _in_class(value if isinstance(value, type) else type(value), name)[0]
+        return found and digest_of(found, type(member).__name__ if hasattr(type(member), "__get__") else None)
 
     def _field(self, holder: Any, value: Any, kind: str, name: Any, rest: Use, place: Place, scope: Scope) -> bytes:
         inner = place.inside(_spelled(kind, name))
@@ -188,7 +229,11 @@ class Fields:
             getter = member.fget if isinstance(member, property) else member.func
             if own and name in own and isinstance(member, functools.cached_property):
                 self._walker.note_cached_property(cls, name, own[name])
-            return self.method(getter, value, place) if is_users_function(getter) else None
+            return (
+                self.method(getter, value, place)
+                if is_users_function(getter) and not hasattr(cls, "__getattr__")
+                else None
+            )
         if hasattr(type(member), "__set__"):
             return None
         if own is not None and name in own:
@@ -211,7 +256,8 @@ class Fields:
             return self._walker.value(member)
         if type(member) is classmethod and is_users_function(member.__func__):
             return self.method(member.__func__, cls, place)
-        return self.method(member, value, place) if is_users_function(member) else None
+        is_looked_into = rest.chain[:1] and rest.chain[0].kind in (ATTRIBUTE, BY_NAME)
+        return self.method(member, value, place) if is_users_function(member) and not is_looked_into else None
 
     def _passed(self, value: Any, callee: Callee, place: Place, scope: Scope) -> bytes | None:
         """Its code is in the key through the call itself."""
@@ -219,7 +265,9 @@ class Fields:
         if not is_users_function(function):
             return None
         which = callee.parameter + (owner is not _ABSENT) if isinstance(callee.parameter, int) else callee.parameter
-        return self.parameter(function, which, value, place, owner)
+        is_global, root, chain = callee.function
+        self.handed.append(({root if is_global else CAPTURED, *(access.name for access in chain)}, value, place))
+        return self.parameter(function, which, value, place, owner, unused=())
 
     def _whole(self, value: Any, place: Place, site: str) -> bytes:
         walker = self._walker
@@ -288,6 +336,8 @@ def _resolved(callee: Callee, scope: Scope) -> tuple[Any, Any]:
         parent, found = found, inspect.getattr_static(found, name, _ABSENT)
         is_bound = not isinstance(parent, type | types.ModuleType) and name not in getattr(parent, "__dict__", ())
         owner = parent if is_bound or type(found) is classmethod else _ABSENT
+        if type(found) not in (staticmethod, classmethod, types.FunctionType) and hasattr(type(found), "__get__"):
+            return _ABSENT, _ABSENT
         if type(found) in (staticmethod, classmethod):
             found, owner = found.__func__, _ABSENT if type(found) is staticmethod else owner
     if type(found) is types.MethodType:

@@ -17,13 +17,8 @@ from typing import Any
 from xxhash import xxh3_128
 
 from snapshot.formats.values.records import state_of
+from snapshot.keys import databases
 
-_DUCKDB_DEFINITIONS = """
-    select table_name, 'table' from duckdb_tables() where database_name = 'memory' and schema_name = 'main'
-    union all select sql, 'view' from duckdb_views() where not internal
-    union all select function_name || parameters::text || macro_definition, 'macro' from duckdb_functions()
-    where not internal and macro_definition is not null order by all
-"""
 # By the top-level package and name of any base class.
 _INERT = frozenset(
     {("logging", name) for name in ("Logger", "LoggerAdapter", "Handler")}
@@ -60,6 +55,8 @@ _SCRATCH = {
     ("datasets", "_BaseExamplesIterable"): ("_state_dict",),
     **dict.fromkeys([("pandas", name) for name in ("BaseGroupBy", "BaseGrouper", "Grouping")], ("_cache",)),
 }
+
+_YAML_TABLES = ("yaml_constructors", "yaml_multi_constructors", "yaml_representers", "yaml_multi_representers")
 
 
 def _lineage(cls: type) -> set[tuple[str, str]]:
@@ -126,12 +123,53 @@ def settings(packages: set[str], used: set[str], uses_default_database: bool) ->
         found["JAX's jax_enable_x64"] = "True"
     if not used.isdisjoint(_LOCAL_TIME) and (time.timezone or time.daylight):
         found["the time zone"] = str((time.tzname, time.timezone, time.altzone))
-    if uses_default_database and (duckdb := sys.modules.get("duckdb")) and (defined := _default_database(duckdb)):
+    if uses_default_database and (defined := databases.contents()):
         found["DuckDB's default connection"] = defined
     if "Decimal" in used and (decimal := sys.modules.get("decimal")) is not None:
         now, default = ((context.prec, context.rounding) for context in (decimal.getcontext(), decimal.Context()))
         found |= {"the decimal context": str(now)} if now != default else {}
     return found
+
+
+def registered(packages: set[str]) -> list[Any]:
+    """What the user has put into these packages' tables of callbacks, where their code finds it."""
+    found = []
+    if "yaml" in packages and (yaml := sys.modules.get("yaml")) is not None:
+        for name, cls in sorted(vars(yaml).items()):
+            for table in _YAML_TABLES if isinstance(cls, type) else ():
+                entries = getattr(cls, table, {}).items()
+                found += [(name, *entry) for entry in entries if not _is_in(entry[1], "yaml")]
+    if "omegaconf" in packages and (containers := sys.modules.get("omegaconf.basecontainer")) is not None:
+        found += [entry for entry in sorted(containers.BaseContainer._resolvers.items()) if entry[0][:3] != "oc."]
+    return found
+
+
+def looked_into(tokenizers: list[Any], used: set[str]) -> dict[str, Any]:
+    """What decides nothing for a call of these tokenizers, where the code asks for it."""
+    found: dict[str, Any] = {}
+    if tokenizers and "name_or_path" in used:
+        found["a tokenizer's name_or_path"] = [str(tokenizer.name_or_path) for tokenizer in tokenizers]
+    if not used.isdisjoint(("backend_tokenizer", "_tokenizer")) and not used.isdisjoint(("encode", "encode_batch")):
+        backends = filter(None, (vars(tokenizer).get("_tokenizer") for tokenizer in tokenizers))
+        found["a tokenizer's truncation or padding"] = [str((one.truncation, one.padding)) for one in backends]
+    return found
+
+
+def pydantic_decorators(decorators: Any) -> list[str]:
+    """The arguments of a model's validators and serializers. Their code is among its methods."""
+    tables = (table for table in state_of(decorators).values() if isinstance(table, dict))
+    return [re.sub(r" at 0x\w+", "", f"{name} {found.info!r}") for table in tables for name, found in table.items()]
+
+
+def initializer(inert: Any) -> tuple[Any, ...]:
+    """What a pool runs in each of its workers."""
+    state = getattr(inert, "__dict__", {})
+    return (state["_initializer"], state.get("_initargs")) if state.get("_initializer") else ()
+
+
+def _is_in(function: Any, package: str) -> bool:
+    owner = getattr(function, "__self__", function)
+    return str(getattr(owner, "__module__", "")).partition(".")[0] == package
 
 
 def essence(value: Any, bases: set[tuple[str, str]]) -> tuple[Any, ...] | None:
@@ -170,7 +208,8 @@ def _on_disk(path: Any, mode: str, *parts: Any) -> tuple[Any, ...] | None:
 
 def _dataset(dataset: Any) -> tuple[Any, ...]:
     indices = None if dataset._indices is None else dataset._indices.table
-    return dataset.data.table.replace_schema_metadata(), indices, dataset.features.to_dict(), dataset.format
+    names = str(dataset.split), dataset.info.dataset_name, dataset.info.config_name
+    return dataset.data.table.replace_schema_metadata(), indices, dataset.features.to_dict(), dataset.format, names
 
 
 def _arrow_files(dataset: Any) -> tuple[Any, ...]:
@@ -225,15 +264,6 @@ def _scripted(function: Any) -> tuple[Any, ...] | None:
     """Its graph without the comments that give lines. The graph does not show the values of constant tensors."""
     text = re.sub(r" # .*:\d+:\d+$", "", str(function.inlined_graph), flags=re.MULTILINE)
     return None if "Tensor = prim::Constant" in text or "<Tensor>" in text or "PythonOp" in text else (text,)
-
-
-def _default_database(duckdb: Any) -> str:
-    """What has been defined in the connection that `duckdb.sql` uses."""
-    with duckdb.cursor() as cursor:
-        defined = cursor.sql(_DUCKDB_DEFINITIONS).fetchall()
-        tables = ['"{}"'.format(name.replace('"', '""')) for name, kind in defined if kind == "table"]
-        sums = [cursor.sql(f"select count(*), sum(hash(t)) from {table} t").fetchall() for table in tables]
-    return str((defined, sums)) if defined else ""
 
 
 def _tokenizer(tokenizer: Any) -> tuple[Any, ...]:

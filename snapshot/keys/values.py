@@ -115,6 +115,7 @@ class ValueHasher(ABC):
         self.role = Role.VALUE
         self.where = ""  # The label of the part that is being hashed.
         self.site: Site | None = None  # The use of that part in the code.
+        self.tokenizers: list[Any] = []
         self._is_in_library = False  # Inside an object of an installed package, whose containers are its own business.
         self._ignored = {id(value) for value in ignored}
         self._done: dict[int, bytes] = {}
@@ -289,7 +290,7 @@ class ValueHasher(ABC):
             raise Unhashable(value, "standard input cannot be checked without using it up")
         bases = _lineage(cls)
         if known.is_inert(value, bases):
-            return b"inert"
+            return self.value(start) if (start := known.initializer(value)) else b"inert"
         if value is os.environ or randomness.is_global(value):
             self.reach.draws = self.reach.draws or (None if value is os.environ else self.site)
             return digest_of("global", cls.__qualname__)
@@ -358,6 +359,7 @@ class ValueHasher(ABC):
         if parts is None:
             return None
         if any(package == "transformers" for package, _ in bases):
+            self.tokenizers += [value] * known.is_tokenizer(value)
             return self.within(Role.NOTHING, parts)
         digest = self.within(Role.VALUE, parts)
         if not _is_users(cls):

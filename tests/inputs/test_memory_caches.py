@@ -121,7 +121,7 @@ def read_or_none(path):
 def test_a_file_is_added_behind_a_cached_listing_or_absence(root, wrap, look, path):
     load = wrap(lambda path: look(path))
     os.mkdir("d")
-    dataset = SnapshotDataset(lambda: [load(path)], root, ignore=["results"]).materialize()
+    dataset = SnapshotDataset(lambda: [load(path)], root, ignore=["results"] * (wrap is dict_cache)).materialize()
     write({"d/a": "new"})
     with pytest.warns(SnapshotWarning, match="cache in memory"):
         list(dataset)
@@ -175,7 +175,7 @@ def test_the_first_item_loads_its_own_file_for_all(root, kind, workers):
     def outcome():
         first.cache_clear()
         inspect.getclosurevars(total).nonlocals["results"].clear()
-        options = {"preprocess": work, "workers": workers, "ignore": ["results"]}
+        options = {"preprocess": work, "workers": workers, "ignore": ["results"] * (kind == "all files")}
         return as_in_a_new_process(SnapshotDataset(["d/a", "d/b"], root, **options))[1]
 
     write({"d/a": "a", "d/b": "b"})

@@ -34,7 +34,7 @@ if not os.fork():  # It ends with the program.
     parent = os.getppid()
     while os.getppid() == parent: __import__('time').sleep(0.05)
     os._exit(0)
-URL, options = f'http://127.0.0.1:{SERVER.server_port}/words', {'ignore': ['URL', 'SESSION']}
+URL, options = f'http://127.0.0.1:{SERVER.server_port}/words', {'ignore': ['URL']}
 """
 GROUP = """
 import torch.distributed as dist
@@ -87,7 +87,7 @@ CASES = {
         NEW_TEXT, TEXTS, None, "subprocess",
     ),
     "urllib": Case(whole("[urllib.request.urlopen(URL).read()]", "", SERVER), NEW_WORDS, WITH_WORDS, None, "network"),
-    "a session from before": Case(whole("[SESSION.get(URL).text]", "import requests", SERVER + "SESSION = requests.Session(); SESSION.get(URL)"), NEW_WORDS, WITH_WORDS, None, "network"),
+    "a session from before": Case(whole("[SESSION.get(URL).text]", "import requests", SERVER + "SESSION = requests.Session(); SESSION.get(URL); options['ignore'] += ['SESSION']"), NEW_WORDS, WITH_WORDS, None, "network"),
     "fsspec over HTTP": Case(whole("[fsspec.filesystem('http').cat(URL)]", "import fsspec", SERVER), NEW_WORDS, WITH_WORDS, None, "network"),
     "random": Case(each("random.random()", "range(2)", "import random", "random.seed(1)"), ("seed(1)", "seed(2)"), "", None, "random"),
     "numpy.random, late": Case(whole("(n == 777 and np.random.rand() for n in range(1000))", "", "np.random.seed(1)"), ("seed(1)", "seed(2)"), "", None, "random"),

@@ -176,7 +176,7 @@ CASES = {
         image('masks/0.png', 1); image('masks/2.png', 1)
         text('rows.csv', 'image,label\n' + ''.join(f'images/{n}.png,{1 - n % 2}\n' for n in range(4)))
         """,
-        computes=1,
+        computes=4,  # A row that opens no mask might have had an earlier one from memory.
     ),
     "recordings by id, and a vocabulary loaded once": Case(
         """

@@ -3,12 +3,12 @@
 import pytest
 
 from snapshot import _extension
-from tests.pipelines import files, memory, outside, reviewed, settings
+from tests.pipelines import files, memory, outside, reviewed, reviewed_again, settings
 from tests.pipelines.harness import outcomes
 
 CASES = {
     f"{table.__name__.rpartition('.')[2]}: {name}": case
-    for table in (files, memory, outside, reviewed, settings)
+    for table in (files, memory, outside, reviewed, reviewed_again, settings)
     for name, case in table.CASES.items()
 }
 

@@ -145,11 +145,11 @@ def test_two_runs_of_a_bare_generator_are_never_spliced(root):
 
 @pytest.mark.parametrize("at", [5, 300, 301])
 def test_an_interrupt_while_items_are_grouped_gives_no_item_anothers_rows(root, monkeypatch, at):
-    def interrupted(position, *fields):
+    def interrupted(position, *fields, **named):
         if position >= at and not on_our_thread():
             monkeypatch.setattr(drafts, "Draft", draft)
             raise KeyboardInterrupt
-        return draft(position, *fields)
+        return draft(position, *fields, **named)
 
     draft, dataset = drafts.Draft, SnapshotDataset(range(1000), root, preprocess=lambda i: (n for n in [i] * (i % 3)))
     monkeypatch.setattr(drafts, "Draft", interrupted)

@@ -17,6 +17,7 @@ from snapshot.formats.inputs import FILE, FOLDER, GLOB
 from snapshot.inputs import callers, stamps
 from snapshot.inputs.activity import local
 from snapshot.inputs.observers import WRITE, Actor, Listener
+from snapshot.keys import packages
 
 Uses: TypeAlias = list[tuple[int, Any]]
 
@@ -87,7 +88,16 @@ _COMMANDS: dict[str, Callable[[tuple[Any, ...]], tuple[Any, Any]]] = {
 }
 _THREAD_STARTS = ("_thread.start_new_thread", "_thread.start_joinable_thread")
 _NETWORK = ("socket.getaddrinfo", "socket.connect", "http.client.send")
-_EVENTS = (*_USES, *_COMMANDS, *_THREAD_STARTS, *_NETWORK, "import", "os.chdir", "sys.unraisablehook")
+_EVENTS = (
+    *_USES,
+    *_COMMANDS,
+    *_THREAD_STARTS,
+    *_NETWORK,
+    "import",
+    "pickle.find_class",
+    "os.chdir",
+    "sys.unraisablehook",
+)
 
 
 def words_of(command: Any) -> list[str]:
@@ -155,6 +165,8 @@ def _handle(listener: Listener, event: str, arguments: tuple[Any, ...], frame: F
         local.quoted.discard(arguments[0])
     elif event == "sys.unraisablehook":  # The interpreter now opens source files, from C, to print a traceback.
         local.quoted = {caller.f_code.co_filename for caller in callers.frames(frame)}
+    elif event == "pickle.find_class":
+        _unpickled(listener, actor, arguments[0])
     elif event == "import":
         listener.importing()
     elif event in _THREAD_STARTS:
@@ -172,6 +184,13 @@ def _handle(listener: Listener, event: str, arguments: tuple[Any, ...], frame: F
             path = callers.input_path(frame, kind, os.fsdecode(given))
             if path is not None and not (kind == FOLDER and _is_matching(frame)):
                 listener.touched(actor, kind, path)
+
+
+def _unpickled(listener: Listener, actor: Actor, module: str) -> None:
+    """A pickle can bring in code of the user's that the key does not reach, so its file is an input."""
+    path = getattr(sys.modules.get(module), "__file__", None)
+    if isinstance(path, str) and packages.of_module(module) is None and listener.is_interested(actor):
+        listener.touched(actor, FILE, path)
 
 
 def _catch_up(listener: Listener, frame: FrameType) -> None:

@@ -68,6 +68,7 @@ class ItemHasher(Walker):
             return UNKNOWN, ()
         finally:
             self._done.clear()
+            self.tokenizers.clear()
             self.reach.objects.clear()
             self.reach.generators.clear()
             self.reach.ignored.clear()

@@ -1,0 +1,176 @@
+"""What code reaches through modules, through imports, and by names that it holds in strings."""
+
+import importlib
+import os
+import sys
+import types
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any
+
+from snapshot.keys import databases, definitions, environment, packages, randomness
+from snapshot.keys.bytecode import IMPORTS_BY_NAME, NAMED_IN_A_QUERY, Analysis, Import
+from snapshot.keys.definitions import file_of
+from snapshot.keys.fields import Scope, is_users_function
+from snapshot.keys.mentions import Role
+from snapshot.keys.reach import Site
+from snapshot.keys.uses import ATTRIBUTE, WHOLE, Use, attributes
+from snapshot.keys.values import IGNORED, PRIMITIVES, digest_of
+
+if TYPE_CHECKING:
+    from snapshot.keys.code import Walker
+
+MISSING = b"missing"
+_READS_GLOBALS = frozenset({"globals", "eval", "exec"})
+_READS_ENVIRONMENT = frozenset({"environ", "getenv", "environb", "getenvb"})
+_QUERIES = ("query", "eval", "sql", "execute")
+
+
+class Modules:
+    def __init__(self, walker: "Walker") -> None:
+        self._walker = walker
+        self.unseeded: Site | None = None  # A call that in Polars would draw from its global generator.
+        # Namespaces whose code runs queries, each with its texts and whether it gets some from elsewhere.
+        self._querying: dict[int, tuple[dict[str, Any], list[str], bool]] = {}
+        self._queried: set[tuple[int, str]] = set()
+
+    def named_in_queries(self) -> list[Any]:
+        """Of the globals that pandas or DuckDB may look up for a query. One from a file may name any table."""
+        walker, digests = self._walker, []
+        for namespace, texts, builds in list(self._querying.values()):
+            names = {
+                name
+                for text in (*texts, *(walker.mentions.roles if builds else ()))
+                for name in NAMED_IN_A_QUERY.findall(text)
+            }
+            has_views = walker.reach.uses_default_database and databases.has_arrow_views()
+            if has_views or (builds and "duckdb" in walker.reach.packages):
+                names.update(name for name, value in namespace.items() if name[0] != "_" and databases.is_table(value))
+            if walker.reach.uses_default_database and databases.has_python_functions():
+                names.update(name for name, value in namespace.items() if is_users_function(value))
+            for name in sorted(names & namespace.keys()):
+                if (id(namespace), name) not in self._queried and name not in walker.ignored_names:
+                    self._queried.add((id(namespace), name))
+                    label = f"global `{name}` in {file_of(namespace)}"
+                    digests.append((name, walker.piece(label, f"global {name}", namespace[name])))
+        return digests
+
+    def use(self, value: types.ModuleType, use: Use, scope: Scope) -> bytes:
+        """Of a module whose attribute is named in the code, only that attribute counts."""
+        chain = [access.name for access in takewhile(lambda access: access.kind == ATTRIBUTE, use.chain)]
+        if not chain:
+            return self._walker.value(value)
+        name, members = chain[0], vars(value)
+        if packages.of_module(value.__name__) is not None:
+            return self._of_library(value, chain)
+        if name in self._walker.ignored_names:
+            return self._walker.left_out(members.get(name))
+        definitions.resolve_lazy_imports(members, [name])
+        if name not in members or name == "__dict__":
+            return self._walker.value(value) if "__getattr__" in members or name.startswith("__") else MISSING
+        self._walker.bindings.setdefault(value.__name__, {})[name] = members[name]
+        self._walker.globals.append(name)
+        label = f"global `{name}` in {file_of(members)}"
+        self._walker.note_name(label, members, name, members[name])
+        return self._walker.piece(label, f".{name}", members[name], [Use(use.chain[1:], use.line)], scope)
+
+    def _of_library(self, module: types.ModuleType, chain: list[str]) -> bytes:
+        """Its version stands for it, except for settings and patches. Some names show a draw or a query."""
+        name, package = chain[0], module.__name__
+        self._walker.reach.uses_default_database |= package == "duckdb" and name in (*_QUERIES, "table")
+        if (
+            package == "tensorflow"
+            and name == "random"
+            and randomness.is_stateful_in_tensorflow(chain)
+            and self._walker.site
+        ):
+            self._walker.reach.unseen_draw = "TensorFlow", self._walker.site
+        draws = package in ("random", "numpy", "numpy.random", "torch") and not (
+            randomness.GLOBAL_DRAWS.isdisjoint((package.rpartition(".")[2], *chain))
+            or {"Random", "default_rng", "RandomState", "Generator", "SeedSequence"}.intersection(chain)
+        )
+        self._walker.reach.draws = self._walker.reach.draws or (self._walker.site if draws else None)
+        setting = vars(module).get(name)
+        if module is sys and name == "stdin" and "isatty" not in chain and name not in self._walker.ignored_names:
+            return self._walker.step(".stdin", setting)
+        counts = type(setting) in PRIMITIVES or setting is sys.argv or is_users_function(setting)
+        return digest_of(
+            self._walker.value(module),
+            self._walker.within(Role.DATA, setting) if counts and setting is not None else b"",
+        )
+
+    def named_in_strings(self, analysis: Analysis, namespace: dict[str, Any], seen: list[Any]) -> list[Any]:
+        """What code reaches by a name held in a string: globals, modules, environment variables."""
+        digests: list[Any] = []
+        texts = sorted({*analysis.literals, *(value for value in seen if type(value) is str)})
+        if any(name in analysis.globals and name not in namespace for name in _READS_GLOBALS):
+            digests.append(self._members(namespace))
+        if _READS_ENVIRONMENT & analysis.names or any(value is os.environ or value is os.getenv for value in seen):
+            for name in texts:
+                if (
+                    name.isidentifier()
+                    and name not in self._walker.ignored_names
+                    and (digest := environment.variable(name))
+                ):
+                    self._walker.note(f"environment variable {name}", digest)
+                    digests.append((name, digest))
+        if not analysis.names.isdisjoint(_QUERIES):
+            _, earlier, builds = self._querying.get(id(namespace), (None, [], False))
+            self._querying[id(namespace)] = namespace, earlier + texts, builds or analysis.builds_queries
+        if (
+            self._walker.site
+            and "polars" in sys.modules
+            and not analysis.names.isdisjoint(("sample", "shuffle"))
+            and "seed" not in texts
+        ):
+            self.unseeded = self.unseeded or self._walker.site
+        if analysis.parses_arguments and "argv" not in self._walker.ignored_names:
+            digests.append(self._walker.piece("the command line", "sys.argv", sys.argv[1:]))
+        modules = []
+        if not analysis.names.isdisjoint(IMPORTS_BY_NAME):
+            roles, package = self._walker.mentions.roles, namespace.get("__package__")
+            chosen = [text for text in roles if roles[text] == Role.ARGUMENT] + [v for v in seen if type(v) is str]
+            held = [text for text in roles if roles[text] > Role.DATA]
+            modules = definitions.modules_meant(analysis.imported_by_name, chosen, held, package)
+        if "modules" in analysis.names and any(value is sys for value in seen):
+            modules += [name for name in texts if name in sys.modules]
+        for name in modules:
+            if all(map(str.isidentifier, name.split("."))):
+                digests.append(self.imported(Import(name, 0, False, (), None), analysis, namespace))
+        return digests
+
+    def imported(self, statement: Import, analysis: Analysis, namespace: dict[str, Any]) -> bytes:
+        if statement.module in self._walker.ignored_names:
+            return IGNORED
+        if not statement.level and (package := packages.of_module(statement.module)) is not None:
+            self._walker.note_package(package)
+            self._walker.reach.packages.add(statement.module.partition(".")[0])
+            return b"package"
+        wanted = () if statement.from_top else statement.attributes or ("__name__",)
+        try:
+            # The user's own module is imported now rather than a moment later: its code cannot be seen otherwise.
+            module = importlib.__import__(statement.module, namespace, None, wanted, statement.level)
+        except Exception:
+            return MISSING
+        uses = analysis.variables.get(statement.variable or "") or WHOLE
+        uses = [Use(attributes(*statement.attributes) + use.chain, use.line) for use in uses]
+        return self._walker.piece("", f"import {statement.module}", module, uses, Scope(namespace))
+
+    def whole(self, module: types.ModuleType) -> bytes:
+        if (package := packages.of_module(module.__name__)) is not None:
+            self._walker.note_package(package, module.__name__)
+            return digest_of("module", module.__name__)
+        name = "module " + module.__name__.replace("__mp_main__", "__main__")
+        return digest_of(name, self._walker.later(name, lambda: self._members(vars(module))))
+
+    def _members(self, namespace: dict[str, Any]) -> bytes:
+        names = [name for name in definitions.member_names(namespace) if name not in self._walker.ignored_names]
+        definitions.resolve_lazy_imports(namespace, names)
+        self._walker.bindings.setdefault(namespace.get("__name__", ""), {}).update(
+            {name: namespace[name] for name in names}
+        )
+        file = file_of(namespace)
+        if definitions.is_compiled(namespace):
+            return packages.digest_of_compiled(namespace["__file__"])
+        return digest_of(
+            [(n, self._walker.piece(f"global `{n}` in {file}", f"global {n}", namespace[n])) for n in names]
+        )
