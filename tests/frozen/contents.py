@@ -37,6 +37,11 @@ def numbers(root, **options):
     return snapshot.SnapshotDataset(range(300), root, name="numbers", fingerprint="v1", compression=None, **options)
 
 
+def gaps(root, preprocess=int, items="1x3"):
+    options = {"name": "gaps", "preprocess": preprocess, "fingerprint": "v1", "on_error": "skip"}
+    return snapshot.SnapshotDataset(list(items), root, **options)
+
+
 def state(batches):
     return {"data": batches, "w": np.arange(6.0).reshape(2, 3), "more": [np.int8(1), ("x", None), {3: b"\0"}]}
 
@@ -44,6 +49,7 @@ def state(batches):
 def write(folder):
     dataset(f"{folder}/cache", shard_size_bytes=2000).materialize()
     snapshot.SnapshotDataset(rare.values, f"{folder}/cache", name="rare", fingerprint="v1").materialize()
+    gaps(f"{folder}/cache").materialize()
     states = {}
     for name, options in {"first pass": {"batch_size": 4}, "shuffled": OPTIONS}.items():
         with numbers(f"{folder}/cache").iterate(**options) as batches:

@@ -1,4 +1,4 @@
-"""The values that `v1/pins.json` records."""
+"""The values that each version's `pins.json` records."""
 
 import inspect
 from pathlib import PurePosixPath

@@ -16,9 +16,9 @@ FIRST = Path(__file__).parent / "v1"
 PINS = json.loads((FIRST / "pins.json").read_text())
 
 
-@pytest.fixture
-def stored(tmp_path):
-    return shutil.copytree(FIRST, tmp_path / "v1")
+@pytest.fixture(params=["v1", "v2"])
+def stored(tmp_path, request):
+    return shutil.copytree(FIRST.with_name(request.param), tmp_path / "stored")
 
 
 def test_a_snapshot_opens_and_its_work_is_reused(stored):
@@ -57,6 +57,13 @@ def test_a_checkpoint_restores(stored):
     assert_same(list(batches), list(fresh)[5:])
 
 
+@pytest.mark.filterwarnings("ignore:.*skipped because")
+def test_failures_open_and_are_reused(tmp_path):
+    root = shutil.copytree(FIRST.with_name("v2") / "cache", tmp_path / "cache")
+    for dataset in (snapshot.load(root, name="gaps"), contents.gaps(root, lambda _: "ran", "1x").materialize()):
+        assert (dataset[0], [failure[:2] for failure in dataset.failures]) == (1, [(1, "x")])
+
+
 def test_the_same_seed_gives_the_same_order(root):
     assert pins.orders(root) == PINS["orders"]
 
@@ -69,9 +76,10 @@ def test_keys_stay_until_the_algorithm_is_raised(root):
             assert key == json.loads((FIRST.with_name("v2") / "pins.json").read_text())["keys"][name], name
 
 
-def test_public_signatures_only_grow():
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_public_signatures_only_grow(version):
     now = pins.signatures()
-    for name, old in PINS["signatures"].items():
+    for name, old in json.loads((FIRST.with_name(version) / "pins.json").read_text())["signatures"].items():
         assert (now[name] is None) == (old is None), name
         positional = [parameter for parameter in old or () if parameter.startswith("POSITIONAL")]
         assert (now[name] or [])[: len(positional)] == positional, name
