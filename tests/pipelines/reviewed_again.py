@@ -107,7 +107,6 @@ def preprocess(text): tick(); return tok.backend_tokenizer.encode(text).ids
         def preprocess(text): tick(); return pydoc.locate(config["target"])(text)
         """,
         ("text.lower()", "text.upper()"),
-        warns="state",  # Polars pickles the function by its name, and the bytes change once it has run.
         modules={"cleaners.py": "def clean(text): return text.lower()\n"},
     ),
     "a function is named in a YAML file that the pass reads": Case(
@@ -119,7 +118,6 @@ def preprocess(text): tick(); return tok.backend_tokenizer.encode(text).ids
         """,
         ("text.lower()", "text.upper()"),
         "text('steps.yaml', 'target: cleaners.clean')",
-        warns="state",  # Polars pickles the function by its name, and the bytes change once it has run.
         modules={"cleaners.py": "def clean(text): return text.lower()\n"},
     ),
     "a MONAI bundle names a transform of the user": Case(
