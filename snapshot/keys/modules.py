@@ -36,16 +36,18 @@ class Modules:
     def named_in_queries(self) -> list[Any]:
         """Of the globals that pandas or DuckDB may look up for a query. One from a file may name any table."""
         walker, digests = self._walker, []
+        asks_database = bool(self._querying) and walker.reach.uses_default_database
+        has_views = asks_database and databases.has_arrow_views()
+        has_functions = asks_database and databases.has_python_functions()
         for namespace, texts, builds in list(self._querying.values()):
             names = {
                 name
                 for text in (*texts, *(walker.mentions.roles if builds else ()))
                 for name in NAMED_IN_A_QUERY.findall(text)
             }
-            has_views = walker.reach.uses_default_database and databases.has_arrow_views()
             if has_views or (builds and "duckdb" in walker.reach.packages):
                 names.update(name for name, value in namespace.items() if name[0] != "_" and databases.is_table(value))
-            if walker.reach.uses_default_database and databases.has_python_functions():
+            if has_functions:
                 names.update(name for name, value in namespace.items() if is_users_function(value))
             for name in sorted(names & namespace.keys()):
                 if (id(namespace), name) not in self._queried and name not in walker.ignored_names:
