@@ -5,6 +5,7 @@ import pytest
 import zstandard
 from sklearn.datasets import load_sample_image
 
+import snapshot
 from snapshot import SnapshotDataset
 from snapshot.formats import shard
 
@@ -43,3 +44,13 @@ def test_floats_are_copied_unless_a_level_is_given():
 def test_many_short_strings_are_cut_where_they_were_joined(root, odd):
     texts = [odd * (i % 3) + "x" * (i % 2) for i in range(3000)]
     assert list(SnapshotDataset(texts, root).materialize()) == texts
+
+
+@pytest.mark.parametrize("compression", ["zstd", None])
+def test_a_block_that_is_written_in_chunks_replays(root, compression):
+    def large():
+        yield np.arange(5_000_000)
+
+    dataset = snapshot.SnapshotDataset(large, root, compression=compression).materialize()
+    (replayed,) = snapshot.load(dataset.path)
+    assert np.array_equal(replayed, next(large()))

@@ -56,3 +56,16 @@ def test_a_value_that_is_new_each_time_is_named(root):
     stamped(time.time()), stamped(time.time())
     with pytest.warns(SnapshotWarning, match="again and again.*started"):
         stamped(time.time())
+
+
+def test_a_tokenizer_counts_by_its_settings(root):
+    from tokenizers import Tokenizer, models
+    from transformers import PreTrainedTokenizerFast
+
+    backend = Tokenizer(models.WordLevel({"a": 0, "[P]": 1}, "[P]"))
+    tok = PreTrainedTokenizerFast(tokenizer_object=backend, pad_token="[P]")
+    dataset = snapshot.SnapshotDataset(["a"], root, preprocess=lambda text: tok(text)["input_ids"]).materialize()
+    tok.pad_token = tok.pad_token
+    assert dataset.complete
+    tok.padding_side = "left"
+    assert dataset.explain().reasons[0].startswith("tok.padding_side changed")
