@@ -8,24 +8,28 @@ The layers above own the types of some fields, which are therefore `Any` here.
 
 import os
 import threading
-import warnings
+import time
 import weakref
 from contextlib import suppress
 from typing import Any, BinaryIO
 
-from snapshot.errors import SnapshotWarning
+from snapshot.errors import warn
 
 
 class Learned:
     """What earlier passes found out."""
 
     def __init__(self) -> None:
+        self.started = time.time_ns()
         self.warned: set[str] = set()  # The topics of `warn_once`.
         self.earlier_keys: dict[str, str] = {}  # From a pipeline's key after a pass to its key before that pass.
         self.marked_used: dict[str, float] = {}  # When each version's last use was noted for `gc`.
         self.pipelines: dict[tuple[str, ...], Any] = {}  # What each pipeline has read, and memory may still serve.
         self.cache_reads: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # By `functools` cache.
-        self.cache_entries: weakref.WeakKeyDictionary[Any, set[int]] = weakref.WeakKeyDictionary()  # Made in a pass.
+        self.cache_entries: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # Made in a pass.
+        self.sources: dict[str, Any] = {}  # The user's source files that no key followed, as they were first seen.
+        self.memory_folders: dict[str, bool] = {}  # Whether each is kept in memory, and not on a disk.
+        self.reached: set[str] = set()  # The servers that have answered.
         self.hosts: dict[str, str] = {}  # The name by which each address was looked up.
         self.worker_setups: dict[str, Any] = {}  # What the builds that this process works for have sent, by token.
 
@@ -42,6 +46,10 @@ class Held:
         self.builders: weakref.WeakSet[Any] = weakref.WeakSet()
         self.claimants: dict[str, int] = {}  # The thread that began each build.
         self.locked_files: set[BinaryIO] = set()
+        self.cache_files: dict[str, Any] = {}  # The open files of the local cache by path, the oldest first.
+        self.evicting = threading.Lock()  # The lock on that folder holds only between processes.
+        self.downloads: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()  # A lock for each block.
+        self.connections: dict[str, list[Any]] = {}  # The idle ones to each FTP server.
         self.databases: dict[tuple[int, int, int], int] = {}  # Open descriptors, by device, inode and descriptor.
         self.pickling = threading.Lock()  # cloudpickle's list of modules to pickle by value is global.
         self.unpacking = threading.Lock()  # Of a worker's setup.
@@ -69,4 +77,4 @@ def warn_once(topic: str, message: str) -> None:
     """Warns unless this process has already warned about `topic`."""
     if topic not in learned.warned:
         learned.warned.add(topic)
-        warnings.warn(message, SnapshotWarning, stacklevel=2)
+        warn(message)

@@ -1,5 +1,9 @@
 """Everything that the library raises on purpose is a `SnapshotError`; every warning is a `SnapshotWarning`."""
 
+import os
+import sys
+import warnings
+
 __all__ = [
     "CheckpointError",
     "CorruptError",
@@ -62,3 +66,11 @@ class CheckpointError(SnapshotError):
 
 class SnapshotWarning(UserWarning):
     """Something deserves attention, and the program carries on."""
+
+
+def warn(message: str) -> None:
+    """Python shows it with the nearest line outside this package, which is usually the user's own."""
+    package, frame, level = os.path.dirname(__file__) + os.sep, sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, SnapshotWarning, level)

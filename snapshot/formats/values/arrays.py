@@ -17,6 +17,15 @@ _TORCH_NATIVE = frozenset(
 )
 
 
+class Listed:
+    """Is stored as `items.tolist()` would be, without making that list. The items are bools, ints or float64."""
+
+    __slots__ = ("items",)
+
+    def __init__(self, items: Array) -> None:
+        self.items = items
+
+
 def describe(dtype: np.dtype[Any]) -> Any:
     """A data type as JSON values."""
     if dtype.names is not None and dtype.fields is not None:

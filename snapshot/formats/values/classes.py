@@ -1,11 +1,10 @@
 """Finds the classes that stored values name, without ever importing a module for it."""
 
 import sys
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from weakref import WeakValueDictionary
 
-from snapshot.errors import SnapshotWarning
+from snapshot.errors import warn
 
 _STORED_HERE: WeakValueDictionary[str, type] = WeakValueDictionary()
 
@@ -42,11 +41,9 @@ class Resolver:
         if (name, shape) not in self._found:
             found = self._found[name, shape] = next(filter(fits, self._candidates(name)), None)
             if found is None:
-                warnings.warn(
+                warn(
                     f"Class {name.replace(':', '.')!r} was not found as it was stored; {stand_in} stands in for it. "
-                    "Define it at the top level of a module, and import that module before replaying.",
-                    SnapshotWarning,
-                    stacklevel=2,
+                    "Define it at the top level of a module, and import that module before replaying."
                 )
         return self._found[name, shape]
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from snapshot.errors import FormatVersionError, UsageError
-from snapshot.formats.values import arrays, frames, libraries, records, standard
+from snapshot.formats.values import arrays, frames, libraries, records, sparse, standard
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.wire import Array, Buffer, read_varint
 
-_BUILDERS = {**standard.BUILDERS, **libraries.BUILDERS, **frames.BUILDERS}
+_BUILDERS = {**standard.BUILDERS, **libraries.BUILDERS, **frames.BUILDERS, **sparse.BUILDERS}
 _CONSTANTS = {"N": None, "T": True, "F": False}
 _SEQUENCES: dict[str, Any] = {"t": tuple, "e": set, "z": frozenset}
 

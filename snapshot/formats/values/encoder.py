@@ -3,14 +3,13 @@
 import enum
 import pickle
 import struct
-import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from snapshot.errors import SnapshotWarning
-from snapshot.formats.values import arrays, frames, libraries, records, standard
+from snapshot.errors import warn
+from snapshot.formats.values import arrays, frames, libraries, records, sparse, standard
 from snapshot.formats.values.classes import reference
 from snapshot.formats.values.limits import MAX_DEPTH, Refusal, check_size, key_step, unsupported
 from snapshot.formats.wire import Array, Buffer, flat_bytes, varint
@@ -32,7 +31,7 @@ def encode(value: Any, allow_pickle: bool = False) -> bytes:
 
 def reduce(value: Any) -> standard.Reduced | None:
     """A known type's builder and its arguments."""
-    return standard.reduce(value) or libraries.reduce(value) or frames.reduce(value)
+    return standard.reduce(value) or libraries.reduce(value) or frames.reduce(value) or sparse.reduce(value)
 
 
 def _too_deep() -> Refusal:
@@ -128,13 +127,15 @@ class _Encoder:
     def _typed(self, value: Any, depth: int) -> None:
         if type(value) is np.ndarray:
             self._array(b"a", value, depth)
+        elif type(value) is arrays.Listed:
+            self._items(b"l", value.items.tolist(), depth, key_step)
         elif isinstance(value, enum.Enum):
             is_named = not isinstance(value, enum.Flag) and value.name in type(value).__members__
             name = value.name if is_named else None
             self._items(b"m", (reference(type(value)), name, self._plain_or_name(value)), depth)
         elif (reduced := reduce(value)) is not None:
             if reduced[0].startswith("pillow") and hasattr(value, "mode") and libraries.has_frames(value):
-                warnings.warn(_ONE_FRAME, SnapshotWarning, stacklevel=1)
+                warn(_ONE_FRAME)
             self._items(b"x", reduced, depth)
         elif isinstance(value, np.generic) and type(value) is value.dtype.type:
             self._array(b"g", np.asarray(value), depth)

@@ -98,6 +98,8 @@ def _split_mapping(value: Any) -> tuple[Record, Sequence[Any]] | None:
     cls, state = type(value), state_of(value)
     if isinstance(value, defaultdict) or not (isinstance(value, dict) or is_plain(cls)):
         return None
+    if cls.__module__.startswith("scipy.sparse"):  # One of its formats is a dict only in name.
+        return None
     if isinstance(value, dict):
         items = dict(OrderedDict.items(value) if isinstance(value, OrderedDict) else dict.items(value))
         if cls.__dictoffset__ and vars(value) is value:
