@@ -76,7 +76,7 @@ class _Sweep:
         folders = {path.rpartition("/")[0] for path in build.work or self._records}
         leases = [f"{folder}/{build.id}.lease" for folder in {f"{layout.WORK}/{build.key}", *folders}]
         for path in leases:
-            store.write(path, [lease.LOCKED])  # Nobody holds the lock, so its owner counts as gone.
+            store.write(path, [lease.ENDED])
         for path in (f"{build.home}/{layout.INDEX}", f"{build.home}/{layout.DATA}", *leases):
             store.remove(path)
 

@@ -141,7 +141,7 @@ class Inventory:
 
 def survey(store: Store) -> list[tuple[Inventory, list[Build]]]:
     """The builds at or below a location: a root, or the folder of a name, a key or a version."""
-    *_, parent, last = ["", *store.root.split("/")]
+    parent, last = store.last_names
     if layout.is_version(last) and layout.is_key(parent):
         stores, scope = catalog.names(store.at("../..")), f"{parent}/{last}"
     elif layout.is_key(last) and catalog.homes(store.at(".."), [last]):

@@ -21,6 +21,7 @@ STATUS = 7  # A file of which it asked only the size, or the time too.
 SURROUNDING = 8  # Something that it asked about its process, such as its rank.
 MEMO = 9  # Results that a cache in memory held before the pass.
 BLIND_SPOT = 10  # Something that it did which cannot be followed. The path is the note. It never changes.
+AS_WRITTEN = 1  # The size of a MEMO for a global that had the value which its file spells out.
 PATHLESS = frozenset({ENVIRONMENT, SURROUNDING, MEMO, BLIND_SPOT})
 
 ABSENT = -1  # as a size

@@ -15,6 +15,8 @@ class Downstream(Protocol):
 
     def add(self, item: Input) -> None: ...
 
+    def note_load(self, folder: str) -> None: ...
+
     def adopt(self, token: Any, inputs: Callable[[], Iterable[Input]]) -> None: ...
 
 
@@ -23,6 +25,7 @@ class _Local(threading.local):
         self.paused = _threads.on_our_thread()
         self.quoted: set[str] = set()  # Source files that a traceback is about to open.
         self.importing = ""  # The library that this thread was importing at its last audit event.
+        self.random_mark = 0  # Of Python's global generator at that event.
         self.is_catching_up = False  # Whether it is in such an event, collecting the extension's notes.
         self.host = ""  # The name that it last looked up.
 

@@ -22,6 +22,18 @@ _ADVICE = {
     "native": "A change to a file that C code reads may go unnoticed. Name such files in inputs=[...]",
 }
 KINDS = tuple(_ADVICE)
+# How the deeds begin for the cases of "state" that have a remedy of their own.
+PADS, WORKERS_LACK = "pads", "has workers that lack"
+_OWN_ADVICE = {
+    PADS: (
+        "Results are reused by item, so after an edit their lengths may differ from a fresh run's. Pad to a fixed "
+        "length, or after the cache with ds.iterate(batch_size=..., pad=...)"
+    ),
+    WORKERS_LACK: (
+        "They import the module afresh, so their results may differ from a serial run's. Import it before the pass "
+        "and let `preprocess` use it as a global, or pass the value as an argument"
+    ),
+}
 
 
 def note(kind: str, deed: str, site: object) -> Input:
@@ -40,13 +52,14 @@ def among(inputs: InputTable | Iterable[Input], trust: Collection[str]) -> tuple
 
 
 def warn(name: str, key: str, notes: Iterable[str], is_replay: bool) -> None:
-    """Once in a process for each kind and pipeline."""
-    by_kind: dict[str, list[str]] = {}
+    """Once in a process for each remedy and pipeline."""
+    by_advice: dict[tuple[str, str], list[str]] = {}
     for text in notes:
         kind, _, deed = text.partition(": ")
-        by_kind.setdefault(kind, []).append(deed)
-    for kind, deeds in by_kind.items():
+        own = (advice for start, advice in _OWN_ADVICE.items() if deed.startswith(start))
+        advice = next(own, _ADVICE.get(kind, "That cannot be followed"))
+        by_advice.setdefault((kind, advice), []).append(deed)
+    for (kind, advice), deeds in by_advice.items():
         subject = f"The snapshot {name!r} may be stale: its pipeline" if is_replay else f"The pipeline of {name!r}"
-        advice = _ADVICE.get(kind, "That cannot be followed")
         message = f'{subject} {", and ".join(deeds[:3])}. {advice}. If it is harmless, pass trust=["{kind}"].'
-        warn_once(f"{kind} {name} {key}", message)
+        warn_once(f"{advice} {name} {key}", message)

@@ -7,8 +7,7 @@ from types import FrameType
 from typing import Any
 
 from snapshot._process import learned
-from snapshot.formats.inputs import Input, InputId
-from snapshot.inputs import callers
+from snapshot.formats.inputs import FILE, PATHLESS, Input, InputId
 from snapshot.inputs.guessing import READERS_IN_C
 from snapshot.keys import memos
 
@@ -43,15 +42,17 @@ def _reads_in_c(cache: Any) -> bool:
 class Caches:
     """Those that one pipeline reaches, during one pass from the working folder `cwd`."""
 
-    def __init__(self, functions: Iterable[Any], cwd: str) -> None:
+    def __init__(self, functions: Iterable[Any], cwd: str, ignore: list[Any]) -> None:
+        self._ignore = ignore
         self.by_code: dict[Any, list[Cache]] = {}
         self._all: list[Cache] = []
         for function in dict.fromkeys(functions):
             info, reads = function.cache_info(), learned.cache_reads.setdefault(function, {}).setdefault(cwd, {})
-            seen = learned.cache_entries.setdefault(function, set())
+            maker, seen = learned.cache_entries.get(function, (None, set()))
             if not info.currsize:
                 reads.clear()
-                seen.clear()
+            if not info.currsize or (seen and memos.maker_of(function, ignore) != maker):
+                seen = set()  # What it holds was made with other values than the key now has.
             unseen = {key: result for key, result in memos.entries(function).items() if hash(key) not in seen}
             code = getattr(inspect.unwrap(function), "__code__", None)
             takes_nothing = code is not None and not any(inspect.getargs(code))
@@ -62,18 +63,35 @@ class Caches:
         self.common: set[InputId] = set()  # Read for a result that every item gets, whichever of them names the file.
         self._answered: dict[int, Cache] = {}
 
+    def begin_with(self, first: "Caches") -> None:
+        """For a worker thread that starts after the `first`: what that one has added since was made in sight."""
+        for cache, earlier in zip(self._all, first._all):
+            cache.unseen_keys &= earlier.unseen_keys
+            cache.unseen = {key: result for key, result in cache.unseen.items() if hash(key) in cache.unseen_keys}
+
+    def running(self, frame: FrameType | None) -> list[Cache]:
+        """Those that are making a result. Another dataset's pass may lie between them and `frame`."""
+        found: list[Cache] = []
+        while frame is not None and self.by_code:
+            found += self.by_code.get(frame.f_code, ())
+            frame = frame.f_back
+        return found
+
     def note(self, item: Input, start: FrameType | None) -> None:
         """What C read, with no frame to tell, goes to every cache that has made a result in this step."""
         if start is None:
             caches = [cache for cache in self._all if cache.function.cache_info().misses != cache.last.misses]
         else:
-            caches = [cache for frame in callers.frames(start) for cache in self.by_code.get(frame.f_code, ())]
+            caches = self.running(start)
         for cache in caches:
-            cache.reads[item.identity] = item
-            if start is not None or cache.reads_in_c:  # For any other, `kinship` has to tell.
-                cache.unshared[item.identity] = item
-                if cache.takes_nothing:
-                    self.common.add(item.identity)
+            self._note_in(cache, item, is_certain=start is not None or cache.reads_in_c)
+
+    def _note_in(self, cache: Cache, item: Input, is_certain: bool) -> None:
+        cache.reads[item.identity] = item
+        if is_certain and item.kind not in PATHLESS:  # For any other file, `kinship` has to tell.
+            cache.unshared[item.identity] = item
+            if cache.takes_nothing:
+                self.common.add(item.identity)
 
     def end_step(self) -> Iterator[tuple[str, Iterable[Any]]]:
         """The label and the unseen results of each cache that may have given one out for the first time."""
@@ -94,22 +112,22 @@ class Caches:
     def remember(self) -> None:
         """At the end of a pass: the results that it added were made in sight."""
         for cache in self._all:
-            keys = set(map(hash, memos.entries(cache.function)))
-            learned.cache_entries[cache.function] = keys - cache.unseen_keys
+            seen = set(map(hash, memos.entries(cache.function))) - cache.unseen_keys
+            maker = memos.maker_of(cache.function, self._ignore) if seen else None
+            learned.cache_entries[cache.function] = maker, seen
 
     def all_reads(self) -> list[dict[InputId, Input]]:
         return [cache.reads for cache in self._all]
 
-    def forget(self, identity: InputId) -> None:
-        for reads in self.all_reads():
-            reads.pop(identity, None)
-
-    def served(self, functions: list[Any]) -> Iterator[tuple[dict[InputId, Input], bool]]:
-        """The reads of those `functions` that have answered every call of this pass from memory.
-
-        Each comes with whether they were all made for one result, which must then be the one that was served.
-        """
+    def forget(self, item: Input, made: Input | None) -> None:
+        """The pipeline has changed that path. Those that missed a file there depend on the one that was `made`."""
         for cache in self._all:
-            now, before = cache.function.cache_info(), cache.before
-            if cache.function in functions and now.hits > before.hits and now.misses == before.misses:
-                yield cache.reads, now.misses == 1
+            had_looked = cache.reads.pop(item.identity, None) or (FILE, item.path, item.home) in cache.reads
+            if made is not None and had_looked:
+                self._note_in(cache, made, is_certain=True)
+
+    def served(self, functions: list[Any]) -> Iterator[dict[InputId, Input]]:
+        """The reads of those `functions` that have answered from memory. Which result they gave cannot be seen."""
+        for cache in self._all:
+            if cache.function in functions and cache.function.cache_info().hits > cache.before.hits:
+                yield cache.reads

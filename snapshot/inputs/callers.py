@@ -11,7 +11,10 @@ from snapshot.keys import definitions, packages
 _MACHINERY = frozenset({"importlib.metadata", "importlib_metadata", "zipimport", "pkg_resources"})
 _IMPORTERS = frozenset(f"{a}{b}" for a in ("importlib._bootstrap", "_frozen_importlib") for b in ("", "_external"))
 _DRIVERS: set[str] = set()
-_POOLS = frozenset({"concurrent.futures.thread", "multiprocessing.pool"})
+_POOLS: dict[object, tuple[str, ...]] = {
+    "concurrent.futures.thread": ("_worker",),
+    "multiprocessing.pool": ("worker", "_handle_tasks", "_handle_results"),
+}
 _NOTABLE = {*_MACHINERY, *_IMPORTERS, "linecache"}
 
 
@@ -29,7 +32,8 @@ def frames(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def is_in_a_pool(frame: FrameType | None) -> bool:
-    return any(caller.f_globals.get("__name__") in _POOLS for caller in frames(frame))
+    """On one of a pool's own threads, and not on one that is merely giving it work."""
+    return any(caller.f_code.co_name in _POOLS.get(caller.f_globals.get("__name__"), ()) for caller in frames(frame))
 
 
 def is_users(frame: FrameType) -> bool:
@@ -56,6 +60,12 @@ def library_being_imported(frame: FrameType | None) -> str:
         elif caller.f_code.co_name == "<module>" and is_users(caller):
             break
     return found
+
+
+def module_being_loaded(frame: FrameType) -> str:
+    """Its name, if `frame` is the importer's own."""
+    is_importers = frame.f_globals.get("__name__") in _IMPORTERS
+    return str(getattr(frame.f_locals.get("self"), "name", "")) if is_importers else ""
 
 
 def is_plain(frame: FrameType | None) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterable
 from typing import Any
 
 from snapshot._process import held
-from snapshot.formats.inputs import ABSENT, ENTRY, FILE, FOLDER, GLOB, UNTRUSTED, Input, InputId
+from snapshot.formats.inputs import ABSENT, ENTRY, FILE, FOLDER, GLOB, PATHLESS, UNTRUSTED, URL, Input, InputId
 from snapshot.inputs.findings import History, Inputs, history_of
 from snapshot.inputs.recorder import Recorder
 from snapshot.inputs.stamps import LOGS, status
@@ -12,13 +12,14 @@ from snapshot.keys import key as keys
 from snapshot.keys.key import Fingerprint
 
 _KINDS = (FILE, FOLDER, GLOB, ENTRY)
+_NEVER_GONE = PATHLESS | {GLOB, URL}
 
 
 def _left(recorder: Recorder, earlier: Inputs, settled: Container[InputId]) -> list[Input]:
     """Without those that are `settled`, or gone: a pipeline has no reason to look for them."""
     place = recorder.inspector.absolute
     unread = (item for identity, item in earlier.copy().items() if identity not in settled)
-    return [item for item in unread if item.size == ABSENT or item.kind == GLOB or status(place(item.path))]
+    return [item for item in unread if item.size == ABSENT or item.kind in _NEVER_GONE or status(place(item.path))]
 
 
 def _checked(recorder: Recorder, items: Iterable[Input], memory: Inputs) -> list[Input]:
@@ -76,12 +77,14 @@ class Carryover:
 
     def _served(self, functions: list[Any]) -> list[Input]:
         """What a `functools` cache has read for any pipeline, other than an item's own file, which `opened` guards."""
-        found, named = [], self._findings.named
-        for reads, is_one_result in self._recorder.caches.served(functions):
-            items = _left(self._recorder, reads, self._findings.owned)
-            found += _checked(
-                self._recorder, (item for item in items if is_one_result or item.identity in named), reads
-            )
+        found, findings = [], self._findings
+        for reads in self._recorder.caches.served(functions):
+            earlier = {
+                identity: item
+                for identity, item in reads.copy().items()
+                if identity not in (findings.seen if item.kind in PATHLESS else findings.read)
+            }
+            found += _checked(self._recorder, _left(self._recorder, earlier, findings.owned), reads)
         return found
 
     def of_work(self) -> list[Input]:

@@ -7,13 +7,14 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
 from snapshot._process import warn_once
 from snapshot.errors import NotFoundError, SnapshotError
-from snapshot.formats.inputs import FILE, GLOB, TREE, URL, Input
-from snapshot.inputs import stamps
+from snapshot.formats.inputs import FILE, GLOB, TREE, Input
+from snapshot.inputs import stamps, urls
 from snapshot.inputs.places import Places
 from snapshot.keys.mentions import MAX_LENGTH, Mentions, Role
 from snapshot.storage.base import redact
@@ -21,7 +22,6 @@ from snapshot.storage.locations import local_path
 
 MAX_ENTRIES = 10_000  # In a folder that is merely named. `inputs=` has no limit.
 _DATABASES = (".db", ".db3", ".sqlite", ".sqlite3", ".duckdb", ".ddb")
-_WEB = ("http://", "https://")
 
 
 def _open_logs() -> set[tuple[int, int]]:
@@ -106,9 +106,8 @@ class Finder:
     def declared(self, inputs: Iterable[str]) -> Iterator[Input]:
         for text in inputs:
             if (path := local_path(text)) is None:
-                item = self._inspector.observe(URL, text)
-                self.urls.append(text)
-                found = [item] if item is not None and (item.detail or glob.has_magic(text)) else None
+                item = self._watch(text, None)
+                found = [item] if item.detail or glob.has_magic(text) else None
             elif (found := self.path(path, None)) is None and glob.has_magic(path):
                 found = self.pattern(path, None)
             if found is None:
@@ -145,7 +144,7 @@ class Finder:
 
     def url(self, url: str) -> list[Input]:
         if (
-            url.startswith(_WEB)
+            url.startswith(urls.WEB)
             or any(map(str.isspace, url))
             or not url.partition("://")[2].strip("/")
             or url == self._inspector.root
@@ -156,14 +155,23 @@ class Finder:
         if url.partition(":")[0] not in {*fsspec.registry, *fsspec.available_protocols()}:
             return []
         try:
-            found = self._inspector.observe_url(url, MAX_ENTRIES)
-            self.urls.append(url)
-            return [found]
+            return [self._watch(url, MAX_ENTRIES)]
         except OverflowError:  # A read there is then a blind spot.
             return []
         except (OSError, SnapshotError) as error:
             warn_once(f"url {url}", f"{redact(url)} cannot be watched for changes: {redact(str(error))}")
             return []
+
+    def _watch(self, url: str, limit: int | None) -> Input:
+        found = self._inspector.observe_url(url, limit)
+        self.urls.append(url)
+        for cache in self._listing_caches:  # The pipeline must see nothing older than the stamp.
+            cache.clear()
+        return found
+
+    @cached_property
+    def _listing_caches(self) -> list[Any]:
+        return urls.listing_caches()
 
     def may_exist(self, folder: str, text: str) -> bool:
         """Spares a system call for each of a million strings that are just text."""

@@ -6,8 +6,10 @@ from types import FrameType
 from urllib.parse import urlsplit
 
 from snapshot.inputs import callers
+from snapshot.storage.base import redact
 
 _WEB_PORTS = {"http": 80, "https": 443}
+_ACCOUNT = re.compile(r"^([^/@]*)@[^/]*")  # After a container of Azure, whose client leaves it out.
 _FILE_SYSTEMS = ("fsspec", "huggingface_hub.hf_file_system", "smart_open")
 
 
@@ -27,6 +29,6 @@ def is_for_any(watched: Reversible[str], address: str, url: str, frame: FrameTyp
 
 def _covers(known: str, url: str) -> bool:
     """Whether `url` lies below `known` or may match it, or is a folder above it. Protocols have several names."""
-    known, url = (text.rpartition("://")[2].partition("?")[0].rstrip("/") for text in (known, url))
-    fixed = re.split(r"[*\[]", known)[0]
+    known, url = (_ACCOUNT.sub(r"\1", redact(text).rpartition("://")[2]).rstrip("/") for text in (known, url))
+    fixed = re.split(r"[*?\[]", known)[0]
     return url.startswith(fixed if fixed != known else known + "/") or (known + "/").startswith(url + "/")

@@ -16,6 +16,7 @@ class Outputs:
         self._seen, self._places, self._inspector = findings.seen, places, places.inspector
         self.paths: set[str] = set()  # Also those of earlier builds whose results may be reused.
         self.scratch: set[str] = set()  # Those that were written before they were ever read.
+        self.made: set[str] = set()  # Those of them that were written because they were missing.
         self.by_source: set[str] = set()
         self.names: set[str] = set()  # Without their folders.
         self._overwritten: dict[str, int] = {}  # The time that each had.
@@ -23,9 +24,13 @@ class Outputs:
         self._latest: set[str] = set()  # Since the item before.
         self._digests: dict[str, tuple[tuple[int, int], bytes]] = {}  # With the size and time that they hold for.
 
+    def opened_at(self, path: str) -> list[Input]:
+        """What the pass has found on opening that path to read, by whichever spelling."""
+        known = (self._seen.get((FILE, path, home)) for home in ("", self._inspector.cwd))
+        return [item for item in known if item is not None]
+
     def note(self, path: str, by_source: bool) -> None:
-        known = [self._seen.get((FILE, path, home)) for home in ("", self._inspector.cwd)]
-        if not any(item is not None and item.size != ABSENT for item in known):
+        if all(item.size == ABSENT for item in self.opened_at(path)):
             self.scratch.add(path)
         self.paths.add(path)
         folder, name = os.path.split(path)

@@ -178,10 +178,11 @@ class Ownership:
 
     def _assign(self, unnamed: list[Input], owners: list[Inputs]) -> None:
         findings, readers = self._findings, [owned for owned in owners if owned]
+        scratch = {i.identity for i in unnamed if i.path in self._outputs.scratch and i.path not in self._outputs.made}
         for item in unnamed:
-            if item.path in self._outputs.scratch:
+            if item.identity in scratch:
                 self._give(item, owners)
-        unnamed = [i for i in unnamed if i.path not in self._outputs.scratch and i.identity not in self._caches.common]
+        unnamed = [i for i in unnamed if i.identity not in scratch and i.identity not in self._caches.common]
         self.last_counts = count_kinds(unnamed, len(owners))
         self._share(self._kinship.lacking(self.last_counts))
         self._kinship.enrol(unnamed, len(owners))

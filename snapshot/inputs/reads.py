@@ -21,15 +21,18 @@ from snapshot.formats.inputs import (
 from snapshot.inputs import blind_spots, stamps
 from snapshot.inputs.caches import Caches
 from snapshot.inputs.findings import Findings, Inputs
-from snapshot.inputs.observers import ASSIGN, WRITE
+from snapshot.inputs.observers import APPEND, ASSIGN, WRITE
 from snapshot.inputs.outputs import Outputs
 from snapshot.inputs.places import Places
 from snapshot.inputs.stamps import Stamp
 from snapshot.keys import memos
+from snapshot.keys.environment import ALL_VARIABLES
 
 _OF_NAMES = (SURROUNDING, ENVIRONMENT, ASSIGN)
 _READ_SIZES = frozenset({"st_size", "getsize", "ST_SIZE", "get_file_info", "ls", "du", "sizes"})
 _READ_TIMES = frozenset({"st_mtime", "st_mtime_ns", "getmtime", "ST_MTIME", "st_ctime", "st_ctime_ns", "getctime"})
+
+_ASK_IF_ABSENT = frozenset({"exists", "isfile", "is_file", "lexists", "FileNotFoundError", "IOError", "OSError"})
 
 
 class Reads:
@@ -42,7 +45,10 @@ class Reads:
         # A call of `stat` does not show which of its answers is wanted.
         self._wants_times = not _READ_TIMES.isdisjoint(used or ())
         self._wants_sizes = self._wants_times or not _READ_SIZES.isdisjoint(used or ())
+        self._makes_if_absent = not _ASK_IF_ABSENT.isdisjoint(used or ())
+        self._names_at_start = self._inspector.observe(ENVIRONMENT, ALL_VARIABLES)  # A replay would set none.
         self._assigned: set[str] = set()  # Variables that the pipeline has set itself.
+        self._logs: set[str] = set()  # Files that it has appended to. Whether they exist decides only a header.
         self.of_item: Inputs | None = None  # While `preprocess` has control: where its reads are collected.
         # What this step has tested, or named to a subprocess. It is an input unless the step goes on to change it.
         self.pending: list[Input] = []
@@ -56,10 +62,22 @@ class Reads:
         if (of_item := self.of_item) is not None:
             of_item[identity] = item
 
+    def add_from(self, item: Input, frame: FrameType | None) -> None:
+        """A cache that is making a result in that frame may later serve it to another pipeline."""
+        self._caches.note(item, frame)
+        self.add(item)
+
     def add_for_all(self, item: Input) -> None:
         """An input that no item can have for itself."""
         self._findings.shared[item.identity] = self._findings.seen.setdefault(item.identity, item)
         self._findings.announce([item])
+
+    def add_code(self, path: str, stamp: Stamp | None, for_items: bool) -> None:
+        """A source file that the pipeline may use at any step."""
+        if (located := self._places.locate(path)) and (item := self._file(path, located, stamp)):
+            self.add(item)
+            if for_items:
+                self.add_for_all(item)
 
     def add_memo(self, label: str, results: Iterable[Any]) -> None:
         """For results that a cache in memory held before the pass."""
@@ -73,13 +91,13 @@ class Reads:
 
     def note(self, kind: int, path: str, frame: FrameType | None, stamp: Stamp | None = None) -> None:
         if kind in _OF_NAMES:
-            self._note_name(kind, path)
+            self._note_name(kind, path, frame)
             return
         # Nothing can have a zero byte in its name, and one ends a stored path.
         if not self._discovers or "\0" in path or (located := self._places.locate(path)) is None:
             return
-        if kind == WRITE:
-            self._note_output(located[0])
+        if kind in (WRITE, APPEND):
+            self._note_output(located[0], is_log=kind == APPEND)
             return
         item = self._file(path, located, stamp) if kind == FILE else self._other(kind, path, located, stamp)
         if item is None:
@@ -89,13 +107,14 @@ class Reads:
             self._caches.note((is_outdated and self._inspector.observe(*item.identity)) or item, frame)
         (self.pending.append if kind == ENTRY else self.add)(item)
 
-    def _note_name(self, kind: int, name: str) -> None:
+    def _note_name(self, kind: int, name: str, frame: FrameType | None) -> None:
         if kind == ASSIGN:
             self._assigned.add(name)
         elif kind == SURROUNDING or (self._discovers and name not in self._assigned and "\0" not in name):
-            item = self._findings.seen.get((kind, name, "")) or self._inspector.observe(kind, name)
+            known = self._names_at_start if name == ALL_VARIABLES else self._findings.seen.get((kind, name, ""))
+            item = known or self._inspector.observe(kind, name)
             assert item is not None
-            self.add(item)
+            self.add_from(item, frame)
 
     def _file(self, path: str, located: tuple[str, str], stamp: Stamp | None) -> Input | None:
         found = stamps.status(path) if stamp is None else stamp if stamp.st_mode else None
@@ -106,6 +125,8 @@ class Reads:
         return item
 
     def _other(self, kind: int, path: str, located: tuple[str, str], stamp: Stamp | None) -> Input | None:
+        if os.path.basename(located[0]) == stamps.BYTECODE:
+            return None
         if kind == ENTRY:
             return self._tested(path, located, stamp)
         if (item := self._findings.seen.get((kind, *located))) is not None:
@@ -129,14 +150,33 @@ class Reads:
             return item._replace(size=0 if stamp.st_mode else ABSENT, detail=b"")  # It has come or gone since.
         return item
 
-    def hand_over(self, named: list[Input]) -> None:
+    def hand_over(self, named: list[Input], frame: FrameType | None) -> None:
         """For what a command names, which it may read or write. What the pipeline has read already is an input."""
         for item in named:
             is_input = item.identity in self._findings.read and item.path not in self._outputs.paths
+            if item.size != ABSENT:
+                self._caches.note(item, frame)
             (self.add if is_input else self.pending.append)(item)
 
-    def _note_output(self, path: str) -> None:
+    def _note_output(self, path: str, is_log: bool) -> None:
         self._outputs.note(path, by_source=self.of_item is None)
+        if is_log:
+            self._logs.add(path)
+        if self._makes_if_absent:  # Failing to open it was a test of whether it exists.
+            self.pending += [item._replace(kind=ENTRY) for item in self._outputs.opened_at(path) if item.size == ABSENT]
+
+    def _made(self, missed: Input) -> Input | None:
+        """Adds a file that it makes only because there is none. Another pass would read it, edits and all."""
+        findings, identity = self._findings, (FILE, missed.path, missed.home)
+        known = findings.seen.get(identity)
+        made = self._inspector.observe(*identity) if known is None or known.size == ABSENT else None
+        if made is None or made.size <= 0:
+            return None
+        findings.seen[identity] = made
+        findings.shared.update({identity: made} if identity in findings.shared else {})
+        self._outputs.made.add(made.path)
+        self.add(made)
+        return made
 
     def end_step(self) -> None:
         """A path that has changed within the step is the pipeline's product, perhaps of a subprocess or of C."""
@@ -146,13 +186,15 @@ class Reads:
             opened = seen if self.of_item is None else self.of_item
             was_opened = item.kind == ENTRY and (FILE, item.path, item.home) in opened
             is_known = item.kind != FILE and item.identity in seen
-            if not was_opened and (is_known or not self._inspector.check(item, ())[0]):
+            is_log = item.kind == ENTRY and item.path in self._logs
+            if not was_opened and not is_log and (is_known or not self._inspector.check(item, ())[0]):
                 if item.kind != FILE or item.size != ABSENT:  # Most words of a command are no paths at all.
                     self.add(item)
                 continue
             self._findings.read.add(item.identity)
-            self._caches.forget(item.identity)
             if not was_opened:
                 self._outputs.note_overwritten(item, by_source=self.of_item is None)
+            was_missed = (item.kind, item.size) == (ENTRY, ABSENT) and item.path in self._outputs.paths and not is_log
+            self._caches.forget(item, self._made(item) if was_missed and self._makes_if_absent else None)
         for label, results in self._caches.end_step() if self._discovers else ():
             self.add_memo(label, results)

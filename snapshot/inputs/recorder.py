@@ -1,5 +1,8 @@
 """The one owner of a pass's inputs. The rest of the library tells it who has control, and asks it what was read."""
 
+import glob
+import os
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from threading import get_ident
@@ -8,13 +11,14 @@ from typing import Any, NamedTuple, TypeVar
 
 from snapshot import _extension
 from snapshot._extension import unhandled
-from snapshot.formats.inputs import BLIND_SPOT, ENTRY, FILE, TREE, Input
-from snapshot.inputs import blind_spots, callers, network, switchboard
+from snapshot.formats.inputs import AS_WRITTEN, BLIND_SPOT, ENTRY, FILE, GLOB, TREE, Input
+from snapshot.inputs import blind_spots, callers, network, sources, stamps, switchboard
 from snapshot.inputs.activity import Downstream, downstream, paused
 from snapshot.inputs.caches import Caches
 from snapshot.inputs.crew import Crew
 from snapshot.inputs.findings import Findings
 from snapshot.inputs.guessing import READERS_IN_C, Guesser
+from snapshot.inputs.module_values import ModuleValues
 from snapshot.inputs.named import Finder
 from snapshot.inputs.outputs import Outputs
 from snapshot.inputs.ownership import Ownership
@@ -48,21 +52,25 @@ class Recorder:
         self._reaches = reaches = fingerprint.reaches
         self._places = places = Places(inspector, scope.ignored)
         self.crew, self.finder = Crew(reaches), Finder(places)
-        self.caches = Caches([cache for reach in reaches for cache in reach.caches], inspector.cwd)
+        functions = [cache for reach in reaches for cache in reach.caches]
+        with paused():
+            self.caches = Caches(functions, inspector.cwd, fingerprint.source.ignore)
+        self._followed = [sources.followed_by(walker) for walker in (fingerprint.source, fingerprint.preprocess)]
         self.outputs = Outputs(findings, places)
         self.ownership = Ownership(
             findings, places, self.outputs, self.caches, self.finder if scope.discovers else None
         )
         used = reaches[0].used | reaches[1].used if scope.discovers else None
         self.reads = Reads(findings, places, self.outputs, self.caches, used)
-        self.add = self.reads.add
+        self._module_values = ModuleValues(self.reads, findings, places, fingerprint.source.ignore)
         settler = Settler(findings, inspector, self.outputs)
         self.settle, self.work_ahead = settler.settle, settler.work_ahead
         self._mentions: list[tuple[Mentions, bool]] = []  # Each with whether it is of `preprocess`.
-        self._adopted: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._adopted: weakref.WeakKeyDictionary[Any, set[Any]] = weakref.WeakKeyDictionary()  # With their takers.
         self._commanded: set[tuple[str, str]] = set()  # The words of commands that name many files.
         self.feeds: list[Downstream] = []  # The recorders of the pipelines that read this one.
         self.blind_spots: list[Input] = []  # Those that this recorder found itself.
+        self.idle_draws: dict[int, int] = {}  # A global generator's marks around draws that cannot reach the elements.
 
     def watch_named(self, declared: Iterable[str], by_preprocess: Mentions, by_source: Mentions | None) -> None:
         """Before the pass: stamps what `inputs=` names, and the files and URLs among the pipeline's values."""
@@ -77,6 +85,7 @@ class Recorder:
             for label, results in (pair for reach in self._reaches for pair in reach.properties.items()):
                 if any(label.endswith(f".{name}`") for reach in self._reaches for name in reach.used):
                     self.reads.add_memo(label, results)
+            self._watch_modules()
             if _extension.libc is None:
                 self._guess()
                 self._note_readers_in_c()
@@ -85,6 +94,17 @@ class Recorder:
                 for item in self.finder.files_and_urls(mentions):
                     findings.named.setdefault(item.identity, item)
                     findings.unassigned.update({item.identity: item} if for_items else {})
+
+    def _watch_modules(self) -> None:
+        """Code that may take any module gets all their files, and the values of those with a member that it names."""
+        self._module_values.begin_in_driver()
+        source, preprocess = self._reaches
+        if source.takes_any_module or preprocess.takes_any_module:
+            named = {name for name in source.used | preprocess.used if not name.startswith("__")}
+            for module, path, stamp in sources.behind_all():
+                self.reads.add_code(path, stamp, for_items=preprocess.takes_any_module)
+                if not named.isdisjoint(vars(sys.modules[module])):
+                    self._module_values.note(module)
 
     def join(self, mentions: Mentions, folders: list[str], urls: list[str]) -> None:
         """In a worker, in place of `watch_named`, which the driver has done."""
@@ -183,6 +203,45 @@ class Recorder:
         if not is_known and len(others) < _NOTES_OF_A_KIND:
             self.blind_spots.append(item)
             self.reads.add_for_all(item)
+        if item in self.blind_spots:
+            self.caches.note(item, sys._getframe())
+
+    def note_code(self, module: str, path: str, member: str, frame: FrameType | None) -> None:
+        """Results of `preprocess` are reused whatever becomes of the source, so the source's key is no help to them."""
+        is_source = self.findings.history is None or (self.reads.of_item is None and self.crew.stepping == get_ident())
+        followed = self._followed if is_source else self._followed[1:]
+        if self.scope.discovers and all(known.isdisjoint([(module, ""), (module, member)]) for known in followed):
+            for _, file, stamp in sources.behind(module, path):
+                self.reads.note(FILE, file, frame, stamp)
+            with paused():
+                self._module_values.note(module, member)
+
+    def note_imports(self) -> None:
+        """Before inputs are written down."""
+        if self.scope.discovers:
+            with paused():
+                self._module_values.note_imports()
+
+    def note_code_of_worker(self, path: str, is_in_driver: bool) -> None:
+        """Another process has imported the module for itself."""
+        with paused():
+            replaced = self._module_values.note_file(self.inspector.absolute(path))
+        for label in () if is_in_driver else replaced:
+            self.note_blind_spot("state", f"{blind_spots.WORKERS_LACK} the value which was assigned to {label}")
+
+    def note_load(self, folder: str) -> None:
+        """The pipeline has chosen among the versions in a dataset's folder. In its own root no observer sees that."""
+        root = self.inspector.root
+        if not self.scope.discovers or root is None or not folder.startswith((root + "/", root + os.sep)):
+            return
+        with paused():
+            if "://" in root:
+                self.note_blind_spot("network", "loads a snapshot from its own store", callers.site(sys._getframe()))
+            elif located := self._places.locate(folder):
+                pattern = os.path.join(glob.escape(located[0]), stamps.VERSIONS)
+                found = self.inspector.observe(GLOB, pattern, located[1])
+                assert found is not None
+                self.add(found)
 
     def note_process(self, deed: str, words: list[str], folder: str, frame: FrameType | None) -> None:
         if not self.scope.discovers:
@@ -194,7 +253,7 @@ class Recorder:
             found = [] if (word, folder) in self._commanded else self.finder.on_command_line(word, folder)
             if any(item.kind != FILE for item in found):  # A folder or a pattern, which the next item may name too.
                 self._commanded.add((word, folder))
-            self.reads.hand_over(found)
+            self.reads.hand_over(found, frame)
 
     def note_connection(self, address: str, url: str, frame: FrameType | None) -> None:
         if self.scope.discovers and not network.is_for_any(self.finder.urls, address, url, frame):
@@ -213,16 +272,27 @@ class Recorder:
         """With those of workers, of reused results and of upstream datasets."""
         return [item for item in list(self.findings.seen.values()) if item.kind == BLIND_SPOT]
 
+    def add(self, item: Input) -> None:
+        self.reads.add_from(item, sys._getframe())
+
     def adopt(self, token: Any, inputs: Callable[[], Iterable[Input]]) -> None:
-        """Takes over the inputs of an upstream snapshot, once. `token` stands for them."""
-        if token not in self._adopted:
-            self._adopted.add(token)
+        """Takes over the inputs of an upstream snapshot, once, and once for each cache. `token` stands for them."""
+        takers = {None, *(cache.function for cache in self.caches.running(sys._getframe()))}
+        if not takers <= (known := self._adopted.setdefault(token, set())):
+            known |= takers
             for item in inputs():
                 self.add(item)
 
     def settle_all(self, final: bool) -> list[Input]:
         """Every input so far, as it is stored."""
+        self.note_imports()
+        with paused():  # As inputs, their values at the start would never be met again in this process.
+            changed = self._module_values.changed() if final else []
+        if labels := [item.path for item in changed if item.size != AS_WRITTEN]:
+            self.note_blind_spot("state", f"changes {', '.join(labels[:5])}")
         found = self.findings.everything()
+        for item in changed:
+            del found[item.identity]
         # That a file exists says nothing more than its content does.
         telling = (i for i in found.values() if i.kind != ENTRY or i.size or (FILE, i.path, i.home) not in found)
         return self.settle(telling, final)

@@ -23,6 +23,7 @@ class RecordWriter:
         self._listed_named: set[InputId] = set()
 
     def next_record(self, units: list[Unit], final: bool = False) -> Work:
+        self.recorder.note_imports()
         findings, listed, settle = self._findings, self._listed, self.recorder.settle
         inherited = {item.identity: item for item in self._carryover.of_work()}
         self._doubted.update(identity for identity, item in inherited.items() if item.size == UNTRUSTED)
@@ -63,6 +64,7 @@ class WorkerReport(NamedTuple):
     named: list[Input]  # Guessed since a subprocess was run.
     outputs: set[str]
     scratch: set[str]
+    is_in_driver: bool
 
 
 class WorkerReporter:
@@ -72,6 +74,8 @@ class WorkerReporter:
 
     def report(self) -> WorkerReport:
         recorder = self.recorder
+        if not self._is_in_driver:
+            recorder.note_imports()
         shared = list(recorder.findings.shared.values())
         # The first ones go with every result, also in case an earlier one was lost.
         settled = recorder.settle(shared[:_RECHECKED] + shared[max(self._reported, _RECHECKED) :])
@@ -80,12 +84,16 @@ class WorkerReporter:
             settled += unread_but_remembered(recorder, history.read)
         named = list(recorder.findings.unassigned.values())[self._reported_named :]
         self._reported_named += len(named)
-        return WorkerReport(settled, recorder.settle(named), set(recorder.outputs.paths), set(recorder.outputs.scratch))
+        paths, scratch = set(recorder.outputs.paths), set(recorder.outputs.scratch)
+        return WorkerReport(settled, recorder.settle(named), paths, scratch, self._is_in_driver)
 
 
 def take_in(recorder: Recorder, report: WorkerReport, owned: Iterable[Input]) -> None:
     """In the driver: adds what a worker saw."""
-    findings = recorder.findings
+    findings, owned = recorder.findings, list(owned)
+    for item in report.shared + owned:
+        if item.kind == FILE and item.path.endswith(".py"):
+            recorder.note_code_of_worker(item.path, report.is_in_driver)
     for item in report.shared:
         known = _merge(findings.shared, item)
         _merge(findings.seen, known if known.size == UNTRUSTED else item)

@@ -3,6 +3,7 @@
 import glob
 import os
 import stat
+import sys
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -14,6 +15,7 @@ from snapshot import _extension
 from snapshot.errors import SnapshotError
 from snapshot.formats.inputs import (
     ABSENT,
+    AS_WRITTEN,
     BLIND_SPOT,
     ENTRY,
     ENVIRONMENT,
@@ -37,12 +39,13 @@ from snapshot.keys.environment import variable
 from snapshot.keys.reach import Reach
 from snapshot.storage import layout
 from snapshot.storage.base import redact
-from snapshot.storage.remote import RemoteStore
 
 LOGS = ("-wal", ".wal")  # Of SQLite and of DuckDB. An empty one comes and goes with each reader.
+VERSIONS = os.path.join("*", "*", layout.INDEX)  # In a dataset's folder. The one pattern that sees our own files.
+BYTECODE = "__pycache__"  # Imports make and fill such folders at any time.
 _TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_100_000_000  # Of a file system's clock; the second is FAT's.
 _INODE_MASK = (1 << 62) - 1
-_NOT_DATA = (".py", ".pyc", ".ipynb", "__pycache__", ".ipynb_checkpoints", ".git")
+_NOT_DATA = (".py", ".pyc", ".ipynb", ".ipynb_checkpoints", ".git")
 plain_stat = os.stat  # Without the extension, that name is wrapped while a pass computes.
 
 
@@ -70,6 +73,11 @@ def status(path: str) -> os.stat_result | None:
         return None
 
 
+def outdated(found: Status) -> Stamp:
+    """For a file of which memory holds an earlier content. It matches no file."""
+    return Stamp(found.st_mode, found.st_size, 0, 0, 0)
+
+
 def behind_link(path: str) -> str:
     """A database keeps its log beside the real file."""
     return os.path.realpath(path) if os.path.islink(path) else path
@@ -94,6 +102,8 @@ def stands(item: Input, found: Status | None) -> bool:
 
 def _change_time(found: Status) -> int:
     """An edit within the same tick of the file system's clock would leave the times as they are."""
+    if sys.platform == "win32":  # There it is the time of creation, and any program can set the other back.
+        return RECHECK
     tick = _TICK_NS if found.st_ctime_ns % 10**9 else _COARSE_TICK_NS
     return RECHECK if time.time_ns() - found.st_ctime_ns < tick else change_mark(found)
 
@@ -150,20 +160,17 @@ class Inspector:
         self.cwd = os.getcwd()
         self.prefix = os.path.join(self.cwd, "")
         self.root = root if root is None or "://" in root else os.path.abspath(root)
-        self._urls = {
-            redact(url): url for url in named_urls
-        }  # Credentials are not stored, so they come from the pipeline.
+        self._urls = urls.Known(named_urls)
         self.options = dict(options or {})
 
     def absolute(self, path: str) -> str:
         return path if is_absolute(path) else os.path.normpath(self.prefix + path)
 
     def is_ours(self, absolute: str) -> bool:
-        """Whether it is a snapshot's own file. The root may hold the user's data as well."""
+        """Whether it is a snapshot's own file."""
         if self.root is None or not absolute.startswith(self.root + os.sep):
             return False
-        parts = absolute[len(self.root) + 1 :].split(os.sep)
-        return len(parts) > 1 and (parts[1] == layout.WORK or layout.is_key(parts[1]) is not None)
+        return layout.is_own(absolute[len(self.root) + 1 :].split(os.sep))
 
     def _hides(self, folder: str, name: str) -> bool:
         path = os.path.join(folder, name)
@@ -172,7 +179,7 @@ class Inspector:
         return path == self.root or self.is_ours(path)
 
     def listing(self, kind: int, absolute: str) -> list[str]:
-        names = os.listdir(absolute)
+        names = [name for name in os.listdir(absolute) if name != BYTECODE]
         if kind == TREE:
             names = [name for name in names if not name.endswith(_NOT_DATA)]
         if self.root is not None and (absolute.startswith(self.root) or os.path.dirname(self.root) == absolute):
@@ -181,7 +188,7 @@ class Inspector:
 
     def matches(self, pattern: str, cwd: str | None = None) -> Iterator[str]:
         for path in glob.iglob(pattern, root_dir=cwd or self.cwd, recursive=True, include_hidden=True):
-            if not self._hides(*os.path.split(self.absolute(path))):
+            if pattern.endswith(VERSIONS) or not self._hides(*os.path.split(self.absolute(path))):
                 yield path
 
     def observe(self, kind: int, path: str, home: str = "", place: str | None = None) -> Input | None:
@@ -215,11 +222,8 @@ class Inspector:
 
     def observe_url(self, url: str, limit: int | None = None) -> Input:
         """Raises `OverflowError` past `limit` objects."""
-        stored = redact(url)
-        self._urls[stored] = self._urls.get(url, url)
-        same_service = self.root is None or "://" not in self.root or url.startswith(self.root.partition("://")[0])
-        store = RemoteStore(self._urls[stored], self.options if same_service else None)
-        return Input(URL, stored, "", 0, 0, 0, _joined(urls.listing(store, self.root, limit)))
+        stored, meant = self._urls.learn(url)
+        return Input(URL, stored, "", 0, 0, 0, _joined(urls.lines(meant, self.root, self.options, limit)))
 
     def settle(self, item: Input, outputs: Collection[str], read_content: bool = True) -> Input:
         """Completes an observation, or marks it untrusted if the input has changed since."""
@@ -272,6 +276,8 @@ class Inspector:
         return why, fresh
 
     def _holds(self, item: Input) -> bool:
+        if item.kind == MEMO and item.size == AS_WRITTEN and not memos.is_loaded(item.path):
+            return True
         if item.kind == MEMO:  # A cache may hold more than it did, but a result that is not there cannot be compared.
             step, now = memos.DIGEST_BYTES, memos.held_under(item.path, self._reaches)
             return all(item.detail[at : at + step] in now for at in range(0, len(item.detail), step))
@@ -316,7 +322,7 @@ def _entries(listing: Input) -> dict[str, str]:
     names = os.fsdecode(listing.detail).split("\0") if listing.detail else []
     if listing.kind == URL:
         lines = (line.rpartition("\t") for line in names)
-        return {f"{listing.path.rstrip('/')}/{name}".rstrip("/"): tag for name, _, tag in lines}
+        return {urls.spelled(listing.path, name): tag for name, _, tag in lines}
     folder = "" if listing.kind == GLOB else listing.path
     return {os.path.normpath(os.path.join(folder, name)): "" for name in names}
 

@@ -9,7 +9,7 @@ from snapshot._process import held
 from snapshot.inputs import callers
 from snapshot.inputs.activity import paused
 from snapshot.inputs.crew import Standing
-from snapshot.inputs.observers import WRITE, Actor, Observer, calls
+from snapshot.inputs.observers import APPEND, WRITE, Actor, Observer, calls
 from snapshot.inputs.observers.arrow import ArrowObserver
 from snapshot.inputs.observers.audit import AuditObserver
 from snapshot.inputs.observers.environment import EnvironmentObserver
@@ -19,8 +19,9 @@ from snapshot.inputs.stamps import Stamp
 
 _NATIVE = NativeObserver()
 _SURROUNDINGS, _OTHER_PROCESSES = calls.CallObserver(calls.SURROUNDINGS), calls.CallObserver(calls.OTHER_PROCESSES)
-_ALWAYS: list[Observer] = [AuditObserver(), _SURROUNDINGS]
-_FOR_DISCOVERY: list[Observer] = [EnvironmentObserver(), _OTHER_PROCESSES]
+_IDLE_DRAWS, _FROM_MEMORY = calls.CallObserver(calls.IDLE_DRAWS), calls.CallObserver(calls.FROM_MEMORY)
+_ALWAYS: list[Observer] = [AuditObserver(), _SURROUNDINGS, _IDLE_DRAWS]
+_FOR_DISCOVERY: list[Observer] = [EnvironmentObserver(), _OTHER_PROCESSES, _FROM_MEMORY]
 _WITHOUT_EXTENSION: list[Observer] = [ArrowObserver(), ExistenceObserver()]
 # They run a program only to learn about the machine, or to clean up after others.
 _ASK_THE_MACHINE = ("ctypes.util", "platform", "uuid", "cpuinfo", "loky.backend.context", "resource_tracker")
@@ -60,6 +61,10 @@ class _Switchboard:
             if actor.thread == crew.stepping or _touches_count(crew, actor, kind):
                 recorder.reads.note(kind, name, actor.frame, stamp)
 
+    def got_code(self, actor: Actor, module: str, path: str, member: str = "") -> None:
+        for recorder in _recorders(actor, Standing.PERHAPS):
+            recorder.note_code(module, path, member, actor.frame)
+
     def ran(self, actor: Actor, deed: str, words: list[str], folder: str = "") -> None:
         recorders = _nearest(actor, Standing.LIKELY)
         if (
@@ -80,20 +85,24 @@ class _Switchboard:
         for recorder in _recorders(actor, Standing.PERHAPS) if actor.thread else held.recorders.copy():
             recorder.note_blindness(deed)
 
+    def drew_idly(self, before: int, after: int) -> None:
+        for recorder in held.recorders.copy():
+            recorder.idle_draws[before] = after
+
     def thread_started(self, actor: Actor, target: Any) -> None:
         if isinstance(target, threading.Thread):
             for recorder in held.recorders.copy():
                 recorder.crew.note_birth(target, actor.frame)
 
     def importing(self) -> None:
-        _SURROUNDINGS.refresh()
-        _OTHER_PROCESSES.refresh()
+        for observer in (_SURROUNDINGS, _OTHER_PROCESSES, _IDLE_DRAWS, _FROM_MEMORY):
+            observer.refresh()
 
 
 def _touches_count(crew: Any, actor: Actor, kind: int) -> bool:
     """A file that a doubtful thread writes may be somebody adding data, so it is no product of the pipeline."""
     standing: Standing = crew.standing(*actor)
-    if kind != WRITE:
+    if kind not in (WRITE, APPEND):
         return standing >= Standing.PERHAPS
     if standing == Standing.WORKING or not standing:
         return bool(standing)

@@ -21,6 +21,8 @@ from snapshot.keys.uses import WHOLE, Tracer, Use
 IS_UNTESTED = sys.version_info >= (3, 16)  # Its instructions may mean what this module does not know.
 IMPORTS_BY_NAME = ("import_module", "__import__")
 
+_GIVE_MODULES = ("modules", "__import__")  # No observer sees which loaded module these give.
+_MAKE_CONSTANTS = ("LOAD_CONST", "BUILD_LIST", "LIST_EXTEND", "KW_NAMES")
 _SEE_LOCALS = frozenset({"locals", "vars", "eval", "exec", "f_locals", "_getframe", "currentframe"})
 # pandas and DuckDB look such names up among their caller's variables.
 NAMED_IN_A_QUERY = re.compile(r"(?:@|\b(?i:from|join)\s+)([^\W\d]\w*)")
@@ -53,7 +55,8 @@ class Analysis:
     keys: set[int] = field(default_factory=set)  # Places in `literals` of subscripts and keywords, which name no file.
     builds_queries: bool = False  # Whether it runs a query whose text it does not hold in full.
     parses_arguments: bool = False  # Whether it has argparse read the command line.
-    imported_by_name: list[str] = field(default_factory=list)  # Literals passed to `import_module`.
+    imported_by_name: list[tuple[int, str]] = field(default_factory=list)  # Literals for `import_module`, by line.
+    computes_names_for: set[str] = field(default_factory=set)  # Those of `_GIVE_MODULES` that get no constant.
     inner_names: list[str] = field(default_factory=list)
     docs: list[str] = field(default_factory=list)
     # The globals, attributes and captured variables that it assigns, each with whether a parameter may flow there.
@@ -70,6 +73,24 @@ def _is_key(steps: list[Step], index: int) -> bool:
     if after[:1] == ["BUILD_CONST_KEY_MAP"]:
         return after[1] in ("YIELD_VALUE", "RETURN_VALUE")
     return steps[index].name == "KW_NAMES" or after[:1] in (["BINARY_SUBSCR"], ["STORE_SUBSCR"], ["CALL_KW"])
+
+
+def _takes_by_computed_name(steps: list[Step], index: int) -> bool:
+    """For the step that loads `sys.modules` or `__import__`. A test or an assignment takes nothing."""
+    is_table = steps[index].argument == "modules"
+    if is_table and steps[index].is_method:  # As in `model.modules()`.
+        return False
+    after = [step for step in steps[index + 1 :] if step.name != "PUSH_NULL"]
+    uses_get = is_table and after[0].argument == "get"
+    takers = ("BINARY_SUBSCR",) if is_table and not uses_get else ("CALL", "CALL_KW")
+    first, *rest = after[1:] if uses_get else after
+    if first.name == "LOAD_CONST" or (first.name, first.argument) == ("LOAD_GLOBAL", "__name__"):
+        taker = next((step.name for step in rest if step.name not in _MAKE_CONSTANTS), "")
+        if taker in takers:
+            return False
+    taker = next((step.name for step in rest if step.name != "LOAD_ATTR"), "")
+    is_assigned = first.name.startswith("LOAD") and taker in ("STORE_SUBSCR", "DELETE_SUBSCR")
+    return not is_assigned and first.name != "CONTAINS_OP"
 
 
 def _stores(code: CodeType, steps: list[Step], parameters: list[str]) -> Iterator[tuple[str, bool]]:
@@ -112,7 +133,7 @@ def _only_looks_at_objects(steps: list[Step]) -> bool:
     return all(
         step.argument == "vars" and following.name.startswith("LOAD")
         for step, following in pairwise(step for step in steps if step.name != "PUSH_NULL")
-        if step.name in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR", "LOAD_METHOD") and step.argument in _SEE_LOCALS
+        if step.name in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR") and step.argument in _SEE_LOCALS
     )
 
 
@@ -170,6 +191,9 @@ class _Analyzer:
         result.inner_names += [c.co_name for c in code.co_consts if isinstance(c, CodeType) and c.co_name[0] != "<"]
         result.docs += [doc for doc in code.co_consts[:2] if isinstance(doc, str)]
         for index, (_, name, opcode, argument, *_) in enumerate(steps):
+            is_loaded = name in ("LOAD_GLOBAL", "LOAD_ATTR") and argument in _GIVE_MODULES
+            if is_loaded and _takes_by_computed_name(steps, index):
+                result.computes_names_for.add(argument)
             if opcode in VARIABLES:
                 argument = variable(argument)
             elif opcode in JUMPS:
@@ -177,12 +201,12 @@ class _Analyzer:
             elif opcode in dis.hasconst:
                 callee = [step.argument for step in steps[max(index - 2, 0) : index] if step.name != "PUSH_NULL"][-1:]
                 if isinstance(argument, str) and callee and callee[0] in IMPORTS_BY_NAME:
-                    result.imported_by_name.append(argument)
+                    result.imported_by_name.append((steps[index].line, argument))
                 first, is_code = len(result.literals), isinstance(argument, CodeType)
                 argument = self.constant(argument, variable)
                 if not is_code and (index in display_keys or _is_key(steps, index)):
                     result.keys.update(range(first, len(result.literals)))
-            elif name in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
+            elif name in ("LOAD_ATTR", "LOAD_SUPER_ATTR"):
                 result.attributes.add(argument)
                 result.names.add(argument)
                 if argument in ("parse_args", "parse_known_args"):
@@ -196,7 +220,7 @@ class _Analyzer:
                 result.stored_globals.add(argument)
             elif name == "IMPORT_NAME":
                 self._imports(steps, index, variable)
-            text.append(("LOAD_ATTR" if name == "LOAD_METHOD" else name, argument))
+            text.append((name, argument))
         for entry in dis.Bytecode(code).exception_entries:  # type: ignore[attr-defined]
             guarded = range(ordinals[entry.start], ordinals[entry.end])
             text += [(index, ordinals[entry.target], entry.depth) for index in guarded if steps[index].name != "JUMP"]
@@ -242,6 +266,8 @@ class _Analyzer:
         for step in steps[index + 1 :]:
             if step.name == "IMPORT_FROM":
                 attributes += (step.argument,)
+                if step.argument in _GIVE_MODULES and module in sys.stdlib_module_names:  # Its uses are not followed.
+                    self.result.computes_names_for.add(step.argument)
             elif step.name.startswith("STORE"):
                 target = variable(step.argument) if step.opcode in VARIABLES else None
                 self.result.imports.append(Import(module, level, not wanted, attributes, target))

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from snapshot.errors import FingerprintError
-from snapshot.keys import definitions, known, packages
+from snapshot.keys import definitions, known, packages, patches
 from snapshot.keys.bytecode import Analysis, analyze
 from snapshot.keys.definitions import closure, file_of, is_published
 from snapshot.keys.fields import CAPTURED, Fields, Place, Scope, is_users_function
@@ -45,7 +45,7 @@ class Walker(ValueHasher):
         super().__init__(item for item in ignore if type(item) not in PRIMITIVES)
         self.ignored_names = IgnoredNames(item for item in ignore if isinstance(item, str))
         self.fields, self.in_modules = Fields(self), Modules(self)
-        self._ignore = ignore
+        self.ignore = ignore
         self.parts: dict[str, str] = {}
         self.classes: list[type] = []
         self.modules: set[str] = set()  # The user's, with code that was reached.
@@ -65,6 +65,7 @@ class Walker(ValueHasher):
         self.globals: list[str] = []  # In the order of their uses.
         self._stored_globals: set[str] = set()
         self._captured: set[str] = set()
+        self._patches: set[str] = set()
         self._packages: set[packages.Package] = set()
 
     def root(self, label: str, value: Any, role: Role = Role.VALUE, name: str = "") -> bytes:
@@ -114,6 +115,8 @@ class Walker(ValueHasher):
                     self._digests += self.in_modules.named_in_queries() + self.fields.after_rebinding(
                         self._assigned() | (self._used & {"keywords"})
                     )
+                if not self._queue:
+                    self._digests += self._new_patches()
                 if not self._queue and "__subclasses__" in self._used:
                     found, classes = self.classes[classes:], len(self.classes)
                     self._digests += [self.value(type.__subclasses__(cls)) for cls in found]
@@ -140,6 +143,12 @@ class Walker(ValueHasher):
             self._digests.append((label, extra))
         return digest_of(self._digests, sorted(map(tuple, self._packages)))
 
+    def _new_patches(self) -> list[tuple[str, bytes]]:
+        found = dict(patches.named(self.reach.packages, self._used))
+        names = sorted(found.keys() - self._patches)
+        self._patches.update(names)
+        return [(name, self.piece(f"the patch `{name}`", name, found[name])) for name in names]
+
     def _assigned(self) -> set[str]:
         """The globals, attributes and captured variables that the code assigns."""
         names = self._stored_globals.union(self.reach.stores)
@@ -149,7 +158,8 @@ class Walker(ValueHasher):
     def _explained(self, route: list[str]) -> Iterator[None]:
         remedy = (
             "Leave it out with ignore=[...] (the object, or the name of an argument or global), give its class a "
-            '__fingerprint__ method that returns what identifies it, or name the pipeline with fingerprint="v1".'
+            '__fingerprint__ method that returns what identifies it, or name the pipeline with fingerprint="v1". '
+            "If it reads a file, make it inside the pipeline's function instead, so that the file is watched."
         )
         try:
             yield
@@ -181,7 +191,7 @@ class Walker(ValueHasher):
     def sort_key(self, value: Any) -> bytes:
         if type(value) in PRIMITIVES:
             return digest_of(value)
-        walker = Walker(self._ignore)
+        walker = Walker(self.ignore)
         walker._open = dict(self._open)
         # Definitions are told apart by their own code alone: following them could lead back to this set.
         own = (
@@ -218,7 +228,7 @@ class Walker(ValueHasher):
 
     def methods(self, cls: type) -> bytes:
         if cls not in self._methods:
-            walker = _MethodWalker(self._ignore)
+            walker = _MethodWalker(self.ignore)
             walker._vouched, walker.ignored_names = (*self._vouched, cls), self.ignored_names
             for base in (base for base in cls.__mro__ if packages.of_module(base.__module__) is None):
                 for name, member in sorted(vars(base).items()):

@@ -50,11 +50,13 @@ class Scope(NamedTuple):
 
     namespace: Mapping[str, Any] = {}
     variables: Mapping[str, Any] = {}  # By number.
+    imports: Mapping[int, str] = {}  # By line: the literal with which the name of a module starts there.
 
     @classmethod
     def of(cls, analysis: Analysis, namespace: Mapping[str, Any], cells: Mapping[str, Any], **bound: Any) -> "Scope":
         values = {analysis.free[name]: value for name, value in cells.items() if name in analysis.free} | bound
-        return cls(namespace, {number: value for number, value in values.items() if number not in analysis.assigned})
+        fixed = {number: value for number, value in values.items() if number not in analysis.assigned}
+        return cls(namespace, fixed, dict(analysis.imported_by_name))
 
 
 def is_users_function(value: Any) -> bool:
@@ -97,7 +99,8 @@ class Fields:
         self.handed: list[tuple[set[str], Any, Place]] = []  # To a function that was found by way of these names.
 
     def digest(self, value: Any, uses: Iterable[Use], place: Place, scope: Scope) -> bytes:
-        lines = {use.chain: use.line for use in reversed(list(uses))}
+        uses = list(uses)[::-1]
+        lines = {use.chain: use.line for use in uses + [use for use in uses if use.line in scope.imports]}
         return digest_of([self._follow(value, Use(*use), place, scope) for use in reversed(lines.items())])
 
     def parameter(
@@ -161,6 +164,8 @@ class Fields:
             and use.chain[:1] != ((ATTRIBUTE, "__self__"),)
         ):
             return self.method(value.__func__, value.__self__, Place(place.label, "self", False))
+        if type(value) is str and (modules := walker.in_modules.named_by(value, use, scope)):
+            return digest_of(self._whole(value, place, ""), modules)
         # Two empty lists differ once the code has added to one of them.
         which = (
             None
@@ -261,10 +266,9 @@ class Fields:
 
     def _passed(self, value: Any, callee: Callee, place: Place, scope: Scope) -> bytes | None:
         """Its code is in the key through the call itself."""
-        function, owner = _resolved(callee, scope)
+        function, which, owner = receiver(callee, scope)
         if not is_users_function(function):
             return None
-        which = callee.parameter + (owner is not _ABSENT) if isinstance(callee.parameter, int) else callee.parameter
         is_global, root, chain = callee.function
         self.handed.append(({root if is_global else CAPTURED, *(access.name for access in chain)}, value, place))
         return self.parameter(function, which, value, place, owner, unused=())
@@ -324,6 +328,13 @@ def _fields_of(value: Any) -> list[tuple[Any, str, Any]]:
 def _is_only_fields(value: Any) -> bool:
     """Whether its attributes are all of its state, as they are not for a subclass of list."""
     return type(value) in _DICTS or isinstance(value, types.SimpleNamespace) or records.is_plain(type(value))
+
+
+def receiver(callee: Callee, scope: Scope) -> tuple[Any, int | str, Any]:
+    """The function that gets an argument, which of its parameters that is, and the object whose method it is."""
+    function, owner = _resolved(callee, scope)
+    which = callee.parameter + (owner is not _ABSENT) if isinstance(callee.parameter, int) else callee.parameter
+    return function, which, owner
 
 
 def _resolved(callee: Callee, scope: Scope) -> tuple[Any, Any]:

@@ -15,6 +15,7 @@ _OPPOSITES = {
     for pair in (("TRUE", "FALSE"), ("NONE", "NOT_NONE"))
     for a, b in (pair, pair[::-1])
 }
+_SYNONYMS = {"LOAD_METHOD": "LOAD_ATTR", "LOAD_FAST_BORROW": "LOAD_FAST"}  # Of Python 3.11, and of 3.14.
 _PRIMITIVES = (int, str, type(None))
 
 
@@ -25,6 +26,11 @@ class Step(NamedTuple):
     argument: Any
     effect: int = 0  # On the depth of the stack, where it does not jump.
     line: int = 0
+
+    @property
+    def is_method(self) -> bool:
+        """Whether it loads an attribute in order to call it, which also leaves `self` on the stack."""
+        return self.name == "LOAD_ATTR" and self.effect == 1
 
 
 def _respelled(instruction: dis.Instruction) -> tuple[str, int]:
@@ -38,7 +44,7 @@ def _respelled(instruction: dis.Instruction) -> tuple[str, int]:
         return "LOAD_CONST", dis.opmap["LOAD_CONST"]
     if name == "BINARY_OP" and instruction.argrepr == "[]":
         return "BINARY_SUBSCR", instruction.opcode
-    return "LOAD_FAST" if name == "LOAD_FAST_BORROW" else name, instruction.opcode
+    return _SYNONYMS.get(name, name), instruction.opcode
 
 
 def steps_of(code: CodeType) -> list[Step]:
@@ -63,7 +69,7 @@ def steps_of(code: CodeType) -> list[Step]:
         else:
             if opcode in dis.hasconst:
                 argument = code.co_consts[instruction.arg or 0] if opcode == instruction.opcode else argument
-            elif name in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD"):
+            elif name in ("LOAD_GLOBAL", "LOAD_ATTR"):
                 pass  # Their flag bit follows from the call after them.
             elif opcode not in VARIABLES and opcode not in JUMPS and opcode not in dis.hasname:
                 argument = instruction.arg

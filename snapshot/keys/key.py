@@ -4,6 +4,7 @@ import functools
 import inspect
 import os
 import re
+import sys
 import threading
 import types
 from collections.abc import Callable, Iterator
@@ -136,12 +137,18 @@ class Recipe(Upstream):
         objects = {id(value) for walker in walkers for value in walker.reach.ignored}
         has_unseen_items = self.preprocess is not None and not _is_collection(self.source)
 
+        followed = {"__main__"}.union(*(walker.modules for walker in walkers))
+
+        def is_in_another_module(name: str) -> bool:
+            """The pass may get that one by a computed name."""
+            others = (other for other, module in list(sys.modules.items()) if name in getattr(module, "__dict__", ()))
+            return any(other not in followed and packages.of_module(other) is None for other in others)
+
         def matches(item: Any) -> bool:
             if isinstance(item, str):
                 is_path = not item.isidentifier() and (not _FIELD.fullmatch(item) or os.path.exists(item))
-                return is_path or (
-                    item in names and (not item.isidentifier() or any(item in w.ignored_names.matched for w in walkers))
-                )
+                is_name = not item.isidentifier() or any(item in w.ignored_names.matched for w in walkers)
+                return is_path or (item in names and is_name) or is_in_another_module(item)
             return (
                 id(item) in objects
                 or isinstance(item, os.PathLike)
@@ -194,7 +201,7 @@ class Recipe(Upstream):
                 if name not in walker.ignored_names
             ]
         if isinstance(target, Upstream):
-            return [("upstream", walker.root("the upstream dataset", target))]
+            return [("upstream", walker.root(target._label, target))]
         if role == "source" and _is_collection(target):
             walker.root(_ITEMS, target, Role.DATA)
         elif self.fingerprint is None:

@@ -10,14 +10,14 @@ import re
 import sys
 import time
 import types
-import warnings
+import zipfile
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from xxhash import xxh3_128
 
 from snapshot.formats.values.records import state_of
-from snapshot.keys import databases
+from snapshot.keys import databases, plans
 
 # By the top-level package and name of any base class.
 _INERT = frozenset(
@@ -220,12 +220,6 @@ def _arrow_files(dataset: Any) -> tuple[Any, ...]:
     return dataset.files, groups, arguments[1:], dataset._scan_options
 
 
-def _query(frame: Any) -> tuple[Any, ...]:
-    """The plan as plain values, among which are the paths that it scans."""
-    with warnings.catch_warnings(action="ignore"):
-        return (json.loads(frame.serialize(format="json")),)
-
-
 def _python_ufunc(ufunc: Any) -> tuple[Any, ...] | None:
     """`numpy.frompyfunc` shows its function only to the garbage collector."""
     held = [item for item in gc.get_referents(ufunc) if type(item) is not dict]
@@ -264,6 +258,15 @@ def _scripted(function: Any) -> tuple[Any, ...] | None:
     """Its graph without the comments that give lines. The graph does not show the values of constant tensors."""
     text = re.sub(r" # .*:\d+:\d+$", "", str(function.inlined_graph), flags=re.MULTILINE)
     return None if "Tensor = prim::Constant" in text or "<Tensor>" in text or "PythonOp" in text else (text,)
+
+
+def _scripted_module(module: Any) -> tuple[Any, ...]:
+    """Its saved form without the lines of its source, and the hooks that Python runs around it."""
+    with zipfile.ZipFile(io.BytesIO(module._c.save_to_buffer())) as saved:
+        names = sorted(name for name in saved.namelist() if not name.endswith((".debug_pkl", "/serialization_id")))
+        members = [(name.encode(), xxh3_128(saved.read(name)).digest()) for name in names]
+    hooks = [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
+    return members, hooks
 
 
 def _tokenizer(tokenizer: Any) -> tuple[Any, ...]:
@@ -327,12 +330,14 @@ _ESSENCES: dict[tuple[str, str], Callable[[Any], tuple[Any, ...] | None]] = {
     ),
     ("cv2", "CLAHE"): lambda v: (v.getClipLimit(), v.getTilesGridSize()),
     ("torch", "ScriptFunction"): _scripted,
+    ("torch", "ScriptModule"): _scripted_module,
     ("torch", "OptimizedModule"): lambda v: (v._orig_mod,),
     ("transformers", "PreTrainedTokenizerBase"): _tokenizer,
     ("tokenizers", "Tokenizer"): lambda v: (_digest(v.to_str()),),
     ("datasets", "Dataset"): _dataset,
     ("pyarrow", "FileSystemDataset"): _arrow_files,
-    ("polars", "LazyFrame"): _query,
+    ("polars", "LazyFrame"): plans.of_frame,
+    ("polars", "Expr"): plans.of_expression,
     **{("pyarrow", name): lambda v: (_arrow_digest(v),) for name in ("_Tabular", "Array", "ChunkedArray")},
     **{("polars", name): lambda v: (v.rechunk().to_arrow(),) for name in ("DataFrame", "Series")},
     **{(name, "FunctionWrapper"): lambda v: (v.__wrapped__, v._self_wrapper) for name in ("wrapt", "_wrappers")},

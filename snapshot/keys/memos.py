@@ -1,22 +1,45 @@
-"""Digests of what `functools` caches and cached properties hold.
+"""Digests of what `functools` caches and cached properties hold, and of globals that no key has followed.
 
 They are not in the key, since using a cache must not change it. But a result that got there before a pass was
 computed unseen, perhaps from a file, so a pass that uses it takes it for an input.
 """
 
 import gc
+import re
+import sys
 from collections.abc import Iterable
 from typing import Any
 
+from snapshot.errors import FingerprintError
 from snapshot.keys.code import Walker
 from snapshot.keys.reach import Reach
 from snapshot.keys.values import Unhashable, digest_of
 
 DIGEST_BYTES = 8
+_GLOBAL = re.compile(r"global `(.+)` of the module `(.+)`")
 
 
 def label_of(cache: Any) -> str:
     return f"the cache of `{getattr(cache, '__qualname__', 'a function')}`"
+
+
+def label_of_global(module: str, name: str) -> str:
+    return f"global `{name}` of the module `{module}`"
+
+
+def of_value(value: Any) -> bytes | None:
+    """With the code that it reaches. None if it cannot be hashed."""
+    walker = Walker()
+    try:
+        walker.root("a global", value)
+        return walker.finish()[:DIGEST_BYTES]
+    except FingerprintError:
+        return None
+
+
+def is_loaded(label: str) -> bool:
+    """Whether the module of that global is. Nothing is imported for a name that was stored."""
+    return (match := _GLOBAL.fullmatch(label)) is not None and match[2] in sys.modules
 
 
 def entries(cache: Any) -> dict[Any, Any]:
@@ -29,7 +52,23 @@ def entries(cache: Any) -> dict[Any, Any]:
     # The table holds links, and the collector gets each link's key, result and type in turn.
     keys = set(map(id, list(table)))
     first = next((i for i, item in enumerate(held) if id(item) in keys), 0)
-    return dict(zip(held[first : first + 3 * len(table) : 3], held[first + 1 :: 3]))
+    pairs = zip(held[first : first + 3 * len(table) : 3], held[first + 1 :: 3])
+    return {key: result for key, result in pairs if id(key) in keys}  # Another thread may have just added one.
+
+
+def maker_of(cache: Any, ignore: Iterable[Any]) -> bytes | None:
+    """A digest of all that its function reaches, and of the objects whose method it is. None if there is none."""
+    walker, function = Walker(ignore), cache.__wrapped__
+    is_method = getattr(getattr(function, "__code__", None), "co_varnames", ())[:1] in (("self",), ("cls",))
+    owners = (
+        {id(key[0]): key[0] for key in entries(cache) if isinstance(key, tuple | list) and key} if is_method else {}
+    )
+    try:
+        walker.called("its function", function, ["__call__"])
+        walker.root("its owners", sorted(map(walker.sort_key, owners.values())))
+        return walker.finish()
+    except (FingerprintError, Unhashable, RecursionError):
+        return None
 
 
 def digests(results: Iterable[Any]) -> set[bytes] | None:
@@ -43,6 +82,9 @@ def digests(results: Iterable[Any]) -> set[bytes] | None:
 
 def held_under(label: str, reaches: Iterable[Reach]) -> set[bytes]:
     """The digests of all that the caches or properties with this label hold now."""
+    if match := _GLOBAL.fullmatch(label):
+        members = getattr(sys.modules.get(match[2]), "__dict__", {})
+        return set(filter(None, [of_value(members[match[1]])] if match[1] in members else []))
     results: list[Any] = []
     for reach in reaches:
         results += reach.properties.get(label, ())

@@ -4,17 +4,18 @@ import importlib
 import os
 import sys
 import types
+from collections.abc import Mapping
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from snapshot.keys import databases, definitions, environment, packages, randomness
-from snapshot.keys.bytecode import IMPORTS_BY_NAME, NAMED_IN_A_QUERY, Analysis, Import
+from snapshot.keys.bytecode import IMPORTS_BY_NAME, NAMED_IN_A_QUERY, Analysis, Import, analyze
 from snapshot.keys.definitions import file_of
-from snapshot.keys.fields import Scope, is_users_function
+from snapshot.keys.fields import Scope, is_users_function, receiver
 from snapshot.keys.mentions import Role
 from snapshot.keys.reach import Site
-from snapshot.keys.uses import ATTRIBUTE, WHOLE, Use, attributes
-from snapshot.keys.values import IGNORED, PRIMITIVES, digest_of
+from snapshot.keys.uses import ATTRIBUTE, PASS, WHOLE, Use, attributes
+from snapshot.keys.values import CACHE, IGNORED, PRIMITIVES, digest_of
 
 if TYPE_CHECKING:
     from snapshot.keys.code import Walker
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 MISSING = b"missing"
 _READS_GLOBALS = frozenset({"globals", "eval", "exec"})
 _READS_ENVIRONMENT = frozenset({"environ", "getenv", "environb", "getenvb"})
+_MOST_HELPERS = 2  # Through which the name of a module is followed. Past them, its file is an input.
 _QUERIES = ("query", "eval", "sql", "execute")
 
 
@@ -132,15 +134,52 @@ class Modules:
             roles, package = self._walker.mentions.roles, namespace.get("__package__")
             chosen = [text for text in roles if roles[text] == Role.ARGUMENT] + [v for v in seen if type(v) is str]
             held = [text for text in roles if roles[text] > Role.DATA]
-            modules = definitions.modules_meant(analysis.imported_by_name, chosen, held, package)
-        if "modules" in analysis.names and any(value is sys for value in seen):
+            modules = definitions.modules_meant([text for _, text in analysis.imported_by_name], chosen, held, package)
+        computed = analysis.computes_names_for
+        if "modules" in analysis.names and (
+            any(value is sys for value in seen) or any(statement.module == "sys" for statement in analysis.imports)
+        ):
             modules += [name for name in texts if name in sys.modules]
-        for name in modules:
-            if all(map(str.isidentifier, name.split("."))):
-                digests.append(self.imported(Import(name, 0, False, (), None), analysis, namespace))
-        return digests
+        else:
+            computed = computed - {"modules"}
+        if computed or "getmodule" in analysis.names:
+            self._walker.reach.takes_any_module = True
+            digests += self._own_members({*texts, *analysis.attributes, *self._walker.mentions.roles}, namespace)
+        return digests + self._by_name(modules, namespace)
 
-    def imported(self, statement: Import, analysis: Analysis, namespace: dict[str, Any]) -> bytes:
+    def _own_members(self, names: set[str], namespace: dict[str, Any]) -> list[Any]:
+        """The module that it takes may be its own, as in `sys.modules[self.__module__]`."""
+        return [
+            (name, self._walker.piece(f"global `{name}` in {file_of(namespace)}", f"global {name}", value))
+            for name in sorted(names & namespace.keys())
+            if not name.startswith("__") and name not in self._walker.ignored_names
+            if is_users_function(value := namespace[name]) or isinstance(value, type) or type(value) in PRIMITIVES
+        ]
+
+    def named_by(self, text: str, use: Use, scope: Scope, depth: int = 0) -> list[bytes]:
+        """The modules that this use of a string imports. Left to the pass, the import would seem to change the key."""
+        starts = [] if use.chain or use.line not in scope.imports else [scope.imports[use.line]]
+        if use.chain and use.chain[0].kind == PASS:
+            callee = use.chain[0].name
+            called = callee.function.chain[-1].name if callee.function.chain else callee.function.root
+            function, which, _ = receiver(callee, scope)
+            function = function.__wrapped__ if type(function) is CACHE else function
+            if called in IMPORTS_BY_NAME and callee.parameter == 0:
+                starts = [""]
+            elif is_users_function(function) and depth < _MOST_HELPERS:
+                analysis = analyze(function.__code__)
+                inner = Scope.of(analysis, function.__globals__, {})
+                uses = analysis.variables.get(analysis.parameters.get(which, ""), ())
+                return [digest for each in uses for digest in self.named_by(text, each, inner, depth + 1)]
+        names = definitions.modules_meant(starts, [text], (), scope.namespace.get("__package__")) if starts else []
+        return self._by_name(names, scope.namespace)
+
+    def _by_name(self, names: list[str], namespace: Mapping[str, Any]) -> list[bytes]:
+        names = [name for name in names if all(map(str.isidentifier, name.split(".")))]
+        self._walker.reach.imported_by_name.update(names)
+        return [self.imported(Import(name, 0, False, (), None), Analysis(), namespace) for name in names]
+
+    def imported(self, statement: Import, analysis: Analysis, namespace: Mapping[str, Any]) -> bytes:
         if statement.module in self._walker.ignored_names:
             return IGNORED
         if not statement.level and (package := packages.of_module(statement.module)) is not None:

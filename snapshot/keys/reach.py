@@ -49,6 +49,8 @@ class Reach:
     objects: dict[int, Any] = field(default_factory=dict)  # By id. Those that are ignored too.
     ignored: list[Any] = field(default_factory=list)  # The ignored objects that it met.
     packages: set[str] = field(default_factory=set)  # The top-level modules of installed packages.
+    imported_by_name: set[str] = field(default_factory=set)  # The modules that count whole for that reason.
+    takes_any_module: bool = False  # From `sys.modules` or `__import__`, by a computed name.
     uses_datasets: bool = False
     uses_default_database: bool = False  # DuckDB's.
     unseen_draw: tuple[str, Site] | None = None  # From a global generator whose state cannot be looked at.

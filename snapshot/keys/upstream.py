@@ -10,6 +10,8 @@ UPSTREAM = "_snapshot_upstream"  # The attribute in which a `@cached` function k
 class Upstream(ABC):
     """A dataset that another pipeline holds. It counts by its own key, and reports its inputs when it is read."""
 
+    _label = "the upstream dataset"  # For `explain`, where it is the source.
+
     @abstractmethod
     def _upstream(self) -> tuple[str, list[type], list[Reach]]:
         """Its key, the classes that its elements may have, and what its code reaches."""

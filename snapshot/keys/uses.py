@@ -95,7 +95,7 @@ class Tracer:
                 self._stack.append(Ref(False, variable(argument)))
             elif name in ("LOAD_CONST", "PUSH_NULL"):
                 self._stack.append(_Constant(argument) if name == "LOAD_CONST" else _NULL)
-            elif name in ("LOAD_ATTR", "LOAD_METHOD"):
+            elif name == "LOAD_ATTR":
                 (owner,) = self._pop(1)
                 self._stack += [owner.then(ATTRIBUTE, argument) if type(owner) is Ref else None, *[_NULL] * step.effect]
             elif name == "KW_NAMES":

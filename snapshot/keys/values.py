@@ -25,7 +25,7 @@ from snapshot.errors import SnapshotError
 from snapshot.formats.values import arrays, frames, libraries, records, standard
 from snapshot.formats.values.limits import Refusal, key_step, type_name
 from snapshot.formats.wire import Array, flat_bytes
-from snapshot.keys import definitions, known, omega, packages, randomness
+from snapshot.keys import definitions, known, omega, packages, pickles, randomness
 from snapshot.keys.ignoring import IgnoredNames
 from snapshot.keys.mentions import Mentions, Role
 from snapshot.keys.reach import CONTENT, LENGTH, Reach, Site, Slot
@@ -408,6 +408,9 @@ class ValueHasher(ABC):
             return digest_of("named", reduced, self.origin(value))
         parts: Any = (*reduced, None, None, None)[:5]
         build, arguments, state, items, pairs = parts
+        if reducer is None and pickles.has_pickle(state):
+            again, *pickled = pickles.apart(lambda: value.__reduce_ex__(4))
+            state = (again[2], *pickled) if pickled else state
         if type(state) is tuple and len(state) == 2 and type(state[1]) is dict and isinstance(state[0], dict | None):
             state = {**(state[0] or {}), **state[1]}
         by_name = type(state) is dict and {str}.issuperset(map(type, state))

@@ -26,6 +26,7 @@ from snapshot.readers.catalog import Version
 from snapshot.readers.elements import ElementReader
 from snapshot.storage import layout
 from snapshot.storage.base import Store
+from snapshot.storage.outages import Unreachable
 from snapshot.storage.remote import RemoteStore
 from snapshot.writers.building import progress
 
@@ -89,8 +90,8 @@ class PipelineProvider(Provider):
                 version, lookup.newest, lookup.damage = versions.search(
                     self.store, fingerprint, inspector, checks_inputs=self.mode != "read", takes_gaps=takes_gaps
                 )
-            except OSError:
-                if self.mode == "read":
+            except OSError as error:
+                if self.mode == "read" or isinstance(error, Unreachable):
                     raise  # Otherwise the pass will find that it cannot write either, and say so.
         if self.mode == "read" and lookup.damage is not None:
             raise lookup.damage
@@ -237,7 +238,7 @@ class PipelineProvider(Provider):
         scratch.recipe = replace(self.recipe, fingerprint="scratch", inputs=(), is_anonymous=True)
         self.use_up_source()
         stored = scratch.finished()
-        weakref.finalize(stored, root.fs.rm, root.full(""), recursive=True)
+        weakref.finalize(stored, root.backend.fs.rm, root.full(""), recursive=True)
         return stored
 
     def key(self) -> str:

@@ -99,7 +99,8 @@ def compare(
             history.append(version.manifest.identity.parts)
             changes = part_changes(version.manifest.identity.parts, fingerprint.identity.parts, escapes)
             candidates.append((changes or ["the way its parts fit together changed"], version))
-    if not own and not every and (value := restless_value(history)) is not None:
+    is_users = not layout.is_stage(store.last_names[1])
+    if is_users and not own and not every and (value := restless_value(history)) is not None:
         warn_once(
             f"restless {store.root}",
             f"{store.where()} is computed again and again because of one value that is new each time: {value}. "

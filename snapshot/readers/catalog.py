@@ -41,7 +41,7 @@ class Version:
 
     @property
     def name(self) -> str:
-        return layout.name_of(self.store.root.rpartition("/")[2])
+        return layout.name_of(self.store.last_names[1])
 
     def mark_used(self) -> None:
         """Leaves a note for `gc`, where the store takes writes."""
@@ -117,7 +117,7 @@ def names(root: Store) -> dict[str, Store]:
     """The store of each dataset name, in a root or in the folder of one name."""
     entries = folders(root)
     if any(layout.is_key(entry) and homes(root, [entry]) for entry in entries):
-        return {layout.name_of(root.root.rpartition("/")[2]): root}
+        return {layout.name_of(root.last_names[1]): root}
     return {layout.name_of(entry): root.at(entry) for entry in entries}
 
 
@@ -130,6 +130,8 @@ def lineages(versions: list[Version]) -> list[list[Version]]:
     groups: list[tuple[set[Any], list[Version]]] = []
     for version in versions:
         identity = version.manifest.identity
+        if layout.is_stage(version.name):  # Its name says which view it is, and its arguments only of which elements.
+            identity = identity._replace(arguments="")
         share = frozenset(
             (item.path, item.detail) for item in version.manifest.inputs.of_kind(SURROUNDING) if item.detail
         )
@@ -145,7 +147,7 @@ def lineages(versions: list[Version]) -> list[list[Version]]:
 def locate(location: Location, name: str | None, options: dict[str, Any] | None) -> Version:
     """The version at a location, or the newest of the one dataset below it."""
     store = open_store(location, options)
-    *_, parent, last = ["", *store.root.split("/")]
+    parent, last = store.last_names
     if store.exists(layout.INDEX):
         is_in_place = layout.is_key(parent) and layout.is_version(last)
         found = (
@@ -155,6 +157,8 @@ def locate(location: Location, name: str | None, options: dict[str, Any] | None)
             return found
     keys = [last] if layout.is_key(last) and homes(store.at(".."), [last]) else None
     stores = {"": store.at("..")} if keys else names(store)
+    if name is None and not all(map(layout.is_stage, stores)):  # What views keep is no dataset of the user's.
+        stores = {found_name: folder for found_name, folder in stores.items() if not layout.is_stage(found_name)}
     datasets = [
         lineage[0]
         for found_name, folder in stores.items()

@@ -1,7 +1,18 @@
-"""What the layers above may ask of a folder, wherever it is. Paths are relative, use "/", and are never patterns."""
+"""What the layers above may ask of a folder, wherever it is. Paths are relative, use "/", and are never patterns.
 
+This is the contract, which `tests/stores` checks on every kind of store:
+
+- Listings, sizes and reads are fresh. They show what any other client has finished writing or removing.
+- A file appears whole or not at all, and writing it again replaces it. A reader finds the old content or the new.
+- Each file has the time of its last write.
+- Any number of threads may read ranges at once.
+- A store that cannot be reached says so. It never passes for an empty one.
+"""
+
+import errno
 import os
 import re
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -12,6 +23,9 @@ from snapshot.errors import CorruptError, SnapshotError, StorageError
 from snapshot.formats.wire import Array, Buffer
 
 TEMPORARY = r"\.[0-9a-f]{8}\.tmp"
+_LOGIN = re.compile(r"(?<!abfs)(?<!abfss)(?<!az)://[^/\s]*@")  # Azure has its container there.
+_QUERY = re.compile(r"(://\S*?)\?[^\s/=?]*=\S*")  # Not the wildcard in part-?/day=1.
+_RENAME_PAUSES = (0.02, 0.1, 0.5, 1.0)
 
 
 def temporary_name(path: str) -> str:
@@ -20,7 +34,20 @@ def temporary_name(path: str) -> str:
 
 def redact(text: str) -> str:
     """Drops the user name, password and query of every URL in `text`."""
-    return re.sub(r"(://[^\s?]*)\?\S*=\S*", r"\1", re.sub(r"://[^/\s]*@", "://", text))
+    return _QUERY.sub(r"\1", _LOGIN.sub("://", text))
+
+
+def insisting(rename: Callable[[], object]) -> None:
+    """A virus scanner, an open reader on Windows or a network share may refuse a rename for a moment."""
+    for pause in _RENAME_PAUSES:
+        try:
+            rename()
+            return
+        except OSError as error:
+            if not isinstance(error, PermissionError) and error.errno != errno.EBUSY:
+                raise
+            time.sleep(pause)
+    rename()
 
 
 @contextmanager
@@ -55,6 +82,12 @@ class Store(ABC):
 
     root: str
     remote: bool
+    asks_for_cache = False  # Whether its URL has one of fsspec's caches, for which the local cache stands in.
+
+    @property
+    @abstractmethod
+    def last_names(self) -> tuple[str, str]:
+        """Of the folder above it, and its own."""
 
     def url(self, path: str = "") -> str:
         return f"{self.root.removesuffix('/')}/{path}" if path else self.root

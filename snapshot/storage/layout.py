@@ -13,6 +13,8 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from xxhash import xxh32_hexdigest
+
 from snapshot.errors import UsageError
 from snapshot.formats.spans import KEY, SHARD_NAME, VERSION_ID
 from snapshot.storage.base import TEMPORARY
@@ -37,7 +39,7 @@ work_file = re.compile(
 ).fullmatch
 
 _TIME = "%Y%m%dT%H%M%S%f"
-_MAX_NAME_BYTES = 200
+_MAX_NAME_BYTES, _STAGE_BYTES = 200, 24
 
 
 class BuildPaths(NamedTuple):
@@ -99,3 +101,18 @@ def folder_of(name: str) -> str:
 
 def name_of(folder: str) -> str:
     return unquote(folder)
+
+
+def stage_name(name: str, kind: str, description: str) -> str:
+    """Of what a view of the dataset `name` keeps. Each view has its own, so that `gc` can tell its old versions."""
+    while len(folder_of(name).encode()) > _MAX_NAME_BYTES - _STAGE_BYTES:
+        name = name[:-1]
+    return f"{name}.{kind}-view-{xxh32_hexdigest(ascii(description).encode())}"
+
+
+is_stage = re.compile(r".*\.[a-z]+-view-[0-9a-f]{8}", re.DOTALL).fullmatch
+
+
+def is_own(parts: list[str]) -> bool:
+    """Whether a path below a root, in its parts, is a snapshot's. The root may hold the user's data as well."""
+    return len(parts) > 1 and (parts[1] == WORK or is_key(parts[1]) is not None)

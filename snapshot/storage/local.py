@@ -9,7 +9,7 @@ from typing import BinaryIO
 from snapshot import _memory
 from snapshot._process import held
 from snapshot.formats.wire import Array, Buffer
-from snapshot.storage.base import Entry, Store, temporary_name
+from snapshot.storage.base import Entry, Store, insisting, temporary_name
 
 if sys.platform != "win32":
     import fcntl
@@ -17,11 +17,19 @@ if sys.platform != "win32":
 _WRITE_BACK_BYTES = 4 << 20
 
 
+def _sync(descriptor: int) -> None:
+    """On macOS `fsync` leaves the data in the drive's own cache. Not every file system there has the stronger call."""
+    os.fsync(descriptor)
+    if sys.platform != "win32" and (command := getattr(fcntl, "F_FULLFSYNC", None)) is not None:
+        with suppress(OSError):
+            fcntl.fcntl(descriptor, command)
+
+
 def _sync_dir(path: str) -> None:
     with suppress(OSError):  # Windows and some network file systems cannot sync a folder.
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            _sync(descriptor)
         finally:
             os.close(descriptor)
 
@@ -60,9 +68,9 @@ class _Upload:
 
     def commit(self) -> None:
         if self._durable:
-            os.fsync(self._file.fileno())
+            _sync(self._file.fileno())
         self._file.close()
-        os.replace(self._temporary, self._path)
+        insisting(lambda: os.replace(self._temporary, self._path))
         if self._durable:
             _sync_dir(os.path.dirname(self._path))
 
@@ -78,6 +86,11 @@ class LocalStore(Store):
 
     def __init__(self, root: str) -> None:
         self.root = os.path.abspath(root)
+
+    @property
+    def last_names(self) -> tuple[str, str]:
+        parent, last = os.path.split(self.root)
+        return os.path.basename(parent), last
 
     def where(self, path: str = "") -> str:
         return self.url(path)
@@ -139,7 +152,7 @@ class LocalStore(Store):
     def rename(self, source: str, target: str) -> None:
         folder = os.path.dirname(self.url(target))
         _make_dirs(folder)
-        os.replace(self.url(source), self.url(target))
+        insisting(lambda: os.replace(self.url(source), self.url(target)))
         _sync_dir(folder)
 
     def link(self, source: str, target: str) -> None:

@@ -43,7 +43,7 @@ def open_store(location: Location, options: dict[str, Any] | None = None) -> Sto
 def open_parent(location: Location, options: dict[str, Any] | None = None) -> tuple[Store, str]:
     """The store of the folder that holds `location`, and its name in there."""
     store = open_store(location, options)
-    return store.at(".."), os.path.basename(store.root)
+    return store.at(".."), store.last_names[1]
 
 
 def default_root() -> str:

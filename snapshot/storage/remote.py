@@ -3,33 +3,46 @@
 import errno
 import os
 import posixpath
+import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime
 from typing import Any, TypeVar
+from urllib.parse import quote, unquote
 
+from snapshot._process import learned, warn_once
 from snapshot.errors import StorageError, UsageError
 from snapshot.formats.wire import Buffer
-from snapshot.storage.base import Entry, Store, redact, temporary_name
+from snapshot.storage import backends
+from snapshot.storage.backends import Backend, modified
+from snapshot.storage.base import Entry, Store, insisting, redact, temporary_name
+from snapshot.storage.outages import Unreachable, is_outage, status_of
 
 T = TypeVar("T")
 
-# An object appears on these only when it is whole, there are no folders, and the client retries by itself.
-_OBJECT_STORES = frozenset({"s3", "s3a", "gs", "gcs", "abfs", "az"})
+PATIENCE_SECONDS = 60.0  # For which a reader waits for a server that has answered before, as it restarts.
 _PAUSES = (0.05, 0.25, 1.0)
 _LASTING = frozenset({errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EPERM})
+_PAST_THE_END = 416  # The HTTP status.
 _BUFFERED_BYTES = 96 << 20
 _FIRST_READ_BYTES = 8 << 20
+_is_http = re.compile(r"(?:\w+::)*https?://").match
+_is_cached = re.compile(r"(?:simplecache|filecache|blockcache|cached)::").match
 
 
-def modified(info: dict[str, Any]) -> float:
-    for name in ("mtime", "LastModified", "last_modified", "created"):
-        if isinstance(value := info.get(name), datetime):
-            return value.timestamp()
-        if isinstance(value, int | float):
-            return float(value)
-    return 0.0
+def _connected(url: str, options: dict[str, Any]) -> tuple[Backend, str]:
+    """With the path of `url`. fsspec's caches are left out, since they serve a file that has since been replaced."""
+    import fsspec
+    from fsspec.implementations.cached import CachingFileSystem
+
+    fs, path = fsspec.core.url_to_fs(url, **options)
+    while isinstance(fs, CachingFileSystem):
+        fs = fs.fs
+    if fs.protocol == "ftp":
+        from snapshot.storage.ftp import Ftp
+
+        return Ftp(fs), path
+    return backends.kind_of(fs)(fs), path
 
 
 class RemoteStore(Store):
@@ -37,67 +50,112 @@ class RemoteStore(Store):
 
     def __init__(self, root: str, options: dict[str, Any] | None) -> None:
         self.root = root if root.endswith(":///") or root.endswith("://") else root.rstrip("/")
+        if "dir" in root.split("::")[:-1]:
+            warn_once("dir::", f"Behind dir::, the files of {redact(root)} lie under that path twice. Leave dir:: out.")
+        self.asks_for_cache = _is_cached(root) is not None
         self._options = options or {}
-        self._connection: tuple[int, Any, str] | None = None
+        self._connection: tuple[int, Backend, str] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RemoteStore, (self.root, self._options)
 
-    def _connect(self) -> tuple[int, Any, str]:
+    def _connect(self) -> tuple[int, Backend, str]:
         if self._connection is None or self._connection[0] != os.getpid():  # Asynchronous clients do not survive fork.
-            import fsspec
-
             try:
-                fs, base = fsspec.core.url_to_fs(self.root, **self._options)
+                self._connection = os.getpid(), *_connected(self.root, self._options)
             except (ImportError, ValueError) as error:
                 raise UsageError(
-                    f"Cannot open {self.where()}: {redact(str(error))}. For S3 and Google Cloud Storage, install "
-                    "dataset-snapshot[s3] or dataset-snapshot[gcs]."
+                    f"Cannot open {self.where()}: {redact(str(error))}. For S3, Google Cloud Storage and Azure, "
+                    "install dataset-snapshot[s3], [gcs] or [azure]."
                 ) from None
-            self._connection = os.getpid(), fs, base
+            except Exception as error:  # Some clients connect, and log in, at once.
+                raise self._unreachable("", error) from error
         return self._connection
 
     @property
-    def fs(self) -> Any:
+    def backend(self) -> Backend:
         return self._connect()[1]
-
-    def full(self, path: str) -> str:
-        base = self._connect()[2]
-        return posixpath.normpath(f"{base.rstrip('/')}/{path}") if path else base
 
     @property
     def holds_objects(self) -> bool:
-        protocol = self.fs.protocol
-        return not _OBJECT_STORES.isdisjoint([protocol] if isinstance(protocol, str) else protocol)
+        return self.backend.holds_objects
 
-    def call(self, path: str, operation: Callable[[], T], retry: bool = True) -> T:
-        pauses = list(_PAUSES) if retry and not self.holds_objects else []
+    def _spelled(self, path: str) -> str:
+        return quote(path) if _is_http(self.root) else path
+
+    def url(self, path: str = "") -> str:
+        return super().url(self._spelled(path))
+
+    @property
+    def last_names(self) -> tuple[str, str]:
+        *_, parent, last = ["", *self.root.split("/")]
+        return (unquote(parent), unquote(last)) if _is_http(self.root) else (parent, last)
+
+    def full(self, path: str) -> str:
+        """As the backend names it."""
+        scheme, separator, base = self._connect()[2].rpartition("://")
+        return scheme + separator + (posixpath.normpath(f"{base.rstrip('/')}/{self._spelled(path)}") if path else base)
+
+    def call(self, path: str, operation: Callable[[], T], retry: bool = True, is_read: bool = False) -> T:
+        pauses, server = list(_PAUSES), f"{self.root.split('/')[:3]} {self._options!r}"
+        deadline = time.monotonic() + (PATIENCE_SECONDS if is_read and server in learned.reached else 0)
         while True:
             try:
-                return operation()
+                result = operation()
             except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+                learned.reached.add(server)
                 raise FileNotFoundError(errno.ENOENT, "No such file", self.where(path)) from None
+            except UsageError:
+                raise
             except Exception as error:  # Clients raise their own families, such as botocore's.
-                lasting = isinstance(error, PermissionError) or getattr(error, "errno", None) in _LASTING
-                if not pauses or lasting or not isinstance(error, OSError):
-                    raise StorageError(f"{self.where(path)}: {type(error).__name__}: {redact(str(error))}") from error
-                time.sleep(pauses.pop(0))
+                if is_outage(error) and time.monotonic() < deadline:
+                    time.sleep(pauses.pop(0) if pauses else _PAUSES[-1])
+                elif retry and pauses and self._may_pass(error):
+                    time.sleep(pauses.pop(0))
+                else:
+                    raise self._failure(path, error, is_read) from error
+            else:
+                learned.reached.add(server)
+                return result
+
+    def _may_pass(self, error: Exception) -> bool:
+        if self._connection is None or self.holds_objects:
+            return False
+        is_lasting = isinstance(error, PermissionError | StorageError) or getattr(error, "errno", None) in _LASTING
+        return is_outage(error) or (isinstance(error, OSError) and not is_lasting)
+
+    def _failure(self, path: str, error: Exception, is_read: bool) -> StorageError:
+        if isinstance(error, Unreachable):
+            return Unreachable(str(error))
+        if isinstance(error, NotImplementedError):
+            return StorageError(f"{self.where(path)}: this file system does not write, rename and remove files.")
+        is_refusal = isinstance(error, PermissionError) or status_of(error) not in (None, _PAST_THE_END)
+        if is_outage(error) or (is_read and is_refusal):
+            return self._unreachable(path, error)
+        return StorageError(f"{self.where(path)}: {type(error).__name__}: {redact(str(error))}")
+
+    def _unreachable(self, path: str, error: Exception) -> Unreachable:
+        return Unreachable(
+            f"Cannot reach {self.where(path)}: {type(error).__name__}: {redact(str(error))}. Check the address, the "
+            'network and the credentials. A dataset can do without its store with mode="passthrough".'
+        )
 
     def at(self, path: str) -> "RemoteStore":
         root = self.root
-        for part in filter(None, path.split("/")):
+        for part in filter(None, self._spelled(path).split("/")):
             head, scheme, tail = root.rpartition("://")
             root = head + scheme + (posixpath.dirname(tail) if part == ".." else posixpath.join(tail, part))
         return RemoteStore(root, self._options)
 
     def info(self, path: str) -> dict[str, Any]:
-        self.fs.invalidate_cache(self.full(path))
-        return self.call(path, lambda: dict(self.fs.info(self.full(path))))
+        return self.call(path, lambda: self.backend.info(self.full(path)), is_read=True)
 
     def size(self, path: str) -> int:
         info = self.info(path)
         if info["type"] == "directory":
             raise FileNotFoundError(errno.ENOENT, "No such file", self.where(path))
+        if info["size"] is None:
+            raise StorageError(f"{self.where(path)}: the server does not tell the sizes of files, as a store must.")
         return int(info["size"])
 
     def read_range(self, path: str, offset: int, size: int) -> Buffer:
@@ -106,13 +164,23 @@ class RemoteStore(Store):
         if size <= 0:
             return b""
         try:
-            return self.call(path, lambda: self.fs.cat_file(self.full(path), start=offset, end=offset + size))
-        except StorageError:
-            if self.size(path) <= offset:  # S3 refuses a range that starts past the end.
+            return self.call(path, lambda: self.backend.read(self.full(path), offset, offset + size), is_read=True)
+        except StorageError as error:
+            if not isinstance(error, Unreachable) and self.size(path) <= offset:  # S3 refuses a range past the end.
                 return b""
             raise
 
     def read(self, path: str, limit: int) -> bytes:
+        try:
+            return self._read(path, limit)
+        except FileNotFoundError:
+            if self.holds_objects:
+                raise
+        with suppress(FileNotFoundError):  # It may be in the middle of being replaced.
+            return self._read(path + backends.NEXT, limit)
+        return self._read(path, limit)
+
+    def _read(self, path: str, limit: int) -> bytes:
         """One request for a small file."""
         data = bytes(self.read_range(path, 0, _FIRST_READ_BYTES))
         if len(data) == _FIRST_READ_BYTES:
@@ -122,49 +190,49 @@ class RemoteStore(Store):
         return data
 
     def list(self, path: str = "") -> dict[str, Entry]:
-        folder = self.full(path)
-        self.fs.invalidate_cache(folder)
         try:
-            found = self.call(path, lambda: self.fs.ls(folder, detail=True))
+            found = self.call(path, lambda: self.backend.ls(self.full(path)), is_read=True)
         except FileNotFoundError:
             return {}
-        return {
-            posixpath.basename(name): Entry(info["type"] == "directory", info.get("size") or 0, modified(info))
-            for info in found
-            if (name := info["name"].rstrip("/")).strip("/") != folder.strip("/")
-        }
+        folder, entries = self.full(path).strip("/"), {}
+        for info in found:
+            parent, _, name = info["name"].strip("/").rpartition("/")
+            if _is_http(self.root):  # An index page has no sizes or times, and may have any links.
+                if unquote(parent) != unquote(folder) or name[:1] in "?#." or "?" in name:
+                    continue
+                name = unquote(name)
+                with suppress(FileNotFoundError):
+                    info = info if info["type"] == "directory" else self.info(posixpath.join(path, name))
+            elif info["name"].strip("/") == folder:
+                continue
+            entries[name] = Entry(info["type"] == "directory", info.get("size") or 0, modified(info))
+        return entries
 
     def create(self, path: str, durable: bool = True) -> "_Upload":
         return _Upload(self, path)
 
     def make_dir(self, path: str) -> None:
-        if not self.holds_objects:
-            self.call(path, lambda: self.fs.makedirs(self.full(path), exist_ok=True))
+        self.call(path, lambda: self.backend.make_dir(self.full(path)))
 
     def link(self, source: str, target: str) -> None:
-        if self.holds_objects:
-            self.call(source, lambda: self.fs.cp_file(self.full(source), self.full(target)))
-        else:
+        if not self.call(source, lambda: self.backend.copy(self.full(source), self.full(target))):
             super().link(source, target)
 
     def rename(self, source: str, target: str) -> None:
-        import fsspec
-
         self.make_dir(posixpath.dirname(target))
-        if type(self.fs).mv is fsspec.AbstractFileSystem.mv:  # That one would take the names as patterns.
-            self.call(source, lambda: self.fs.cp_file(self.full(source), self.full(target)))
+        if self.backend.holds_objects:
+            self.link(source, target)
             self.remove(source)
         else:
-            self.call(source, lambda: self.fs.mv(self.full(source), self.full(target)))
+            self.call(source, lambda: insisting(lambda: self.backend.rename(self.full(source), self.full(target))))
 
     def remove(self, path: str) -> None:
         with suppress(FileNotFoundError):
-            self.call(path, lambda: self.fs.rm_file(self.full(path)))
+            self.call(path, lambda: self.backend.remove(self.full(path)))
 
     def remove_dir(self, path: str) -> None:
-        if not self.holds_objects:
-            with suppress(OSError):
-                self.call(path, lambda: self.fs.rmdir(self.full(path)), retry=False)
+        with suppress(OSError):
+            self.call(path, lambda: self.backend.remove_dir(self.full(path)), retry=False)
 
 
 class _Upload:
@@ -183,7 +251,7 @@ class _Upload:
             return
         if self._stream is None:
             store.make_dir(posixpath.dirname(self._path))
-            self._stream = store.call(self._path, lambda: store.fs.open(store.full(self._temporary), "wb"))
+            self._stream = store.call(self._path, lambda: store.backend.open_for_writing(store.full(self._temporary)))
         for piece in (memoryview(self._buffer), view):
             for start in range(0, len(piece), _FIRST_READ_BYTES):
                 chunk = piece[start : start + _FIRST_READ_BYTES]
@@ -197,7 +265,7 @@ class _Upload:
         else:
             data, self._buffer = bytes(self._buffer), bytearray()
             store.make_dir(posixpath.dirname(self._path))
-            store.call(self._path, lambda: store.fs.pipe_file(store.full(self._temporary), data))
+            store.call(self._path, lambda: store.backend.write(store.full(self._temporary), data))
         if self._temporary != self._path:
             store.rename(self._temporary, self._path)
 

@@ -66,6 +66,26 @@ def test_what_the_consumer_does_is_no_blind_spot(root):
             shell(random.random())
 
 
+@pytest.mark.parametrize("ending", ["", "/*/*.txt", "/day/a.txt"])
+def test_a_reason_names_the_object_that_changed(s3, ending):
+    folder = f"s3://{s3.bucket}/data"
+    s3.fs.pipe_file(f"{folder}/day/a.txt", b"old")
+    dataset = SnapshotDataset([1], s3.url, inputs=[folder + ending], storage_options=s3.options).materialize()
+    s3.fs.pipe_file(f"{folder}/day/a.txt", b"new")
+    assert dataset.explain().reasons == (f"{folder}/day/a.txt changed",)
+
+
+def test_a_load_from_its_own_bucket_is_reported(s3):
+    url, options = s3.url, s3.options
+    SnapshotDataset([1, 2], url, name="first", storage_options=options).materialize()
+    second = SnapshotDataset(
+        lambda: snapshot.load(url, name="first", storage_options=options), url, storage_options=options
+    )
+    with pytest.warns(SnapshotWarning, match="loads a snapshot from its own store at .*test_blind_spots.py"):
+        assert list(second) == [1, 2]
+    assert second.complete and len(second.explain().blind_spots) == 1
+
+
 def test_its_own_bucket_and_watched_urls_are_no_blind_spot(s3):
     options, urls = s3.options, [f"s3://{s3.bucket}/data/{n}" for n in range(2)]
     for url in urls:

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import subprocess
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -12,6 +13,7 @@ import pytest
 
 import snapshot
 from snapshot import SnapshotDataset
+from snapshot._process import learned
 from snapshot.errors import SnapshotWarning
 from tests.support import as_in_a_new_process, read, write
 
@@ -146,7 +148,7 @@ def test_another_pipeline_has_filled_the_cache(root):
 
 def test_a_cache_with_an_entry_for_each_split_keeps_them_apart(root):
     load = cache(read)
-    split = snapshot.cached(root)(lambda name: [load(name), load(name)])
+    split = snapshot.cached(root)(lambda name: [load(name)])
     write({"train": "a", "test": "b"})
     split("train").materialize()
     split("test").materialize()
@@ -197,13 +199,61 @@ def test_a_cache_that_fetches_its_file_serves_another_pipeline(root, asks):
     assert words(2).materialize().complete
 
 
-def test_a_cache_with_several_results_brings_only_the_file_that_is_named(root):
+def test_a_cache_with_several_results_may_have_given_any(root):
     load = cache(read)
-    words = snapshot.cached(root)(lambda path, count: [load(path)] * count)
+    words = snapshot.cached(root)(lambda language, count: [load(f"{language}.txt")] * count)
     write({"en.txt": "old", "de.txt": "alt"})
-    for path in ("en.txt", "de.txt"):
-        words(path, 1).materialize()
+    for language in ("en", "de"):
+        words(language, 1).materialize()
     write({"en.txt": "new"})
-    assert words("de.txt", 2).materialize().complete
     with pytest.warns(SnapshotWarning, match="cache in memory"):
-        list(words("en.txt", 2))
+        list(words("en", 2))
+    assert not words("en", 2).complete
+
+
+@pytest.mark.parametrize("is_method", [False, True])
+def test_a_value_is_changed_behind_a_cache(root, is_method):
+    class Scaler:
+        factor = 2
+
+        @cache  # noqa: B019
+        def scaled(self, x):
+            return x * self.factor
+
+    scaler = Scaler()
+    scaler.factor = 2
+    scaled = scaler.scaled if is_method else cache(lambda x: x * scaler.factor)
+    dataset = SnapshotDataset(lambda: [scaled(1)], root).materialize()
+    scaler.factor = 3
+    assert list(dataset) == [2]  # As without the library.
+    scaled.cache_clear()
+    assert as_in_a_new_process(dataset) == [3]
+
+
+def test_a_blind_spot_behind_a_cache_is_reported_for_each_pipeline(root):
+    count = cache(lambda path: int(subprocess.check_output(["wc", "-c", path]).split()[0]))
+    split = snapshot.cached(root)(lambda times: [count("words" + chr(46) + "txt")] * times)
+    write({"words.txt": "old"})
+    for times in (1, 2):
+        with pytest.warns(SnapshotWarning, match="runs `wc`"):
+            assert list(split(times)) == [3] * times
+    write({"words.txt": "longer"})
+    assert not split(2).complete
+
+
+def test_a_dataset_is_stored_under_the_key_that_the_next_process_has(root):
+    loaded, log = {}, Path("computed.log")
+
+    def rows():
+        with log.open("a") as file:
+            file.write(".")
+        yield loaded.setdefault("word", "a")
+
+    dataset = SnapshotDataset(rows, root, trust=["state"])
+    loaded["word"] = "a"  # As another dataset's pass leaves it.
+    dataset.materialize()
+    for _ in range(2):
+        loaded.clear()
+        learned.earlier_keys.clear()
+        assert as_in_a_new_process(dataset) == ["a"]
+    assert read(log) == ".."

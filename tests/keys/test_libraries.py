@@ -3,6 +3,7 @@
 import hashlib
 import json
 import struct
+import warnings
 import zipfile
 
 import datasets
@@ -39,6 +40,13 @@ def hooked(n):
     return model
 
 
+def exported(export, n):
+    torch.manual_seed(n)
+    with warnings.catch_warnings(action="ignore"):  # TorchScript is deprecated.
+        export(torch.nn.Linear(1, 1)).save(f"{n}.pt")
+        return torch.jit.load(f"{n}.pt")
+
+
 def gpt2(n):
     torch.manual_seed(n)
     return transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=1, n_embd=4, n_head=1, vocab_size=9)).eval()
@@ -64,6 +72,7 @@ CASES = {
     "hook": (hooked, lambda v: v(torch.ones(1))),
     "weight norm": (lambda n: torch.nn.utils.parametrizations.weight_norm(linear(n)), lambda v: v(torch.ones(1))),
     "compiled": (lambda n: torch.compile(linear(n), backend="eager"), lambda v: v(torch.ones(1))),
+    "scripted": (lambda n: exported(torch.jit.script, n), lambda v: v(torch.ones(1))),
     "language model": (gpt2, lambda v: v(torch.ones(1, 2, dtype=int), output_hidden_states=True)),
     "stream": (lambda n: datasets.Dataset.from_dict({"n": [n]}).to_iterable_dataset(), list),
     "filtered files": (filtered, lambda v: v.to_table()),

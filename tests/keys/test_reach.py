@@ -11,6 +11,7 @@ import pytest
 
 from snapshot import SnapshotDataset
 from snapshot.errors import FingerprintError
+from snapshot.keys.bytecode import analyze
 
 
 def test_the_command_line_counts_where_the_pipeline_parses_it(root, monkeypatch):
@@ -142,3 +143,37 @@ def test_making_an_instance_of_a_protocols_subclass_changes_nothing():
     before = dataset.fingerprint
     assert list(dataset) == [2]
     assert dataset.fingerprint == before
+
+
+@pytest.mark.parametrize(
+    ("statement", "is_computed"),
+    [
+        ("return sys.modules[name]", True),
+        ("return sys.modules", True),
+        ("return sys.modules.get(name)", True),
+        ("return sys.modules['a.' + '_'.join(name)]", True),
+        ("return sys.modules['a.{}'.format('b')]", True),
+        ("name[0] = sys.modules[str(name)]", True),
+        ("name[0] = sys.modules", True),
+        ("return __import__(f'a.{name}', fromlist=['b'])", True),
+        ("return map(__import__, name)", True),
+        ("return name.__import__(name)", True),
+        ("return name(sys.modules)", True),
+        ("return name(sys.modules, 'a')", True),
+        ("from sys import modules as table; return table[name]", True),
+        ("from models import modules; return modules[name]", False),
+        ("return sys.modules['a']", False),
+        ("return sys.modules[__name__]", False),
+        ("return sys.modules.get('a', None)", False),
+        ("return name not in sys.modules", False),
+        ("sys.modules[name.text] = name", False),
+        ("del sys.modules[name]", False),
+        ("return __import__('a', fromlist=['b', 'c', 'd'])", False),
+        ("return name.modules()", False),
+        ("return [part for part in name.model.modules()]", False),
+    ],
+)
+def test_a_module_that_is_taken_by_a_computed_name_is_noticed(statement, is_computed):
+    namespace = {}
+    exec(f"def function(name):\n    import sys\n    {statement}", namespace)
+    assert bool(analyze(namespace["function"].__code__).computes_names_for) == is_computed

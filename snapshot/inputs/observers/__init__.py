@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 from snapshot.inputs.stamps import Stamp
 
-WRITE, ASSIGN = -1, -2  # Uses of a path and of a variable, beside the kinds of input in `formats.inputs`.
+WRITE, APPEND, ASSIGN = -1, -2, -3  # Uses of a path and of a variable, beside the kinds of input in `formats.inputs`.
 
 
 class Actor(NamedTuple):
@@ -24,6 +24,9 @@ class Listener(Protocol):
     def touched(self, actor: Actor, kind: int, name: str, stamp: Stamp | None = None) -> None:
         """A `stamp` is what the call found, with a mode of 0 for nothing. Without one the path is looked at now."""
 
+    def got_code(self, actor: Actor, module: str, path: str, member: str = "") -> None:
+        """From the user's `module`, whose file is `path`: all of it, or one `member`."""
+
     def ran(self, actor: Actor, deed: str, words: list[str], folder: str = "") -> None:
         """Another process was given work, with a command line of these `words`."""
 
@@ -32,6 +35,9 @@ class Listener(Protocol):
 
     def missed(self, actor: Actor, deed: str) -> None:
         """C code did something that cannot be followed."""
+
+    def drew_idly(self, before: int, after: int) -> None:
+        """A global random generator went from one mark to the other by a draw that cannot reach the elements."""
 
     def thread_started(self, actor: Actor, target: Any) -> None: ...
 

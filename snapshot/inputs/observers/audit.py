@@ -14,10 +14,10 @@ from typing import Any, TypeAlias
 from snapshot import _extension
 from snapshot._process import learned
 from snapshot.formats.inputs import FILE, FOLDER, GLOB
-from snapshot.inputs import callers, stamps
+from snapshot.inputs import callers, sources, stamps
 from snapshot.inputs.activity import local
-from snapshot.inputs.observers import WRITE, Actor, Listener
-from snapshot.keys import packages
+from snapshot.inputs.observers import APPEND, WRITE, Actor, Listener
+from snapshot.keys import packages, randomness
 
 Uses: TypeAlias = list[tuple[int, Any]]
 
@@ -30,7 +30,8 @@ _SHELLS = ("sh", "bash", "dash", "zsh")
 def _opened(arguments: tuple[Any, ...]) -> Uses:
     path, _, flags = arguments
     reads = not flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL)
-    return [(FILE, path)] * reads + [(WRITE, path)] * bool(flags & (os.O_WRONLY | os.O_RDWR))
+    use = APPEND if flags & os.O_APPEND and not reads else WRITE
+    return [(FILE, path)] * reads + [(use, path)] * bool(flags & (os.O_WRONLY | os.O_RDWR))
 
 
 def _connected(arguments: tuple[Any, ...]) -> Uses:
@@ -95,6 +96,7 @@ _EVENTS = (
     *_NETWORK,
     "import",
     "pickle.find_class",
+    "ctypes.dlopen",
     "os.chdir",
     "sys.unraisablehook",
 )
@@ -166,7 +168,11 @@ def _handle(listener: Listener, event: str, arguments: tuple[Any, ...], frame: F
     elif event == "sys.unraisablehook":  # The interpreter now opens source files, from C, to print a traceback.
         local.quoted = {caller.f_code.co_filename for caller in callers.frames(frame)}
     elif event == "pickle.find_class":
-        _unpickled(listener, actor, arguments[0])
+        if path := sources.loaded_from(arguments[0]):
+            listener.got_code(actor, arguments[0], path, arguments[1])
+    elif event == "ctypes.dlopen":  # The loader opens it by a raw system call.
+        if os.sep in (path := os.fsdecode(arguments[0])) and _is_called_by_the_user(frame):
+            listener.touched(actor, FILE, path)
     elif event == "import":
         listener.importing()
     elif event in _THREAD_STARTS:
@@ -184,19 +190,22 @@ def _handle(listener: Listener, event: str, arguments: tuple[Any, ...], frame: F
             path = callers.input_path(frame, kind, os.fsdecode(given))
             if path is not None and not (kind == FOLDER and _is_matching(frame)):
                 listener.touched(actor, kind, path)
+                if kind == FILE and (module := callers.module_being_loaded(frame)):
+                    listener.got_code(actor, module, path)
 
 
-def _unpickled(listener: Listener, actor: Actor, module: str) -> None:
-    """A pickle can bring in code of the user's that the key does not reach, so its file is an input."""
-    path = getattr(sys.modules.get(module), "__file__", None)
-    if isinstance(path, str) and packages.of_module(module) is None and listener.is_interested(actor):
-        listener.touched(actor, FILE, path)
+def _is_called_by_the_user(frame: FrameType) -> bool:
+    """Libraries load system files, which differ between machines."""
+    return all(module.startswith(("ctypes", "numpy.ctypeslib")) for module in callers.libraries(frame))
 
 
 def _catch_up(listener: Listener, frame: FrameType) -> None:
-    """What C did between two events of one library's import was that import's business."""
+    """What C did, and what was drawn, between two events of one library's import was that import's business."""
     library = callers.library_being_imported(frame)
     local.importing = library if library == local.importing else ""
+    before, local.random_mark = local.random_mark, randomness.python_mark() if library else 0
+    if local.importing and before != local.random_mark and packages.of_module(library) is not None:
+        listener.drew_idly(before, local.random_mark)
     local.is_catching_up = True
     try:
         listener.collect()

@@ -1,19 +1,23 @@
-"""Sees calls of a few functions of other libraries: questions about ranks, and work given to pools and buckets.
+"""Sees calls of a few functions of other libraries: questions about ranks, work for pools and buckets, imports.
 
 A function's code is swapped for the time of a pass, so a call is seen under whatever name it was imported.
 """
 
 import functools
+import importlib.util
+import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from threading import get_ident
 from types import CodeType, FunctionType
 from typing import Any, TypeAlias
 
-from snapshot.formats.inputs import SURROUNDING
-from snapshot.inputs import callers, surroundings
+from snapshot.formats.inputs import FILE, SURROUNDING
+from snapshot.inputs import callers, sources, stamps, surroundings
 from snapshot.inputs.activity import local, paused
 from snapshot.inputs.observers import Actor, Listener
+from snapshot.keys import randomness
 
 Report: TypeAlias = Callable[[Listener, Actor, tuple[Any, ...]], None]  # It gets the call's positional arguments.
 
@@ -45,6 +49,43 @@ def _fetched(listener: Listener, actor: Actor, arguments: tuple[Any, ...]) -> No
             listener.connected(actor, "/".join(url.split("/")[:3]), url)
 
 
+def _imported(listener: Listener, actor: Actor, arguments: tuple[Any, ...]) -> None:
+    """A module that is loaded already is not opened again."""
+    defaults: tuple[Any, ...] = ("", None, 0)
+    name, package, level = arguments + defaults[len(arguments) :]
+    with suppress(ImportError, TypeError):  # The call itself will refuse it.
+        if path := sources.loaded_from(name := importlib.util.resolve_name("." * level + name, package)):
+            listener.got_code(actor, name, path)
+
+
+def _located(listener: Listener, actor: Actor, arguments: tuple[Any, ...]) -> None:
+    _imported(listener, actor, arguments[:1])
+
+
+def _got_lines(listener: Listener, actor: Actor, arguments: tuple[Any, ...]) -> None:
+    """`linecache` opens a file once in a process. Tracebacks and warnings use it too."""
+    entry: Any = sys.modules["linecache"].cache.get(arguments[0], ()) if arguments else ()
+    if len(entry) == 4 and callers.libraries(actor.frame) in (["linecache"], ["linecache"] * 2):
+        size, seconds, _, path = entry
+        if seconds is not None and (found := stamps.status(path)) is not None:
+            is_current = (found.st_size, found.st_mtime) == (size, seconds)
+            listener.touched(actor, FILE, os.fsdecode(path), None if is_current else stamps.outdated(found))
+
+
+def _began_loading(listener: Listener, _: Actor, arguments: tuple[Any, ...]) -> None:
+    """A `DataLoader` draws a seed for its workers even if it has none."""
+    if any(getattr(loader, "num_workers", None) == 0 and loader.generator is None for loader in arguments[1:]):
+        listener.drew_idly(*randomness.around_a_loaders_seed())
+
+
+FROM_MEMORY: list[tuple[str, str, Report]] = [
+    ("importlib._bootstrap", "_gcd_import", _imported),
+    ("pydoc", "safeimport", _located),
+    ("linecache", "getlines", _got_lines),
+]
+IDLE_DRAWS: list[tuple[str, str, Report]] = [
+    ("torch.utils.data.dataloader", "_BaseDataLoaderIter.__init__", _began_loading)
+]
 SURROUNDINGS: list[tuple[str, str, Report]] = [
     (module, function, functools.partial(_asked, name))
     for name, (module, function, _) in surroundings.QUESTIONS.items()

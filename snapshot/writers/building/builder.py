@@ -313,7 +313,9 @@ class Builder:
         manifest = Manifest(request.fingerprint.identity, spans, InputTable.of(inputs), outputs, landmarks)
         manifest.failures, manifest.is_retried = sorted(journal.failures), self._ledger.has_refused_failures
         twin = request.find() if request.reuses and not request.repairs else None
-        if twin is not None and twin.manifest.spans.digest == manifest.spans.digest:
+        # One under a key that only this process takes for the same would not be found by the next.
+        is_findable = twin is not None and twin.manifest.identity.key == self._paths.key
+        if twin is not None and is_findable and twin.manifest.spans.digest == manifest.spans.digest:
             self.version = twin
             return
         if not request.reuses and (firsts := {unit.first for unit in journal.units}):
@@ -330,6 +332,7 @@ class Builder:
         with suppress(OSError):
             self._ledger.renew_directory()
         publication.warn_of_edits(inputs)
+        self._report_blind_spots(inputs)
 
     def close(self) -> None:
         """Keeps finished work, and removes what nothing will ever name."""

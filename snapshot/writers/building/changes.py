@@ -4,12 +4,11 @@ The pipeline's own changes follow from its key, so its result stands. After anyb
 that no key describes, and it must be neither published nor recorded.
 """
 
-import warnings
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import Any
 
-from snapshot.errors import SnapshotWarning
+from snapshot.errors import warn
 from snapshot.inputs.activity import paused
 from snapshot.inputs.recorder import Recorder
 from snapshot.keys import key as keys
@@ -67,11 +66,9 @@ class Changes:
         self._is_mixed, had_failed = True, self._health.has_failed
         self._health.give_up("its values were changed")
         if not had_failed:
-            warnings.warn(
+            warn(
                 f"{', '.join(sorted(set(labels))[:5])} changed in the middle of a pass, so its elements fit no one "
-                f"key and are not stored. Change it between passes, or call materialize() first.{doubt}",
-                SnapshotWarning,
-                stacklevel=2,
+                f"key and are not stored. Change it between passes, or call materialize() first.{doubt}"
             )
 
     def conclude(self, recorder: Recorder, was_dropped: bool) -> bool:

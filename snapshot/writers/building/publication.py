@@ -1,9 +1,8 @@
 """The end of a build: its manifest if it got that far, and else the removal of what nothing will ever name."""
 
-import warnings
 from contextlib import closing, suppress
 
-from snapshot.errors import SnapshotWarning
+from snapshot.errors import warn
 from snapshot.formats.inputs import UNTRUSTED, Input
 from snapshot.formats.manifest import Manifest
 from snapshot.formats.shard import Format
@@ -17,6 +16,10 @@ from snapshot.writers.reuse.compaction import Compaction
 
 def publish(store: Store, home: str, manifest: Manifest) -> Version:
     index, data = manifest.to_bundle(home)
+    shards = {shard.path for shard in manifest.spans.shards}
+    folders = {path.rpartition("/")[0] for path in shards}
+    if gone := shards - {f"{folder}/{name}" for folder in folders for name in store.list(folder)}:
+        raise OSError(f"{len(gone):,} of its shards were removed while it was being written, such as {min(gone)}")
     store.write(f"{home}/{layout.DATA}", [data])
     # Invariant: a visible index names only durable files. Readers trust it without a lock.
     store.write(f"{home}/{layout.INDEX}", [index])
@@ -25,12 +28,10 @@ def publish(store: Store, home: str, manifest: Manifest) -> Version:
 
 def warn_of_edits(inputs: list[Input]) -> None:
     if edited := list({item.path: None for item in inputs if item.size == UNTRUSTED}):
-        warnings.warn(
+        warn(
             f"{', '.join(edited[:3])} changed while the snapshot was being written, or after a cache in memory "
             "had read it, so the next pass computes again. For the latter, restart the process. "
-            "If it is no input, pass its path in ignore=[...].",
-            SnapshotWarning,
-            stacklevel=2,
+            "If it is no input, pass its path in ignore=[...]."
         )
 
 

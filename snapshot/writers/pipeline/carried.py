@@ -10,6 +10,7 @@ from snapshot.inputs.recorder import Recorder
 from snapshot.keys.key import Fingerprint, Recipe
 from snapshot.keys.picture import Picture, slots_of
 from snapshot.keys.reach import Reach, Slot
+from snapshot.writers.pipeline.padding import Padding
 
 _CHECK_SHARE = 0.005  # Of the time, for computing the whole key again.
 _LEAST_SECONDS = 1.0  # Between two such checks.
@@ -28,6 +29,7 @@ class CarriedState:
         self.changed: list[str] = []  # The labels of the values that it carries.
         self.is_late = False  # Whether results were recorded before the change was noticed.
         self.next_deep_check = 0.0  # By `time.perf_counter`.
+        self.padding = Padding()  # Kept here because a worker keeps this from task to task.
         self._items_are_recorded = False
         self._take(fingerprint)
 

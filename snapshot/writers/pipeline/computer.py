@@ -42,6 +42,7 @@ class Computer:
         self._preprocess, self._buffer = recipe.preprocess, writer.rows
         self.skips, self._on_skipped, self._ignored = recipe.skips, on_skipped, {id(value) for value in recipe.ignore}
         self._step, self._ownership = recorder.item_step, recorder.ownership
+        self._note_blind_spot = recorder.note_blind_spot
         self.state, self._generators = state, state.reach.generators
         self.drafts = Drafts(writer.lock, recorder, bool(recipe.batch))
         self.rows = 0  # Added so far, those of the item in flight included.
@@ -114,6 +115,8 @@ class Computer:
                 return self.call_batch(items[:half]) + self.call_batch(items[half:])
             self._skip(items[0], inputs[0], results.error)
             return [results]
+        if deed := self.state.padding.deed(results):
+            self._note_blind_spot("state", deed)
         self.seconds /= len(items)
         for item, result, owned in zip(items, results, self._ownership.end()):
             self._buffer.add(result)

@@ -28,7 +28,7 @@ class Draws:
 
     def note(self, marks: dict[str, Any], is_exact: bool = True) -> None:
         """Over a long stretch it is not `is_exact`: the threads of Dask or of an S3 client also use `random`."""
-        for name in randomness.drawn_since(marks) if marks else ():
+        for name in randomness.drawn_since(marks, self._recorder.idle_draws) if marks else ():
             if is_exact or name != "random" or self.mention:
                 self._recorder.note_blind_spot(
                     "random", f"draws from the global random generator of {name}", self.mention

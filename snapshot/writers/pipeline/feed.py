@@ -16,6 +16,7 @@ _FIXED_ITERATORS: tuple[type, ...] = (
     type(iter([])),
     type(iter(())),
 )  # Their items all exist before the first is taken.
+_new_tuple = tuple.__new__  # A named tuple's own constructor is a call of Python code.
 
 
 class Feed:
@@ -51,7 +52,7 @@ class Feed:
                 contents, is_fresh = self._outputs.contents(names)
             if contents:
                 return Item(self.position - 1, value, xxh3_128_digest(digest + contents), names, is_fresh)
-        return Item(self.position - 1, value, digest, names)
+        return _new_tuple(Item, (self.position - 1, value, digest, names, False))
 
     def kept(self, item: Item) -> Item:
         """An item that is held while the source goes on must pass through this first."""

@@ -46,7 +46,7 @@ class ItemHasher(Walker):
     def code(self, value: Any) -> bytes:
         if id(value) in self._classes_hashed:
             return self._classes_hashed[id(value)][1]
-        walker = Walker(self._ignore)
+        walker = Walker(self.ignore)
         walker.root("a source item", value)
         with paused():
             digest = walker.finish()

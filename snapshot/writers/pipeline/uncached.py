@@ -1,13 +1,12 @@
 """A pipeline with no storage involved, for mode="passthrough"."""
 
 import copy
-import warnings
 from collections.abc import Generator, Iterator
 from itertools import islice
 from types import GeneratorType
 from typing import Any
 
-from snapshot.errors import SnapshotWarning
+from snapshot.errors import warn
 from snapshot.formats.manifest import Failure
 from snapshot.keys.key import Recipe
 from snapshot.readers.summary import count_of_failures
@@ -29,7 +28,7 @@ def uncached(recipe: Recipe, is_quiet: bool = False) -> Generator[Any, None, Non
     ]:
         yield from run.elements(items)
     if run.failures and not is_quiet:
-        warnings.warn(count_of_failures(run.failures), SnapshotWarning, stacklevel=2)
+        warn(count_of_failures(run.failures))
 
 
 class _Run:

@@ -1,13 +1,12 @@
 """Looks up finished work. Resuming, reusing unchanged items and sharing among processes are all this one look."""
 
-import warnings
 from bisect import insort
 from collections import defaultdict
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 
 from snapshot import _threads
-from snapshot.errors import CorruptError, FormatVersionError, SnapshotWarning
+from snapshot.errors import CorruptError, FormatVersionError, warn
 from snapshot.formats import manifest
 from snapshot.formats.inputs import Input
 from snapshot.formats.manifest import Unit, Work
@@ -218,7 +217,7 @@ class Ledger:
         except CorruptError as error:
             if not self._has_warned:
                 self._has_warned = True
-                warnings.warn(f"{error._finding}. It is computed again.", SnapshotWarning, 2)
+                warn(f"{error._finding}. It is computed again.")
             return False
         return True
 

@@ -1,10 +1,9 @@
 """Whether a build can still store what it computes."""
 
-import warnings
 from collections.abc import Callable
 from typing import TypeVar
 
-from snapshot.errors import SnapshotWarning, StorageError
+from snapshot.errors import StorageError, warn
 from snapshot.inputs.activity import paused
 from snapshot.storage.base import Store, redact
 
@@ -51,4 +50,4 @@ class Health:
             remedy = "Make room or restore access, and run again; finished work is kept."
             raise StorageError(f"{message} {remedy}") from error
         self._is_reported = True
-        warnings.warn(f"{message} This pass carries on without caching.", SnapshotWarning, stacklevel=2)
+        warn(f"{message} This pass carries on without caching.")

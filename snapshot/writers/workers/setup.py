@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -148,6 +148,8 @@ class Setup:
             inspector = Inspector(root.root, self.urls, self.options, fingerprint.reaches)
             recorder = Recorder(inspector, self.scope, fingerprint, Findings(history, shared=self.local.shared))
             recorder.join(fingerprint.preprocess.mentions, self.folders, self.urls)
+            if earlier := list(self.reporters.values()):
+                recorder.caches.begin_with(earlier[0].recorder.caches)
             self.reporters[threading.get_ident()] = WorkerReporter(recorder, self.is_in_driver)
         return self.reporters[threading.get_ident()]
 
@@ -156,8 +158,14 @@ def prepare(token: str, payload: bytes, driver: int) -> None:
     """Starts a process of our own pool. Ctrl-C is the driver's to handle, and a worker does not outlive it."""
 
     def follow_driver() -> None:
-        while os.getppid() == driver:
-            time.sleep(0.25)
+        if sys.platform == "win32":  # There a process keeps its parent's number after the parent has died.
+            import _winapi
+
+            with suppress(OSError):
+                _winapi.WaitForSingleObject(_winapi.OpenProcess(_winapi.SYNCHRONIZE, False, driver), _winapi.INFINITE)
+        else:
+            while os.getppid() == driver:
+                time.sleep(0.25)
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)

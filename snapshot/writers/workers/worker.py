@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from snapshot.errors import SnapshotError
 from snapshot.formats.values.limits import Refusal
-from snapshot.inputs.reports import WorkerReport
+from snapshot.inputs.activity import paused
+from snapshot.inputs.reports import WorkerReport, WorkerReporter
 from snapshot.writers.pipeline.carried import note_changes
 from snapshot.writers.pipeline.computer import Computer
 from snapshot.writers.pipeline.drafts import Draft, settle_inputs
@@ -18,7 +19,7 @@ from snapshot.writers.pipeline.items import Item
 from snapshot.writers.shards.health import Health
 from snapshot.writers.shards.writer import ShardWriter
 from snapshot.writers.workers import shipping
-from snapshot.writers.workers.setup import take_up
+from snapshot.writers.workers.setup import Setup, take_up
 
 
 class Job(NamedTuple):
@@ -57,7 +58,8 @@ def run(job: Job, payload: bytes | None) -> Outcome | None:
     """None asks for the payload."""
     if (setup := take_up(job.token, payload)) is None:
         return None
-    reporter, state = setup.reporter(), setup.state()
+    with paused():  # Until its recorder starts, other threads' recorders would take this one for their helper.
+        reporter, state = setup.reporter(), setup.state()
     recorder, health, recipe = reporter.recorder, Health(setup.store, carries_on=False), setup.recipe
     items = [Item(*fields) for fields in (pickle.loads(job.items) if isinstance(job.items, bytes) else job.items)]
     writer = ShardWriter(setup.store, setup.paths.home, setup.format, health)
@@ -82,13 +84,19 @@ def run(job: Job, payload: bytes | None) -> Outcome | None:
         if not isinstance(health.error, OSError):
             raise health.error
         return Outcome(storage_error=str(health.error))
-    settle_inputs(outcome.drafts, recorder)
-    for draft in outcome.drafts:
+    with paused():  # And so they would again, now that it has stopped.
+        outcome.inputs = _settle(outcome.drafts, reporter, setup)
+    return outcome
+
+
+def _settle(drafts: list[Draft], reporter: WorkerReporter, setup: Setup) -> WorkerReport:
+    """Completes the drafts' own inputs, and reports the rest."""
+    settle_inputs(drafts, reporter.recorder)
+    for draft in drafts:
         draft.inputs = {item.identity: item for item in draft.settled or ()}
     for other in list(setup.reporters.values()):
-        other.recorder.ownership.share_unfinished(recorder.ownership.last_counts)
-    outcome.inputs = reporter.report()
-    return outcome
+        other.recorder.ownership.share_unfinished(reporter.recorder.ownership.last_counts)
+    return reporter.report()
 
 
 def _locate(writer: ShardWriter, drafts: list[Draft]) -> None:

@@ -1,0 +1,138 @@
+"""The globals of a module that no key has followed.
+
+A module that was loaded before the pass may have read a file as it was imported, or been given a value by the script.
+Nothing observed that, so its values are inputs, as the results in a cache are.
+"""
+
+import ast
+import sys
+from collections.abc import Container
+from contextlib import suppress
+from importlib.util import resolve_name
+from operator import attrgetter
+from types import FunctionType, ModuleType
+from typing import Any
+
+from snapshot.errors import FingerprintError
+from snapshot.formats.inputs import AS_WRITTEN, FILE, MEMO, Input
+from snapshot.inputs import blind_spots, sources
+from snapshot.inputs.findings import Findings
+from snapshot.inputs.places import Places
+from snapshot.inputs.reads import Reads
+from snapshot.keys import known, memos
+from snapshot.keys.code import Walker
+from snapshot.keys.values import CACHE
+
+_SCRIPTS = ("__main__", "__mp_main__")  # Their globals are mostly the training's own.
+
+
+def _written(module: str, path: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """What the file's own statements give to names: literals, and the members of other modules."""
+    literals: dict[str, Any] = {}
+    imported: dict[str, Any] = {}
+    for node in ast.parse(sources.text_of(module, path)).body:
+        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value is not None:
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            with suppress(ValueError, TypeError):
+                names = [target.id for target in targets if isinstance(target, ast.Name)]
+                literals |= dict.fromkeys(names, ast.literal_eval(node.value))
+        elif isinstance(node, ast.ImportFrom):
+            with suppress(ImportError):
+                origin = resolve_name("." * node.level + (node.module or ""), sys.modules[module].__package__)
+                members = getattr(sys.modules.get(origin), "__dict__", {})
+                imported |= {a.asname or a.name: members[a.name] for a in node.names if a.name in members}
+    return literals, imported
+
+
+def _is_data(value: Any) -> bool:
+    if issubclass(type(value), FunctionType | type) or type(value) is CACHE:
+        return value.__module__ in _SCRIPTS  # The script has put it there.
+    return not isinstance(value, ModuleType) and not known.is_inert(value, known.lineage(type(value)))
+
+
+def _is_placeholder(literal: Any) -> bool:
+    return literal is None or (isinstance(literal, list | dict) and not literal)
+
+
+def _is_being_imported(module: str) -> bool:
+    return getattr(vars(sys.modules[module]).get("__spec__"), "_initializing", False)
+
+
+def _reached_from(module: str, member: str, ignore: list[Any]) -> set[str] | None:
+    """The names of the globals that an unpickled class or function uses. None if it may be any."""
+    walker = Walker(ignore)
+    try:
+        walker.root(member, attrgetter(member)(sys.modules[module]))
+        walker.finish()
+    except (AttributeError, FingerprintError):
+        return None
+    return {member, *walker.globals}
+
+
+class ModuleValues:
+    def __init__(self, reads: Reads, findings: Findings, places: Places, ignore: list[Any]) -> None:
+        self._reads, self._findings, self._places, self._ignore = reads, findings, places, ignore
+        self._ignored = {entry if isinstance(entry, str) else id(entry) for entry in ignore}
+        self._earlier: set[str] = set()  # The modules that were loaded before the pass.
+        self._by_file: dict[str, str] | None = None
+        self._met: set[tuple[str, str]] = set()
+        self._looked_at = set(_SCRIPTS)
+        self._noted: dict[str, Input] = {}  # By label.
+        self._replaced: dict[str, list[str]] = {}  # By module: the labels of those that have lost the file's value.
+
+    def begin_in_driver(self) -> None:
+        """What a worker's process has loaded is nothing that a later run could compare."""
+        self._earlier = set(sys.modules).difference(_SCRIPTS)
+        self._looked_at |= self._earlier
+
+    def note(self, module: str, member: str = "") -> None:
+        """When the pipeline gets the module, or only one member of it."""
+        is_new = module in self._earlier and (module, member) not in self._met
+        self._met.add((module, member))
+        if is_new and (path := sources.loaded_from(module)):
+            wanted = _reached_from(module, member, self._ignore) if member else None
+            for each, file, _ in sources.behind(module, path):
+                if each in self._earlier:
+                    self._add(each, file, wanted)
+
+    def note_file(self, path: str) -> list[str]:
+        """For a source file that a worker used. Returns the labels of the values that have lost the file's."""
+        if self._by_file is None:
+            self._by_file = {file: name for name in self._earlier if (file := sources.loaded_from(name))}
+        self.note(module := self._by_file.get(path, ""))
+        return self._replaced.get(module, [])
+
+    def note_imports(self) -> None:
+        """Those of the pass itself were observed. But another run may load such a module first, and assign to it."""
+        for module in set(sys.modules) - self._looked_at:
+            located = (path := sources.loaded_from(module)) and self._places.locate(path)
+            if not path or not located:
+                self._looked_at.add(module)
+            elif (FILE, *located) in self._findings.seen and not _is_being_imported(module):
+                self._looked_at.add(module)
+                self._add(module, path, None)
+
+    def _add(self, module: str, path: str, wanted: Container[str] | None) -> None:
+        literals, imported = _written(module, path)
+        for name, value in list(vars(sys.modules[module]).items()):
+            label = memos.label_of_global(module, name)
+            is_left_out = label in self._noted or name.startswith("__") or self._ignored & {name, id(value)}
+            if is_left_out or (wanted is not None and name not in wanted) or not _is_data(value):
+                continue
+            written = memos.of_value(literals[name]) if name in literals else None
+            if module not in self._earlier:
+                digest = written
+            elif name in imported and imported[name] is value:
+                continue
+            elif (digest := memos.of_value(value)) is None:
+                self._reads.add_for_all(blind_spots.note("state", f"may use {label}, which cannot be hashed", ""))
+            if digest is not None:
+                self._noted[label] = Input(MEMO, label, "", AS_WRITTEN * (digest == written), 0, 0, digest)
+                self._reads.add_for_all(self._noted[label])
+            was_given = name in imported or (digest != written and not _is_placeholder(literals.get(name)))
+            if was_given and module in self._earlier:
+                self._replaced.setdefault(module, []).append(label)
+
+    def changed(self) -> list[Input]:
+        """Those that the pass has changed."""
+        return [item for item in list(self._noted.values()) if item.detail not in memos.held_under(item.path, ())]
