@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
@@ -53,6 +53,12 @@ class BundleReader(Checkpoint):
                 yield
             except FileNotFoundError:
                 raise ValueError("the file is missing") from None
+            except ValueError:
+                with suppress(OSError):
+                    bundle.refuse_pointer(
+                        self._store.where(file := self._file(entry)), self._store.read_range(file, 0, 64)
+                    )
+                raise
 
     def _check(self, key: str, stored: StoredTensor, box: Box, place: BundleEntryProto) -> None:
         with self._reading(key, place):

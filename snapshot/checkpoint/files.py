@@ -41,14 +41,19 @@ def open_named(store: Store, name: str) -> Checkpoint:
 
 
 def read_checkpoint(prefix: Location, *, storage_options: dict[str, Any] | None = None) -> Checkpoint:
-    """Opens a V1 or V2 checkpoint lazily, from its prefix, one of its files, or its folder."""
+    """Opens a V1 or V2 checkpoint as a mapping from names to arrays, each of which is read when it is asked for.
+
+    Args:
+        prefix: Its prefix, one of its files, or its folder.
+        storage_options: For fsspec, such as credentials.
+    """
     return open_named(*locate(prefix, storage_options))
 
 
 def locate(prefix: Location, storage_options: dict[str, Any] | None) -> tuple[Store, str]:
     """The folder and the name of the checkpoint that a prefix, a file or a folder stands for."""
     store, name = open_parent(prefix, storage_options)
-    if (stem := re.sub(r"\.(index|data-\d+-of-\d+)$", "", name)) != name and store.exists(f"{stem}.index"):
+    if (stem := re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", name)) != name and store.exists(f"{stem}.index"):
         name = stem
     if name == state_file.NAME and store.exists(name) and not store.exists(f"{name}.index"):
         store, name = open_parent(store.root, storage_options)
@@ -57,6 +62,8 @@ def locate(prefix: Location, storage_options: dict[str, Any] | None) -> tuple[St
     folder = store.at(name)
     if (state := state_file.read(folder)) is not None:
         latest = state_file.location(folder, state_file.resolve(folder, state.model_checkpoint_path))
+        if latest.endswith(".index") and not state_file.exists(*open_parent(f"{latest}.index", storage_options)):
+            raise state_file.fault(folder, f"it names the file {state.model_checkpoint_path!r}. Drop the ending .index")
         if state_file.exists(*(found := open_parent(latest, storage_options))):
             return found
         raise NotFoundError(
@@ -161,7 +168,14 @@ def prepare(tensors: Mapping[str, Any], version: int) -> dict[str, Pieces]:
 def write_checkpoint(
     prefix: Location, tensors: Mapping[str, Any], *, version: int = 2, storage_options: dict[str, Any] | None = None
 ) -> str:
-    """Writes arrays, `TensorSlice`s or lists of slices atomically and durably, and returns the prefix."""
+    """Writes a checkpoint atomically and durably, and returns its prefix.
+
+    Args:
+        prefix: The path or URL with which its files' names begin.
+        tensors: From each name to an array, a `TensorSlice`, or a list of slices.
+        version: Of TensorFlow's format: 2, or the old 1.
+        storage_options: For fsspec, such as credentials.
+    """
     store, name = open_parent(prefix, storage_options)
     found = prepare(tensors, version)
     with failing_as(f"Cannot write {store.where(name)}"):

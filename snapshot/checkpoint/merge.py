@@ -80,7 +80,15 @@ def merge_checkpoints(
     allow_missing_files: bool = False,
     storage_options: dict[str, Any] | None = None,
 ) -> str:
-    """Merges V2 checkpoints, which it uses up, and returns the destination. If it is killed, run it again."""
+    """Merges V2 checkpoints, which it uses up, and returns the destination. If it is killed, run it again.
+
+    Args:
+        prefixes: The checkpoints, such as one from each rank.
+        destination: The prefix of the result.
+        delete_old_dirs: Remove the inputs' folders once they are empty.
+        allow_missing_files: Skip the inputs that do not exist.
+        storage_options: For fsspec, such as credentials.
+    """
     if isinstance(prefixes, str | os.PathLike):
         raise UsageError("prefixes must be a list of checkpoints, not one path.")
     inputs = [_Bundle.input_at(prefix, storage_options) for prefix in prefixes]

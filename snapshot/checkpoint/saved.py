@@ -1,6 +1,5 @@
 """What a checkpoint holds, as a tree whose tensors are not read yet."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 
 from snapshot.checkpoint.flatten import GRAPH_KEY, MAX_DEPTH, OUTLINE_KEY, OUTLINE_VERSION, VALUE
 from snapshot.checkpoint.tensors import Checkpoint
-from snapshot.errors import SnapshotWarning
+from snapshot.errors import warn
 from snapshot.formats.protos.saver_pb2 import TrackableObjectGraph
 from snapshot.formats.values import arrays, records
 from snapshot.formats.values.classes import Resolver
@@ -77,9 +76,7 @@ def read_tree(checkpoint: Checkpoint, resolver: Resolver) -> Tree:
 
 def _is_readable(checkpoint: Checkpoint, key: str) -> bool:
     if isinstance(kind := checkpoint.spec(key).dtype, str):
-        warnings.warn(
-            f"{key!r} is a {kind} tensor, which only TensorFlow can read; it is left out.", SnapshotWarning, 2
-        )
+        warn(f"{key!r} is a {kind} tensor, which only TensorFlow can read; it is left out.")
     return not isinstance(kind, str)
 
 

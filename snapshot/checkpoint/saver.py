@@ -3,30 +3,43 @@
 import math
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from google.protobuf.message import DecodeError
 
 from snapshot import _threads
-from snapshot.checkpoint import files, state_file, writing
+from snapshot.checkpoint import files, leftovers, state_file, writing
 from snapshot.checkpoint.flatten import flatten
 from snapshot.checkpoint.merge import merge_checkpoints
 from snapshot.checkpoint.restore import Restorer
 from snapshot.checkpoint.slices_reader import SavedSlicesReader
 from snapshot.checkpoint.writing import Pieces
-from snapshot.errors import CorruptError, NotFoundError, SnapshotError, UsageError
+from snapshot.errors import CheckpointError, CorruptError, NotFoundError, SnapshotError, UsageError
+from snapshot.formats.bundle import NotFetched
 from snapshot.formats.protos.saver_pb2 import CheckpointState, SaverDef
 from snapshot.storage.base import failing_as, redact
 from snapshot.storage.locations import Location, open_store
+from snapshot.storage.outages import Unreachable
 
 _STEM = "ckpt"
+_ATTEMPTS = 50  # Of a restore, each time that a saver beside it has replaced the checkpoint.
 _NEVER_HOURS = 10_000.0  # How TensorFlow spells "no such rule".
 
 
 class Saver:
-    """Saves and restores nested state atomically. One process saves to a folder; any number may restore from it."""
+    """Saves and restores nested state atomically. One process saves to a folder; any number may restore from it.
+
+    Args:
+        directory: The folder or URL for the checkpoints.
+        max_to_keep: The oldest beyond so many are deleted. 0 or None keeps all.
+        keep_checkpoint_every_n_hours: Spares an old one that was saved this long after the last one so spared.
+        sharded: Write parts in parallel, and then merge them.
+        version: Of TensorFlow's format: 2, or the old 1.
+        saver_def: The same settings as TensorFlow's `SaverDef` message, or its bytes.
+        storage_options: For fsspec, such as credentials.
+    """
 
     def __init__(
         self,
@@ -102,12 +115,13 @@ class Saver:
     @property
     def latest(self) -> str | None:
         """The prefix of the last checkpoint saved, or None if there is none."""
-        if (state := state_file.read(self._store)) is None:
-            return None
+        return None if (state := state_file.read(self._store)) is None else self._latest_in(state)
+
+    def _latest_in(self, state: CheckpointState) -> str:
         return state_file.location(self._store, state_file.resolve(self._store, state.model_checkpoint_path))
 
     def pin(self, prefix: Location) -> None:
-        """Keeps a checkpoint's files for good, across restarts too."""
+        """Keeps the files of the checkpoint at `prefix` for good, across restarts too."""
         store, name = files.locate(self._locate(prefix), self._options)
         with failing_as(f"Cannot pin {store.where(name)}"):
             store.write(_pin_file(name), [])
@@ -118,27 +132,41 @@ class Saver:
         return self._store.url(str(prefix)) if is_bare else prefix
 
     def save(self, state: Any, step: int | None = None) -> str:
-        """Returns the new prefix. Without a `step`, checkpoints are numbered from 1."""
+        """Writes a checkpoint, and returns its prefix once it is durable.
+
+        Args:
+            state: Nested dicts and lists of arrays, plain values, random generators, and objects with `state_dict`.
+            step: Its number. Without one, checkpoints are numbered from 1.
+        """
         if step is not None and not (hasattr(step, "__index__") and 0 <= step < 2**63 and step == int(step)):
             raise UsageError(f"step must be a whole number of at least 0, not {step!r}.")
         store = self._store
         with failing_as(f"Cannot save to {store.where()}"):
             before = state_file.read(store)
             listed = self._listed(before)
+            present = leftovers.remove(store, {_stem_of(name) for name in listed}, self._delete)
             if step is None:
-                numbers = (re.match(rf"{_STEM}-(\d+)($|\.index$|-\d+-of-\d+$)", file) for file in store.list())
+                numbers = (re.match(rf"{_STEM}-(\d+)($|\.index$|-\d+-of-\d+$)", file) for file in present)
                 step = max((int(match[1]) for match in numbers if match), default=0) + 1
             stem = f"{_STEM}-{int(step)}"
-            name = self._write(stem, files.prepare(flatten(state, int(step)), self._version), listed)
+            tensors = files.prepare(flatten(state, int(step)), self._version)
+            marked = [] if leftovers.files_of(stem, present) else [stem]
+            leftovers.mark(store, marked)
+            name = self._write(stem, tensors, listed)
             replaced = [old for old in listed if old != name and _stem_of(old) == stem]
             kept, dropped = self._retain(
                 {old: t for old, t in listed.items() if old not in (name, *replaced)}, name, before
             )
+            leftovers.mark(store, going := [_stem_of(old) for old in dropped])
             # Invariant: the state file lists only whole checkpoints, so it changes before anything is deleted.
             state_file.write(store, kept)
         for old in replaced + dropped:
             with suppress(OSError):
                 self._delete(old)
+        with suppress(OSError):
+            for old in set(going) - {_stem_of(other) for other in kept.all_model_checkpoint_paths}:
+                leftovers.remove_parts(store, old, present)
+            leftovers.unmark(store, marked + going)
         return store.url(name)
 
     def _write(self, stem: str, tensors: dict[str, Pieces], listed: dict[str, float]) -> str:
@@ -190,31 +218,60 @@ class Saver:
             store.remove(file)
 
     def restore(self, target: Any = None, prefix: Location | None = None, optional: Iterable[Any] = ()) -> Any:
-        """Loads the stateful objects of `target` in place, and returns the tree. With no target, a plain tree."""
-        chosen = self.latest if prefix is None else self._locate(prefix)
-        if chosen is None:
-            raise NotFoundError(
-                f"There is no checkpoint in {self._store.where()}. Check `saver.latest` before restoring."
-            )
-        try:
-            return Restorer(files.read_checkpoint(chosen, storage_options=self._options), target, optional).run()
-        except (CorruptError, NotFoundError) as error:
-            if prefix is not None or not self._is_damaged(str(chosen)):
+        """Reads a checkpoint, and returns its state.
+
+        Args:
+            target: A state like the saved one, whose models, optimizers and iterators are loaded in place. Without
+                one, the result is a plain tree.
+            prefix: Which checkpoint. Default: the latest.
+            optional: Paths in `target`, such as "model/head", that the checkpoint may lack.
+        """
+        optional = list(optional) if isinstance(optional, Iterator) else optional
+        if prefix is not None:
+            return self._restore(self._locate(prefix), target, optional)
+        state, attempts, unchanged = state_file.read(self._store), _ATTEMPTS, 0
+        while state is not None:
+            chosen = self._latest_in(state)
+            try:
+                return self._restore(chosen, target, optional)
+            except NotFetched:
                 raise
-            good = next((other for other in reversed(self.checkpoints) if not self._is_damaged(other)), None)
-            remedy = (
-                f"The newest good one is {redact(good)}: pass it as prefix=."
-                if good
-                else "No other listed one is whole."
-            )
-            raise CorruptError(f"The latest checkpoint, {redact(str(chosen))}, is damaged: {error} {remedy}") from error
+            except (CorruptError, FileNotFoundError) as error:
+                is_damaged = self._is_damaged(chosen)
+                before, state, attempts = state, state_file.read(self._store), attempts - 1
+                # With the same list, the same step may be being saved again. That is worth one more try.
+                unchanged = unchanged + 1 if state == before else 0
+                if unchanged > 1 and is_damaged:
+                    raise self._damage(chosen, error) from error
+                if unchanged > 1 or (unchanged and not is_damaged and not isinstance(error, CorruptError)):
+                    raise
+                if not attempts:
+                    raise CheckpointError(
+                        f"Checkpoints in {self._store.where()} are removed faster than they can be read. Raise the "
+                        "max_to_keep of the Saver that writes them."
+                    ) from error
+        raise NotFoundError(f"There is no checkpoint in {self._store.where()}. Check `saver.latest` before restoring.")
+
+    def _restore(self, prefix: Location, target: Any, optional: Iterable[Any]) -> Any:
+        return Restorer(files.read_checkpoint(prefix, storage_options=self._options), target, optional).run()
+
+    def _damage(self, prefix: str, error: Exception) -> CorruptError:
+        good = next((other for other in reversed(self.checkpoints) if not self._is_damaged(other)), None)
+        remedy = (
+            f"The newest good one is {redact(good)}: pass it as prefix=." if good else "No other listed one is whole."
+        )
+        if isinstance(error, NotFoundError):
+            remedy = f"{self._store.where(state_file.NAME)} names it. {remedy}"
+        return CorruptError(f"The latest checkpoint, {redact(prefix)}, is damaged: {error} {remedy}")
 
     def _is_damaged(self, prefix: str) -> bool:
         try:
             checkpoint = files.read_checkpoint(prefix, storage_options=self._options)
             for key in checkpoint:
                 checkpoint._verify(key)
-        except SnapshotError:
+        except Unreachable:
+            raise
+        except (SnapshotError, FileNotFoundError):
             return True
         return False
 
@@ -224,7 +281,7 @@ def _stem_of(name: str) -> str:
 
 
 def _pin_file(name: str) -> str:
-    return re.sub(r"-[?\d]{5}-of-\d{5}$", "", name) + ".pinned"
+    return re.sub(r"-[?\d]{5}-of-\d{5}$", "", name) + leftovers.PINNED
 
 
 def _balanced(tensors: dict[str, Pieces], count: int) -> list[dict[str, Pieces]]:

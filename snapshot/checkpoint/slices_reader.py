@@ -26,6 +26,7 @@ class SavedSlicesReader(Checkpoint):
                 if not store.exists(file):
                     raise ValueError("this shard is missing")
                 size = store.size(file)
+                bundle.refuse_pointer(where, store.read_range(file, 0, 64))
                 table = SortedTable(where, size, partial(store.read_range, file))
                 head = SavedTensorSlices.FromString(table.get(b"") or b"")
                 if not head.HasField("meta"):

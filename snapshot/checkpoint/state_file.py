@@ -6,6 +6,7 @@ import re
 from google.protobuf import text_format
 
 from snapshot.errors import CorruptError
+from snapshot.formats.bundle import refuse_pointer
 from snapshot.formats.protos.saver_pb2 import CheckpointState
 from snapshot.storage.base import Store
 from snapshot.storage.local import LocalStore
@@ -14,8 +15,9 @@ NAME = "checkpoint"
 _MAX_BYTES = 64 << 20
 _V1_PATTERN = re.compile(r"(.*)-\?{5}-of-(\d{5})", re.DOTALL)
 # Typed by hand, such a path has backslashes that are no escapes. Octal escapes of non-ASCII bytes stay.
-_WINDOWS_PATH = re.compile(r"""(?<=["'])(?:[A-Za-z]:|\.\.?|\\)\\[^"'\n]*""")
-_SEPARATOR = re.compile(r"\\\\|\\(?![23][0-7][0-7])")
+_WINDOWS_PATH = re.compile(r"""(["'])(?:[A-Za-z]:|\.\.?|\\)\\(?:\\.|(?!\1)[^\\\n])*\1""")
+_SEPARATOR = re.compile(r"""\\\\|\\(?![23][0-7][0-7]|["'])""")
+_BACKSLASHES = "a path in it has backslashes that are not doubled, and so read as escapes. Write / or \\\\ for each"
 
 
 def read(store: Store) -> CheckpointState | None:
@@ -23,20 +25,36 @@ def read(store: Store) -> CheckpointState | None:
         data = store.read(NAME, _MAX_BYTES)
     except FileNotFoundError:
         return None
-    state = CheckpointState()
+    refuse_pointer(store.where(NAME), data)
     try:
-        text = _WINDOWS_PATH.sub(lambda match: _SEPARATOR.sub("/", match[0]), data.decode(json.detect_encoding(data)))
-        text_format.Parse(text, state, allow_unknown_field=True)
-        if not state.model_checkpoint_path or "\0" in "".join(
-            [state.model_checkpoint_path, *state.all_model_checkpoint_paths]
-        ):
-            raise ValueError("it names no checkpoint")
+        return _parse(data.decode(json.detect_encoding(data)))
+    except UnicodeDecodeError as error:
+        raise fault(store, f"it is not UTF-8, from byte {error.start} on") from error
     except (text_format.ParseError, ValueError, RecursionError) as error:
-        raise CorruptError(
-            f"{store.where(NAME)} is damaged ({str(error)[:200]}). Correct or delete it; a checkpoint can still be "
-            "opened by its prefix."
-        ) from error
+        raise fault(store, str(error)[:200]) from error
+
+
+def _parse(text: str) -> CheckpointState:
+    state, text = CheckpointState(), _WINDOWS_PATH.sub(lambda match: _SEPARATOR.sub("/", match[0]), text)
+    try:
+        text_format.Parse(text, state, allow_unknown_field=True)
+    except text_format.ParseError as error:
+        if "\\" in text and "codec" in str(error):
+            raise ValueError(f"either its escapes are not UTF-8, or {_BACKSLASHES}") from None
+        raise
+    paths = [state.model_checkpoint_path, *state.all_model_checkpoint_paths]
+    if any("\0" in path or re.search("[\a-\r]", re.split(r"[/\\]", path)[-1]) for path in paths):
+        raise ValueError(_BACKSLASHES)
+    if not state.model_checkpoint_path:
+        raise ValueError("it names no checkpoint")
     return state
+
+
+def fault(store: Store, cause: str) -> CorruptError:
+    return CorruptError(
+        f"{store.where(NAME)} is damaged ({cause}). Correct or delete it; a checkpoint can still be "
+        "opened by its prefix."
+    )
 
 
 def write(store: Store, state: CheckpointState) -> None:

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from snapshot.errors import UnsupportedValueError
+from snapshot.errors import CorruptError, UnsupportedValueError
 from snapshot.formats import dtypes, table
 from snapshot.formats.protos.bundle_pb2 import BundleEntryProto, BundleHeaderProto, TensorShapeProto, VersionDef
 from snapshot.formats.wire import Array, Buffer, check_version, flat_bytes, masked_crc, parsing, read_varint, varint
 
 VERSION = 1
+_LFS_POINTER = b"version https://git-lfs"
 MAX_INDEX_BYTES = 1 << 30
 
 
@@ -134,7 +135,17 @@ def build_index(entries: Mapping[bytes, BundleEntryProto], header: BundleHeaderP
     return b"".join(table.build([(b"", header.SerializeToString()), *rows]))
 
 
+class NotFetched(CorruptError):
+    """The checkpoint is sound, but this copy of its folder lacks a file of it."""
+
+
+def refuse_pointer(where: str, start: Buffer) -> None:
+    if bytes(start[: len(_LFS_POINTER)]) == _LFS_POINTER:
+        raise NotFetched(f"{where} is a Git LFS pointer, and not the file that it points to. Run `git lfs pull` there.")
+
+
 def parse_index(where: str, data: bytes) -> tuple[BundleHeaderProto, dict[bytes, BundleEntryProto]]:
+    refuse_pointer(where, data)
     rows = dict(table.SortedTable.of(where, data))
     with parsing(where):
         if b"" not in rows:

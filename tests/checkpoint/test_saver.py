@@ -165,6 +165,32 @@ def test_a_kill_at_any_step_leaves_a_whole_checkpoint(options, step):
         assert_same(found, old if found["a"][0] == 1 else new)
         Saver("c", **options).save(new, step)
         assert_same(Saver("c").restore(), new)
+        Saver("c", max_to_keep=1, **options).save(new, 3)
+        assert [name for name in os.listdir("c") if not name.startswith("ckpt-3")] == ["checkpoint"]
+
+
+def test_a_step_that_is_being_saved_again_is_not_called_damaged(monkeypatch):
+    (saver := Saver("c")).save({"a": np.ones(9)}, 1)
+    data = Path("c/ckpt-1.data-00000-of-00001")
+    content, is_damaged = data.read_bytes(), saver._is_damaged
+    monkeypatch.setattr(saver, "_is_damaged", lambda prefix: (is_damaged(prefix), data.write_bytes(content))[0])
+    data.unlink()
+    assert_same(saver.restore(), {"a": np.ones(9)})
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('model_checkpoint_path: "ckpt-1 "', "c/checkpoint names it"),
+        ('model_checkpoint_path: "/caf\\351/ckpt-1"', "escapes are not UTF-8"),
+        ("version https://git-lfs.github.com/spec/v1", "c/checkpoint is a Git LFS pointer"),
+    ],
+)
+def test_a_fault_of_the_state_file_names_that_file(text, cause):
+    Saver("c").save({})
+    Path("c/checkpoint").write_text(text)
+    with pytest.raises(CorruptError, match=cause):
+        Saver("c").restore()
 
 
 def test_a_damaged_latest_names_the_newest_good_one():
