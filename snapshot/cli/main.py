@@ -69,6 +69,13 @@ def _parser() -> _Parser:
     sub.add_argument("paths", nargs="+", metavar="path")
     sub.add_argument("--all", action="store_true", help="allow the path to be a whole root")
     sub.add_argument("--dry-run", action="store_true", help="only say what would go")
+    sub = command(
+        "local-cache", "local_cache.local_cache", "show or clear this machine's copies of blocks", named=False
+    )
+    sub.add_argument(
+        "folder", nargs="?", help="as in local_cache= (default: $SNAPSHOT_LOCAL_CACHE, or the temporary one)"
+    )
+    sub.add_argument("--clear", action="store_true", help="remove every copy; readers fill them again")
     sub = command("export", "conversion.export", "write a snapshot as Parquet or for tf.data")
     sub.add_argument("path")
     sub.add_argument("destination")
