@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from snapshot.checkpoint.files import TensorSlice, read_checkpoint, write_checkpoint
     from snapshot.checkpoint.merge import merge_checkpoints
     from snapshot.checkpoint.saver import Saver
+    from snapshot.combining import concat, mix
     from snapshot.dataset import SnapshotDataset, load
     from snapshot.decorator import cached
     from snapshot.iterator.iterator import SnapshotIterator
@@ -22,9 +23,11 @@ __all__ = [
     "SnapshotIterator",
     "TensorSlice",
     "cached",
+    "concat",
     "errors",
     "load",
     "merge_checkpoints",
+    "mix",
     "read_checkpoint",
     "write_checkpoint",
 ]
@@ -35,6 +38,8 @@ _LATER = {
     "SnapshotDataset": "dataset",
     "SnapshotIterator": "iterator.iterator",
     "cached": "decorator",
+    "concat": "combining",
+    "mix": "combining",
     "load": "dataset",
     "TensorSlice": "checkpoint.files",
     "merge_checkpoints": "checkpoint.merge",

@@ -1,66 +1,44 @@
 """`SnapshotDataset` and `load`: the front door."""
 
-import functools
-import inspect
 import itertools
-import math
 import operator
-import os
 import pickle
-import time
-import warnings
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
+from snapshot import arguments
 from snapshot._checks import whole_number
-from snapshot.errors import NotFoundError, SnapshotError, SnapshotWarning, UsageError
+from snapshot.errors import NotFoundError, SnapshotError, UsageError, warn
 from snapshot.formats import shard
 from snapshot.formats.manifest import Failure
 from snapshot.formats.shard import Format
-from snapshot.formats.values.classes import Resolver
-from snapshot.inputs import blind_spots
+from snapshot.inputs import activity
+from snapshot.iterator.tickets import Drawn, Ticket
 from snapshot.keys import key as keys
 from snapshot.keys.key import Recipe
 from snapshot.keys.reach import Reach
 from snapshot.keys.upstream import Upstream
-from snapshot.provider.base import Provider, Stored
+from snapshot.provider.base import Provider
 from snapshot.provider.explanation import Explanation
 from snapshot.provider.pipeline import PipelineProvider, Settings
-from snapshot.readers import catalog, digests
-from snapshot.readers.elements import ElementReader
+from snapshot.readers import catalog
+from snapshot.readers.rows import resolved
 from snapshot.storage.locations import Location, default_root, open_store
 from snapshot.views.base import View
 from snapshot.views.stored import StoredSupply, StoredView
+from snapshot.views.supply import Supply
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from snapshot.iterator.iterator import SnapshotIterator
-
-_MODES = ("auto", "read", "write", "passthrough")
-_FREE_CHECK_SECONDS, _CHECK_SHARE = 0.25, 0.02  # Checking the key takes far longer than reading one element.
+    from snapshot.readers.tables import ArrowTable
+    from snapshot.views.operations import Operation
 
 
 class _NoLength(SnapshotError, TypeError):
     """A `TypeError`, so that `list(ds)` goes on to iterate."""
-
-
-class _Allowance:
-    """Time to spend on checking that a version is still valid: a little at once, then a small share of all time."""
-
-    def __init__(self, seconds: float = _FREE_CHECK_SECONDS) -> None:
-        self._seconds, self._updated = seconds, time.monotonic()
-
-    def is_left(self) -> bool:
-        before, self._updated = self._updated, time.monotonic()
-        self._seconds = min(self._seconds + _CHECK_SHARE * (self._updated - before), _FREE_CHECK_SECONDS)
-        return self._seconds > 0
-
-    def charge(self) -> None:
-        """For the time since `is_left`."""
-        before, self._updated = self._updated, time.monotonic()
-        self._seconds -= self._updated - before
 
 
 class _Elements(itertools.chain):  # type: ignore[type-arg]
@@ -73,9 +51,32 @@ class _Elements(itertools.chain):  # type: ignore[type-arg]
 
 
 class SnapshotDataset(Upstream):
-    """Replays what `source` and `preprocess` yield if nothing that they depend on has changed, and else runs them.
+    """Runs a pipeline once and stores what it yields. Later passes replay that, until something it depends on changes.
 
-    The options are described in docs/api.md.
+    Loop over it, or call `materialize()` and index it. `explain()` says why it would compute again.
+
+    Args:
+        source: A generator function of no arguments, a collection, or any other iterable or map-style dataset.
+        path: The folder or URL for the snapshots. Default: `$SNAPSHOT_DIR`, or else the user's cache folder.
+        preprocess: Turns one item of the source into an element, or yields any number. With it, an edit or a crash
+            costs only the items concerned. It must depend on its item alone.
+        preprocess_batch: `preprocess` then gets a list of up to so many items, and returns an element for each.
+        name: Groups the versions of this pipeline. Default: the name of the source, or else of `preprocess`.
+        fingerprint: A string that stands for all the code. Change it yourself when the code changes.
+        inputs: Files, folders, globs or URLs to watch, beyond those that the pipeline is seen to read.
+        ignore: Objects, names, fields such as "args.lr", and paths that do not decide the elements.
+        mode: "auto" replays if it can. "read" never computes, "write" always does, and "passthrough" stores nothing.
+        compression: "zstd", "zstd:LEVEL" or None.
+        shard_size_bytes: A file ends after about so many bytes, before compression.
+        workers: A number of processes, or an `Executor` such as Dask's, that runs `preprocess`.
+        allow_pickle: Store with pickle the values that have no exact encoding. Readers must pass it too.
+        storage_options: For fsspec, such as credentials. They are never stored.
+        progress: Whether a bar shows while it computes. Default: in a terminal or a notebook.
+        on_error: "skip" leaves out an item whose `preprocess` raises, and lists it in `failures`.
+        trust: Blind spots that you vouch for: "network", "subprocess", "random", "state" or "native".
+        local_cache: A folder on this machine for copies of blocks, which make indexes fast and spare downloads.
+            Default: `$SNAPSHOT_LOCAL_CACHE`, or else a temporary folder for indexes only. False: no copies.
+        local_cache_bytes: The limit of that folder. Default: half of the free space, and at most 100 GiB.
     """
 
     def __init__(
@@ -98,20 +99,12 @@ class SnapshotDataset(Upstream):
         progress: bool | None = None,
         on_error: str = "raise",
         trust: Iterable[str] | str = (),
+        local_cache: Location | Literal[False] | None = None,
+        local_cache_bytes: int | None = None,
     ) -> None:
-        _check_pipeline(source, preprocess, preprocess_batch, workers)
-        _warn_of_keys(source)
-        if on_error not in ("raise", "skip"):
-            raise UsageError(f'on_error must be "raise" or "skip", not {on_error!r}.')
-        if on_error == "skip" and preprocess is None:
-            raise UsageError(
-                'on_error="skip" needs `preprocess`: a generator that has raised cannot go on. '
-                "Split it into a source of items and the work for one item."
-            )
-        if mode not in _MODES:
-            raise UsageError(f"mode must be one of {', '.join(map(repr, _MODES))}, not {mode!r}.")
-        if not isinstance(fingerprint, str | None):
-            raise UsageError(f'fingerprint must be a string such as "v1", not {type(fingerprint).__name__}.')
+        arguments.check_pipeline(source, preprocess, preprocess_batch, workers)
+        arguments.warn_of_keys(source)
+        arguments.check_choices(preprocess, on_error, mode, fingerprint)
         shard.level_of(compression)
         settings = Settings(
             mode=mode,
@@ -119,72 +112,57 @@ class SnapshotDataset(Upstream):
             workers=workers,
             shows_progress=progress,
             storage_options=storage_options,
-            trust=_trusted(trust),
+            trust=arguments.trusted(trust),
+            cache=arguments.local_cache(local_cache, local_cache_bytes),
         )
-        watched = (
-            list(inputs) if isinstance(inputs, Iterable) and not isinstance(inputs, str | os.PathLike) else [inputs]
+        recipe = Recipe(
+            source, preprocess, preprocess_batch, fingerprint, arguments.watched(inputs), arguments.ignored(ignore)
         )
-        if not all(isinstance(item, str | os.PathLike) for item in watched):
-            raise UsageError("inputs must be paths, globs or URLs.")
-        ignored = tuple(ignore) if isinstance(ignore, list | tuple | set | frozenset) else (ignore,)
-        recipe = Recipe(source, preprocess, preprocess_batch, fingerprint, tuple(map(os.fsdecode, watched)), ignored)
         recipe.skips = on_error == "skip"
         root = open_store(default_root() if path is None else path, storage_options)
-        name = _name_of(source) or _name_of(preprocess) or "dataset" if name is None else name
-        self._adopt(PipelineProvider(recipe, root, name, settings))
+        name = arguments.name_of(source) or arguments.name_of(preprocess) or "dataset" if name is None else name
+        self._adopt(StoredSupply(PipelineProvider(recipe, root, name, settings)))
 
-    def _adopt(self, provider: Provider) -> None:
-        self._provider, self._supply = provider, StoredSupply(provider)
-        self._indexed: StoredView | None = None  # What `len` and indexes serve.
-        self._table: tuple[str, Any] | None = None  # The path of a version, and its `ArrowTable`.
-        # Apart, so that the `len` with which an epoch starts is checked however busy indexing has been.
-        self._for_length, self._for_items = _Allowance(), _Allowance()
+    def _adopt(self, supply: Supply) -> None:
+        self._supply = supply
+        self._table: tuple[Any, ArrowTable] | None = None  # After the token of its view.
+        self._is_pass_starting = False
+
+    @property
+    def _provider(self) -> Provider:
+        return self._supply.providers[0]
 
     def __getstate__(self) -> dict[str, Any]:
         import multiprocessing.context
 
         from snapshot.writers.workers import shipping
 
-        # Lambdas and closures travel too.
-        provider = self._provider.portable() if isinstance(self._provider, PipelineProvider) else self._provider
-        # A data loader's workers must index the very version that their parent has.
-        indexed = (
-            self._for_indexing(self._for_length) if multiprocessing.context.get_spawning_popen() is not None else None
-        )
-        shared = indexed and (indexed.stored.version, indexed.resolver.classes, indexed.stored.key)
-        return {"parts": shipping.dumps((provider, shared), ())}
+        if multiprocessing.context.get_spawning_popen() is not None:
+            self._supply.indexing.for_length()  # So that there is a view for the new process to share.
+        return {"supply": shipping.dumps(self._supply, ())}  # Lambdas and closures travel too.
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        provider, shared = pickle.loads(state["parts"])
-        self._adopt(provider)
-        if shared is not None:
-            version, classes, key = shared
-            reader = ElementReader(version.store, Resolver(classes, provider.allow_pickle))
-            self._indexed = StoredView(provider, Stored(version, reader, key))
-            self._for_length = self._for_items = _Allowance(-math.inf)
+        self._adopt(pickle.loads(state["supply"]))
 
     def _upstream(self) -> tuple[str, list[type], list[Reach]]:
-        if isinstance(self._provider, PipelineProvider) and self._provider.mode != "read":
-            key, classes, reaches = self._provider.recipe._upstream()
-            stored = self._provider.current() if key.endswith(keys.WITH_GAPS) else None
-            if stored is not None and stored.version.manifest.is_retried:  # No input shows what a retry has added.
-                key += f" {stored.version.manifest.spans.digest}"
-            return key, classes, reaches
-        stored = self._provider.finished()  # Its inputs are not checked, so its content has to count.
-        spans = digests.current_spans(stored.version, stored.reader)
-        return f"{stored.key} {spans.count} {spans.digest}", stored.reader.resolver.classes, []
+        return self._supply._upstream()
 
     def __iter__(self) -> Iterator[Any]:
-        runs = self._provider.runs()
+        self._supply.before_pass()
+        runs, self._is_pass_starting = self._pass(), True
         elements = _Elements.from_iterable(runs)
         elements.runs = runs  # type: ignore[attr-defined]
-        self._indexed = None
         return elements
+
+    def _pass(self) -> Generator[Iterator[Any], None, None]:
+        self._is_pass_starting = False
+        yield from self._supply.runs()
+        self._supply.indexing.fix(None)  # Only now, since trainers look at a first element.
 
     def iterate(
         self,
         *,
-        shuffle: bool = False,
+        shuffle: bool | Literal["full"] = False,
         seed: int = 0,
         epochs: int | None = 1,
         batch_size: int | None = None,
@@ -195,138 +173,246 @@ class SnapshotDataset(Upstream):
         world_size: int = 1,
         equal_ranks: bool = True,
         buffer_bytes: int = 256 << 20,
+        bucket_by: str | int | None = None,
+        max_tokens: int | None = None,
+        pad_to: int | None = None,
+        collate: Callable[[list[Any]], Any] | None = None,
+        on_error: str = "raise",
     ) -> "SnapshotIterator":
-        """Epochs of elements or batches that can be resumed exactly. See docs/training.md."""
+        """Epochs of elements or batches. The iterator's `state_dict()` resumes them at the very next one.
+
+        Args:
+            shuffle: True gives another order in each epoch, mixed within `buffer_bytes`. "full" gives a uniform
+                permutation at any size, and reads through the local copy.
+            seed: Decides the order, and what `transform` draws.
+            epochs: How many; None runs for ever.
+            batch_size: Elements in a batch. None gives single elements.
+            drop_last: Leave out an epoch's short last batch.
+            pad: The number that ragged arrays and lists are padded with, or a dict with one for each key.
+            transform: `transform(element, rng)` runs after the cache and before batching. `rng` is a NumPy generator.
+            rank: Which share of each epoch this process gets, from 0.
+            world_size: The number of processes that share each epoch.
+            equal_ranks: A share that is one element short repeats one, so that all ranks take as many steps.
+            buffer_bytes: The data that a shuffle holds at once.
+            bucket_by: The name of a field. Elements in which it has a like length go into one batch.
+            max_tokens: In place of `batch_size`: a limit on a batch's rows times its longest.
+            pad_to: Pad lengths up to a multiple of this.
+            collate: Makes each batch from a list of elements.
+            on_error: "skip" leaves out an element whose transform raises, with a warning.
+        """
         from snapshot.iterator.iterator import SnapshotIterator
         from snapshot.iterator.options import Options
 
-        options = Options(
-            shuffle, seed, epochs, batch_size, drop_last, pad, transform, rank, world_size, equal_ranks, buffer_bytes
+        order = (
+            shuffle,
+            seed,
+            epochs,
+            batch_size,
+            drop_last,
+            pad,
+            transform,
+            rank,
+            world_size,
+            equal_ranks,
+            buffer_bytes,
         )
+        options = Options(*order, bucket_by, max_tokens, pad_to, collate, on_error)
+        self._supply.before_pass()
         return SnapshotIterator(self._supply, options)
 
     def materialize(self, retry: bool = False) -> Self:
-        """Finishes the snapshot, unless a valid one is there. With `retry`, the items that were skipped run again."""
-        if self._provider.mode != "passthrough":
-            self._indexed = StoredView(self._provider, self._provider.materialized(bool(retry)))
+        """Finishes the snapshot, unless a valid one is there, and returns this dataset.
+
+        From then on `len` and indexes serve that version, whatever happens to the code and the inputs, until the next
+        `materialize()` or pass. With `retry`, the items that were skipped run again.
+        """
+        self._supply.indexing.fix(self._supply.materialized(bool(retry)))
         return self
 
-    def _for_indexing(self, allowance: _Allowance) -> StoredView | None:
-        """The present view. A loop over indexes spends only a small share of its time on checking that."""
-        view = self._indexed  # Another thread may reset the attribute at any time.
-        if allowance.is_left() or view is None:
-            view = self._refresh()
-            allowance.charge()
-        if view is not None:
-            self._provider.report(view.stored)
-        return view
+    def _view(self, operation: "Operation") -> "SnapshotDataset":
+        from snapshot.views.following import Following
 
-    def _refresh(self) -> StoredView | None:
-        view = self._indexed = self._supply.current(self._indexed)
-        return view
+        return dataset_of(Following(operation, [supply_of(self)]))
 
-    def _finished(self, allowance: _Allowance, problem: str) -> View:
-        if (view := self._for_indexing(allowance)) is not None:
-            return view
+    def select(self, indices: Any) -> "SnapshotDataset":
+        """A view of the elements at `indices`: whole numbers, negative or repeated too, a slice, or a boolean mask."""
+        from snapshot.views.operations import Select
+
+        return self._view(Select(indices))
+
+    def select_columns(self, names: Iterable[str] | str) -> "SnapshotDataset":
+        """A view in which each element is a dict of only the keys in `names`."""
+        from snapshot.views.operations import SelectColumns
+
+        return self._view(SelectColumns(names))
+
+    def filter(self, predicate: Callable[[Any], Any]) -> "SnapshotDataset":
+        """A view of the elements for which `predicate(element)` is true.
+
+        Which those are is cached, and found again when the predicate, what it reads, or the elements change.
+        """
+        from snapshot.views.operations import Filter
+
+        return self._view(Filter(predicate))
+
+    def split(self, fractions: Mapping[Any, float], *, by: Any = None, seed: int = 0) -> dict[Any, "SnapshotDataset"]:
+        """A view for each key of `fractions`, which add up to 1. Each keeps the source's order.
+
+        Args:
+            fractions: Such as `{"train": 0.98, "val": 0.02}`.
+            by: The name of a field, or a function of an element. Elements with one value stay on one side, and none
+                changes sides as the data grows. Without it the sizes are exact.
+            seed: Another seed gives another split.
+        """
+        from snapshot.views.operations import Split
+
+        return {name: self._view(side) for name, side in Split.sides(fractions, by, seed).items()}
+
+    def with_transform(self, function: Callable[[Any], Any]) -> "SnapshotDataset":
+        """A view that gives `function(element)`. It runs on every read and is never stored, so it may be random."""
+        from snapshot.views.operations import WithTransform
+
+        return self._view(WithTransform(function))
+
+    def pack(
+        self, length: int, *, fields: Iterable[str] | None = None, whole: bool = False, overlong: str = "error"
+    ) -> "SnapshotDataset":
+        """A view of the sequences joined into packs. Dict elements gain `position_ids`, which restart with each.
+
+        Args:
+            length: The number of items in a pack. The last pack may be shorter.
+            fields: The keys to pack side by side. Default: every list or one-dimensional array of numbers.
+            whole: Cut no sequence, and fill each pack as well as may be.
+            overlong: With `whole`, what becomes of a sequence longer than a pack: "error", "truncate" or "drop".
+        """
+        from snapshot.views.operations import Pack
+
+        return self._view(Pack(length, fields, whole, overlong))
+
+    def _unfinished(self, problem: str) -> _NoLength:
+        mode, is_hint, self._is_pass_starting = self._supply.mode, self._is_pass_starting, False
         remedy = {
             "passthrough": 'mode="passthrough" stores nothing: use mode="auto" and call materialize().',
             "read": 'mode="read" found none: call materialize() with mode="auto" first.',
-        }.get(self._provider.mode, "Call materialize() first.")
-        raise _NoLength(f"{problem} {remedy}")
+        }.get(mode, "Call materialize() first, which also keeps that version for a whole training run.")
+        # `list(ds)` asks for the length only as a hint, and nobody sees that error.
+        reason = "" if is_hint or mode == "passthrough" else f", and this one is not: {self._supply.indexing.reason()}"
+        return _NoLength(f"{problem}{reason}. {remedy}")
+
+    def _indexed(self) -> View:
+        if (view := self._supply.indexing.for_items()) is None:
+            raise self._unfinished("Only a finished snapshot can be indexed")
+        return view
 
     def __len__(self) -> int:
-        return self._finished(self._for_length, "The length is known only once the snapshot is finished.").count
+        if (view := self._supply.indexing.for_length()) is None:
+            raise self._unfinished("The length is known only once the snapshot is finished")
+        return view.count
 
     def __bool__(self) -> bool:
         return True
 
     def __getitem__(self, index: int | slice) -> Any:
-        view = self._finished(self._for_items, "Only a finished snapshot can be indexed.")
-        count = view.count
+        view = self._supply.indexing.for_items() or self._indexed()
+        if type(index) is int and 0 <= index < view.count:
+            return view.element(index)
         if isinstance(index, slice):
-            return view.gather(range(count)[index])
-        if not -count <= (number := operator.index(index)) < count:
-            raise IndexError(f"Index {number} is out of range for {count} elements.")
-        return view.gather([number % count])[0]
+            return _gathered(view, range(view.count)[index])
+        return view.element(_number(index, view.count))
+
+    def __getitems__(self, indexes: Iterable[int]) -> list[Any]:
+        """The elements at several indexes. A `DataLoader` fetches each batch with it."""
+        if type(indexes) is list and indexes and type(indexes[0]) is Ticket:
+            return Drawn(self._indexed(), indexes)
+        if type(self).__getitem__ is not SnapshotDataset.__getitem__:  # A subclass's own must not be passed by.
+            return [self[index] for index in indexes]
+        view, numbers = self._indexed(), list(map(operator.index, indexes))
+        if numbers and (min(numbers) < 0 or max(numbers) >= view.count):
+            numbers = [_number(index, view.count) for index in numbers]
+        return _gathered(view, numbers)
 
     @property
     def fingerprint(self) -> str:
         """The key of the pipeline as it is now."""
-        provider = self._provider
-        if isinstance(provider, PipelineProvider):
+        if isinstance(self._supply, StoredSupply) and isinstance(provider := self._provider, PipelineProvider):
             return keys.original(provider.fingerprint().key)
-        return provider.finished().key
+        return self._supply.key()
 
     @property
     def path(self) -> str | None:
-        """The location of the version that would be replayed."""
-        return None if (view := self._refresh()) is None else view.stored.version.path
+        """The location of the version that would be replayed. None if there is none, and for a view."""
+        view = self._supply.current()
+        return view.stored.version.path if isinstance(view, StoredView) else None
 
     @property
     def complete(self) -> bool:
         """Whether a valid snapshot is there."""
-        return self._refresh() is not None
+        return self._supply.current() is not None
 
     @property
     def failures(self) -> list[Failure]:
         """The items that the finished snapshot lacks, each with its `position`, and its `item` and `error` as text."""
-        return [] if (view := self._refresh()) is None else list(view.stored.version.manifest.failures)
+        return self._supply.failures()
 
     def explain(self) -> Explanation:
         """Why the next pass replays or computes."""
-        return self._provider.explain()
+        return self._supply.explain()
 
     def spot_check(self, count: int = 8) -> list[str]:
         """Computes `count` items again and stores nothing. Returns how their elements differ from the stored ones."""
         from snapshot.views.spot_check import differences
 
-        count, provider = whole_number("count", count, 1), self._provider
-        if not isinstance(provider, PipelineProvider):
+        count = whole_number("count", count, 1)
+        providers = [found for found in dict.fromkeys(self._supply.providers) if isinstance(found, PipelineProvider)]
+        if not providers:
             raise UsageError("A loaded snapshot has no code to run. Call spot_check() on the dataset that made it.")
-        if (view := self._refresh()) is None:
-            raise NotFoundError(f"There is no snapshot to check: {self.explain().summary}. Call materialize() first.")
-        provider.use_up_source()
-        return differences(provider.recipe, view, count)
+        return [difference for provider in providers for difference in differences(provider, count)]
 
     def to_arrow(self) -> "pa.RecordBatchReader":
         """Finishes the snapshot, and streams it as a table with natural names and types."""
         import pyarrow as pa
 
+        table = self._table_of(self._supply.finished())
+        return pa.RecordBatchReader.from_batches(table.schema, table.batches())
+
+    def _table_of(self, view: View) -> "ArrowTable":
         from snapshot.readers.tables import ArrowTable
 
-        view = self._supply.finished()
-        if self._table is None or self._table[0] != view.stored.version.path:
-            table = view.repairing(lambda: ArrowTable(view.stored.reader, view.spans))
-            self._table = view.stored.version.path, table
+        if self._table is None or self._table[0] != view.token or view.functions:
+            table = view.repairing(lambda: ArrowTable(view.columns, view.resolver))
+            self._table = view.token, table
         view.note_use()
-        return pa.RecordBatchReader.from_batches(self._table[1].schema, self._table[1].batches())
+        return self._table[1]
+
+    def to_huggingface(self) -> Any:
+        """A memory-mapped `datasets.Dataset` of the elements, for trainers that take no other, such as TRL's.
+
+        Its file is written once into the cache of Hugging Face datasets, and its fingerprint follows the elements.
+        """
+        from snapshot.views.huggingface import exported
+
+        view = self._supply.finished()
+        view.note_use()
+        return exported(view)
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
         return self.to_arrow().__arrow_c_stream__(requested_schema)
 
-    def _summary(self) -> tuple[str, View | None]:
-        provider = self._provider
+    def _current_if_readable(self) -> View | None:
         try:
-            view = self._refresh()
+            return self._supply.current()
         except (SnapshotError, OSError):
-            view = None
-        if view is None:
-            assert isinstance(provider, PipelineProvider)
-            return f"SnapshotDataset({provider.name!r}, not finished, in {provider.root.where()})", None
-        from snapshot.readers import summary
-
-        version, spans = view.stored.version, view.spans
-        facts = f"{spans.count:,} elements", *summary.structures(spans)[:1], f"at {version.store.where(version.home)}"
-        return f"SnapshotDataset({version.name!r}, {', '.join(facts)})", view
+            return None
 
     def __repr__(self) -> str:
-        return self._summary()[0]
+        return self._supply.summary(self._current_if_readable())
 
     def _repr_html_(self) -> str:
         from snapshot.readers import summary
 
-        title, view = self._summary()
-        return summary.html_table(title, self[:5] if view is not None else [])
+        view = self._current_if_readable()
+        runs = view.runs(0, min(view.count, 5)) if view is not None else ()
+        return summary.html_table(self._supply.summary(view), [resolved(e) for _, run in runs for e in run])
 
 
 def load(
@@ -335,61 +421,51 @@ def load(
     name: str | None = None,
     allow_pickle: bool = False,
     storage_options: dict[str, Any] | None = None,
+    local_cache: Location | Literal[False] | None = None,
+    local_cache_bytes: int | None = None,
 ) -> SnapshotDataset:
-    """Opens a finished snapshot without its code: `path` is a dataset's `path`, or a root that holds one dataset."""
+    """Opens a finished snapshot without its code, and without checking its inputs.
+
+    Args:
+        path: A dataset's `path`, or a root. Of the one dataset in a root it takes the newest version.
+        name: Chooses among the datasets in a root.
+        allow_pickle: Unpickle the values that were stored so. That runs code from the snapshot.
+        storage_options: For fsspec, such as credentials.
+        local_cache: A folder for copies of blocks, as in `SnapshotDataset`. A bucket is then downloaded only once.
+        local_cache_bytes: The limit of that folder.
+    """
     if path is None:
         raise NotFoundError("The path is None: the snapshot is not finished yet. Call materialize() on it first.")
+    cache = arguments.local_cache(local_cache, local_cache_bytes)
+    version = catalog.locate(path, name, storage_options)
+    for recorder in activity.downstream() if version.id not in str(path) else ():
+        recorder.note_load(version.store.root)
+    return dataset_of(StoredSupply(Provider(version, allow_pickle, cache)))
+
+
+def dataset_of(supply: Supply) -> SnapshotDataset:
     dataset = SnapshotDataset.__new__(SnapshotDataset)
-    dataset._adopt(Provider(catalog.locate(path, name, storage_options), allow_pickle))
+    dataset._adopt(supply)
     return dataset
 
 
-def _trusted(trust: Any) -> frozenset[str]:
-    kinds = list(trust) if isinstance(trust, Iterable) and not isinstance(trust, str) else [trust]
-    if not all(isinstance(kind, str) and kind in blind_spots.KINDS for kind in kinds):
-        raise UsageError(f"trust must hold any of {', '.join(map(repr, blind_spots.KINDS))}, not {trust!r}.")
-    return frozenset(kinds)
+def supply_of(dataset: SnapshotDataset) -> Supply:
+    """For a view or a loader, which reads past the dataset's methods."""
+    for name in ("__getitem__", "__iter__"):
+        if getattr(type(dataset), name) is not getattr(SnapshotDataset, name):
+            warn(
+                f"Views and SnapshotLoader read the stored elements, and do not call {type(dataset).__name__}.{name}. "
+                "To change each element as it is read, use with_transform()."
+            )
+    return dataset._supply
 
 
-def _name_of(function: Any) -> str | None:
-    while isinstance(function, functools.partial):
-        function = function.func
-    name = getattr(function, "__name__", None) if callable(function) or inspect.isgenerator(function) else None
-    return name if isinstance(name, str) and not name.startswith("<") else None
+def _gathered(view: View, numbers: Sequence[int]) -> list[Any]:
+    elements = view.gather(numbers)
+    return [resolved(element) for element in elements] if view.functions else elements
 
 
-def _warn_of_keys(source: Any) -> None:
-    """Of sources that look like rows, but yield names."""
-    kinds = {(cls.__module__.partition(".")[0], cls.__name__) for cls in type(source).__mro__}
-    if ("pandas", "DataFrame") in kinds:
-        problem = 'A DataFrame yields the names of its columns. For its rows, pass frame.to_dict("records")'
-    elif not kinds.isdisjoint({("datasets", "DatasetDict"), ("datasets", "IterableDatasetDict")}):
-        problem = f'A DatasetDict yields the names of its splits. For rows, pass data["{next(iter(source), "train")}"]'
-    else:
-        return
-    warnings.warn(f"{problem} as the source. For the names, pass a list of them.", SnapshotWarning, stacklevel=3)
-
-
-def _check_pipeline(source: Any, preprocess: Any, batch: Any, workers: Any) -> None:
-    if isinstance(source, str | bytes | os.PathLike):
-        raise UsageError(
-            f"The source is a {type(source).__name__}. Pass a generator function or a collection of items as the "
-            "source, and the cache's location second; `load` opens a stored snapshot."
-        )
-    if not (callable(source) or hasattr(source, "__iter__") or hasattr(source, "__getitem__")):
-        raise UsageError(f"The source must be a function or an iterable, not {type(source).__name__}.")
-    if inspect.isgenerator(source) and inspect.getgeneratorstate(source) != inspect.GEN_CREATED:
-        raise UsageError("This generator has already started, so its first elements are gone. Pass its function.")
-    if preprocess is not None and not callable(preprocess):
-        raise UsageError(f"preprocess must be a function, not {type(preprocess).__name__}.")
-    if batch is not None:
-        whole_number("preprocess_batch", batch, 1)
-    if not isinstance(workers, Executor):
-        whole_number("workers", workers, 0)
-    if preprocess is None and (workers or batch):
-        raise UsageError(
-            f"{'workers' if workers else 'preprocess_batch'} needs `preprocess`: one generator cannot be divided. "
-            "Split it into a cheap source and the work for one item:\n"
-            "    def work(path):\n        yield tokenize(path.read_text())\n"
-            "    SnapshotDataset(paths, preprocess=work, workers=8)"
-        )
+def _number(index: Any, count: int) -> int:
+    if not -count <= (number := operator.index(index)) < count:
+        raise IndexError(f"Index {number} is out of range for {count} elements.")
+    return number % count

@@ -19,7 +19,14 @@ def cached(
     path: Location | None = None, **options: Any
 ) -> Callable[[Callable[P, Any]], Callable[P, SnapshotDataset]]: ...
 def cached(path: Any = None, **options: Any) -> Any:
-    """Makes a generator function return a `SnapshotDataset` of what it yields. It takes that class's options."""
+    """Makes a generator function return a `SnapshotDataset` of what it yields.
+
+    Each set of arguments has a snapshot of its own.
+
+    Args:
+        path: The folder or URL for the snapshots. Default: `$SNAPSHOT_DIR`, or else the user's cache folder.
+        **options: Those of `SnapshotDataset`.
+    """
     if callable(path):
         return cached(None, **options)(path)
 

@@ -15,6 +15,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 
 def pytest_configure(config):
@@ -29,6 +30,7 @@ def isolated(tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SNAPSHOT_DIR", str(tmp_path / "default-cache"))
+    monkeypatch.delenv("SNAPSHOT_LOCAL_CACHE", raising=False)
     learned.warned.clear()
     learned.earlier_keys.clear()
 

@@ -225,9 +225,10 @@ def test_memory_stays_flat_and_a_huge_element_works(tmp_path):
 
 
 def test_len_notices_a_change_after_a_busy_loop_over_indexes(root, monkeypatch):
-    monkeypatch.setattr("snapshot.dataset._CHECK_SHARE", 0)
+    monkeypatch.setattr("snapshot.views.indexing._CHECK_SHARE", 1e-9)
     items = [1, 2]
-    dataset = SnapshotDataset(items, root).materialize()
+    dataset = SnapshotDataset(items, root)
+    list(dataset)
     deadline = time.monotonic() + 0.4
     while time.monotonic() < deadline:
         assert dataset[0] == 1

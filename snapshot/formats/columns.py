@@ -1,24 +1,21 @@
 """Stored columns in memory, and the elements that they make."""
 
-import ast
 import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import repeat
+from itertools import accumulate, repeat
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from snapshot.formats import gather
 from snapshot.formats import structure as st
+from snapshot.formats.generation import Code
 from snapshot.formats.structure import Leaf, Structure
-from snapshot.formats.values import arrays, records
+from snapshot.formats.values import arrays
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.values.decoder import decode
 from snapshot.formats.wire import Array
-
-# For so many rows of fewer bytes than this, whole-column passes beat a Python call for each row.
-_MANY, _SHORT = 768, 200
 
 
 def _pick(array: Any, rows: slice | Array) -> Any:
@@ -96,22 +93,14 @@ class Ranges(NamedTuple):
     def packed(self) -> "Ranges":
         """A copy with its rows back to back in memory of its own."""
         lengths = self.ends - self.starts
-        ends, longest = lengths.cumsum(), int(lengths.max())
-        if longest * len(lengths) == ends[-1]:
-            memory = gather.windows(self.memory, self.starts, longest).reshape(-1)
-        elif len(lengths) >= _MANY and ends[-1] < _SHORT * len(lengths):
-            memory = gather.spaced(self.memory, self.starts, lengths, 0)
-        else:
-            view = self.memory.data
-            pieces = [view[a:b] for a, b in zip(self.starts.tolist(), self.ends.tolist())]
-            memory = np.frombuffer(bytearray().join(pieces), np.uint8)
+        memory, ends = gather.joined(self.memory, self.starts, lengths), lengths.cumsum()
         return self._replace(memory=memory, starts=ends - lengths, ends=ends)
 
     def texts(self) -> Texts:
         """A column of strings, decoded. Short ones are decoded as one string, which is then cut up."""
         lengths, values = self.ends - self.starts, []
-        if len(lengths) >= _MANY and (size := lengths.sum()) < _SHORT * len(lengths):
-            is_one_run = (self.ends[:-1] == self.starts[1:]).all()
+        if gather.are_many_and_short(lengths):
+            is_one_run, size = (self.ends[:-1] == self.starts[1:]).all(), lengths.sum()
             if is_one_run and len(text := str(self.memory[self.starts[0] : self.ends[-1]].data, "utf-8")) == size:
                 values = list(map(io.StringIO(text, newline="").read, lengths.tolist()))
             else:
@@ -223,38 +212,16 @@ class Columns(NamedTuple):
 
 @lru_cache(64)
 def assembler(structure: Structure, resolver: Resolver) -> Callable[..., Iterator[Any]]:
-    """A function from one iterable for each leaf to the elements. Stored keys enter it as constants, never as text."""
+    """A function from one iterable for each leaf to the elements."""
     if isinstance(structure, Leaf):
         return iter
-    scope: dict[str, Any] = {}
-    names: list[str] = []
-
-    def constant(value: Any) -> str:
-        scope[name := f"c{len(scope)}"] = value
-        return name
-
-    def expression(node: Structure) -> str:
-        if isinstance(node, Leaf):
-            names.append(f"v{len(names)}")
-            return names[-1]
-        parts = [expression(child) for child in node.children]
-        if node.record.kind == "dict":
-            return "{" + "".join(f"{constant(key)}: {part}, " for key, part in zip(node.record.keys, parts)) + "}"
-        values = "(" + "".join(f"{part}, " for part in parts) + ")"
-        return (
-            values if node.record.kind == "tuple" else f"{constant(records.builder(node.record, resolver))}({values})"
-        )
-
-    body = expression(structure)
-    tree = ast.parse(f"lambda *columns: ({body} for [{', '.join(names) or '_'}] in zip(*columns))", mode="eval")
-    for display in ast.walk(tree):
-        if isinstance(display, ast.Dict):  # It is built faster from constants than from names.
-            display.keys = [ast.Constant(scope[name.id]) for name in display.keys if isinstance(name, ast.Name)]
-    return eval(compile(ast.fix_missing_locations(tree), "<snapshot>", "eval"), scope)  # type: ignore[no-any-return]
+    code, names = Code(), [f"v{number}" for number in range(len(st.leaves(structure)))]
+    element = code.element(structure, resolver, iter(names))
+    return code.function(f"def made(*columns): return ({element} for [{', '.join(names) or '_'}] in zip(*columns))")
 
 
 def concatenate(parts: Sequence[Columns]) -> Columns:
-    """Joins the rows of blocks that share a structure and one `memory`. Their ranges are not copied."""
+    """Joins the rows of parts of one structure. Ranges that all lie in one `memory` are not copied."""
 
     def flags(columns: Sequence[Column | None]) -> Array | None:
         if all(column is not None and column.valid is None for column in columns):
@@ -270,6 +237,8 @@ def concatenate(parts: Sequence[Columns]) -> Columns:
         first, valid = next(column for column in columns if column is not None), flags(columns)
         if not isinstance(first, Ranges):
             return Numbers(first.leaf, valid, np.concatenate([column.values for column in columns]))
+        if any(column and column.memory is not first.memory for column in columns):
+            return join(_in_one_memory(columns))
         blanks = [np.zeros(0 if column else part.rows, np.int64) for part, column in zip(parts, columns)]
         starts = np.concatenate([column.starts if column else blank for column, blank in zip(columns, blanks)])
         ends = np.concatenate([column.ends if column else blank for column, blank in zip(columns, blanks)])
@@ -282,3 +251,10 @@ def concatenate(parts: Sequence[Columns]) -> Columns:
     return Columns(
         parts[0].structure, sum(part.rows for part in parts), leaves, join(overflows) if any(overflows) else None
     )
+
+
+def _in_one_memory(columns: Sequence[Ranges | None]) -> list[Ranges | None]:
+    packed = [column and column.packed() for column in columns]
+    memory = np.concatenate([column.memory for column in packed if column])
+    origins = accumulate((len(column.memory) if column else 0 for column in packed), initial=0)
+    return [c and c._replace(memory=memory, starts=c.starts + at, ends=c.ends + at) for c, at in zip(packed, origins)]

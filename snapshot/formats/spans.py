@@ -109,12 +109,17 @@ class SpanTable:
     def digest(self) -> int:
         return self.digest_before(len(self))
 
+    @cached_property
+    def places(self) -> Array:
+        """For each span, a number that only the spans of its block have."""
+        offsets = self.columns["offset"]
+        return self.columns["shard"].astype(np.int64) * (int(offsets.max(initial=0)) + 1) + offsets
+
     @property
     def bytes_read_again(self) -> int:
         """In one replay, of blocks that several spans lie in."""
-        places = np.stack([self.columns["shard"], self.columns["offset"]])
         sizes = self.columns["size"].astype(np.int64)
-        return int(sizes.sum() - sizes[np.unique(places, axis=1, return_index=True)[1]].sum())
+        return int(sizes.sum() - sizes[np.unique(self.places, return_index=True)[1]].sum())
 
     def digest_before(self, index: int) -> int:
         algorithm = old_digest if self.has_old_digests else digest

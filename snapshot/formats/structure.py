@@ -75,6 +75,8 @@ def cell_of(value: Any, allow_pickle: bool) -> tuple[Leaf, Any]:
         found = _array_cell("array", value)
     elif cls is list:
         found = _list_cell(value)
+    elif cls is arrays.Listed:
+        found = _listed_cell(value.items)
     elif value is None:
         found = NULL, None
     elif cls is str:
@@ -129,6 +131,18 @@ def _list_cell(items: list[Any]) -> tuple[Leaf, bytes] | None:
         return leaf, struct.pack(f"<{count}{code}", *items)
     except (UnicodeEncodeError, struct.error):
         return None
+
+
+def _listed_cell(items: Any) -> tuple[Leaf, bytes]:
+    if items.dtype.kind != "i":
+        leaf = _FLOATS if items.dtype.kind == "f" else _BOOLS
+    elif items.itemsize == 4:
+        leaf = _INT32S
+    elif np.array_equal(narrow := items.astype(np.int32), items):
+        leaf, items = _INT32S, narrow
+    else:
+        leaf = _INT64S
+    return leaf if len(items) else EMPTY_LIST, items.tobytes()
 
 
 def _int32s(items: list[Any]) -> bytes | None:

@@ -13,11 +13,11 @@ from snapshot.formats.columns import Column, Columns, Numbers, Ranges, Texts, as
 from snapshot.formats.values import arrays
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.wire import Array
-from snapshot.iterator.collation import collate, filler_of, pad_for
+from snapshot.iterator.collation import Padding, collate, filler_of
 
 
 class _Place(NamedTuple):
-    pad: Any
+    pad: Padding
     name: str
 
 
@@ -26,7 +26,7 @@ def _cuts(count: int, size: int) -> Iterator[slice]:
 
 
 class Batcher:
-    def __init__(self, resolver: Resolver, pad: Any) -> None:
+    def __init__(self, resolver: Resolver, pad: Padding) -> None:
         self._resolver, self._pad = resolver, pad
         self._places: dict[structure.Structure, list[_Place]] = {}
 
@@ -39,7 +39,7 @@ class Batcher:
             return self._one_by_one(columns, numbers, size)
         if (places := self._places.get(columns.structure)) is None:
             places = self._places[columns.structure] = [
-                _Place(reduce(pad_for, path, self._pad), "".join(f"[{key!r}]" for key in path))
+                _Place(reduce(Padding.of, path, self._pad), "".join(f"[{key!r}]" for key in path))
                 for path, _ in structure.walk(columns.structure)
             ]
         values = [self._column(column, place, numbers, size) for column, place in zip(columns.leaves, places)]
@@ -74,7 +74,10 @@ class Batcher:
 def _stacked(column: Ranges, place: _Place, size: int) -> Iterable[Array] | None:
     leaf, starts = column.leaf, column.starts.reshape(-1, size)
     dtype, shapes = leaf.carrier, column.shapes
-    if leaf.kind in ("array", "tensor") and (shape := column.common_shape()) is not None:
+    if place.pad.applies and place.pad.multiple > 1 and shapes is not None:
+        return None  # Which axes are padded depends on each batch.
+    shape = column.common_shape() if leaf.kind in ("array", "tensor") else None
+    if shape is not None and (not place.pad.applies or place.pad.rounded(shape[0]) == shape[0]):
         stacks = gather.stacks(column.memory, starts, column.ends.item(0) - column.starts.item(0))
         return (stack.view(dtype).reshape(size, *shape) for stack in stacks)
     is_numbers = leaf.kind == "array" or (leaf.kind == "list" and leaf.dtype not in ("", "str"))
@@ -91,5 +94,5 @@ def _stacked(column: Ranges, place: _Place, size: int) -> Iterable[Array] | None
         return None
     if filler is None:
         return None
-    matrices = gather.padded(column.memory, starts, lengths, dtype, filler)
+    matrices = gather.padded(column.memory, starts, lengths, place.pad.rounded(lengths.max(1)).tolist(), dtype, filler)
     return matrices if shapes is None else (matrix.reshape(size, -1, *shapes[0, 1:].tolist()) for matrix in matrices)

@@ -2,39 +2,60 @@
 
 from snapshot.errors import StateError
 from snapshot.formats.digest import is_old
+from snapshot.iterator.epochs import Epochs
 from snapshot.iterator.options import Options
-from snapshot.iterator.state import State
+from snapshot.iterator.state import LENGTHS, State
 from snapshot.keys.key import ALGORITHM
 from snapshot.views.base import View
+from snapshot.views.supply import Supply
 
 _OTHER_DATA = "Restore it on the data that it came from, or start the epochs afresh."
+_OTHER_VIEW = (
+    "Make the view with the weights, seeds and lengths that it had, or start the epochs afresh. If a dataset under it "
+    "has changed, `snapshot ls` shows its older versions: make the view from snapshot.load() of one."
+)
 
 
 def _mismatch(what: str, saved: object, present: object, remedy: str) -> StateError:
-    return StateError(f"The state was saved with another {what}: saved {saved}, here {present}. {remedy}")
+    return StateError(f"The state was saved with {what}: saved {saved}, here {present}. {remedy}")
 
 
 def _other_option(name: str, saved: object, present: object) -> StateError:
-    return _mismatch("order", f"{name}={saved}", f"{name}={present}", f"Pass {name}={saved} to iterate().")
+    return _mismatch(
+        "another order", f"{name}={saved!r}", f"{name}={present!r}", f"Pass {name}={saved!r} to iterate()."
+    )
 
 
 def other_prefix(saved: tuple[int, int], present: tuple[int, int]) -> StateError:
     """Each side is a count of elements and their digest."""
     first, second = (f"the first {count:,} elements have digest {digest:016x}" for count, digest in (saved, present))
-    return _mismatch("data", first, second, _OTHER_DATA)
+    return _mismatch("other data", first, second, _OTHER_DATA)
 
 
 def check_order(state: State, options: Options) -> None:
     for name in ("seed", "shuffle"):
         if getattr(state, name) != getattr(options, name):
             raise _other_option(name, getattr(state, name), getattr(options, name))
+    if state.plan.partition(LENGTHS)[0] != options.plan_words and _has_begun(state):
+        saved, present = (words or "no bucket_by or max_tokens" for words in (state.plan, options.plan_words))
+        raise _mismatch("another way of batching", saved, present, "Pass the saved options until this epoch is over.")
+
+
+def check_lengths(state: State, epochs: Epochs) -> None:
+    if _has_begun(state) and state.plan != epochs.plan_words:
+        remedy = "The function of with_transform gives other lengths now. Keep the old one until this epoch is over."
+        raise _mismatch("another way of batching", state.plan, epochs.plan_words, remedy)
+
+
+def _has_begun(state: State) -> bool:
+    return bool(state.drifts) or any(consumed for _, consumed in state.stages)
 
 
 def check_key(state: State, present: str) -> None:
     """For a state from the first pass. Under mode="passthrough" there is no key."""
     algorithm, _, saved = state.key.partition(":")
     if algorithm == str(ALGORITHM) and saved and present and saved != present:
-        raise _mismatch("pipeline", f"key {saved}", f"key {present}", _OTHER_DATA)
+        raise _mismatch("another pipeline", f"key {saved}", f"key {present}", _OTHER_DATA)
 
 
 def check_prefix(view: View, count: int, digest: int) -> None:
@@ -42,15 +63,16 @@ def check_prefix(view: View, count: int, digest: int) -> None:
         raise other_prefix((count, digest), (min(count, view.count), present))
 
 
-def check_data(state: State, options: Options, view: View) -> None:
+def check_data(state: State, options: Options, view: View, supply: Supply) -> None:
     """For a state from a finished snapshot."""
     sides = (state.elements, state.digest), (view.count, view.digest_of_first(view.count, is_old(state.digest)))
     if sides[0] != sides[1]:
         saved, present = (f"{count:,} elements with digest {digest:016x}" for count, digest in sides)
-        raise _mismatch("data", saved, present, _OTHER_DATA)
+        path = supply.path_of(state.elements or 0, state.digest)
+        remedy = f"The stored version {path} has that data: open it with snapshot.load(), or start the epochs afresh."
+        raise _mismatch("other data", saved, present, remedy if path else _OTHER_VIEW if supply.depth else _OTHER_DATA)
     sizes = state.buffer_bytes, options.buffer_bytes
-    has_begun = state.drifts or any(consumed for _, consumed in state.stages)
-    if state.shuffle and sizes[0] != sizes[1] and view.weight > min(sizes) and has_begun:
+    if state.shuffle is True and sizes[0] != sizes[1] and view.weight > min(sizes) and _has_begun(state):
         raise _other_option("buffer_bytes", *sizes)
     if any(consumed > view.count for _, consumed in state.stages):
         raise StateError("The state is damaged: its position lies past the end of the data.")

@@ -4,44 +4,59 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from snapshot.errors import UsageError
 from snapshot.formats.values import arrays, records
 from snapshot.formats.values.classes import Resolver
+from snapshot.formats.values.encoder import encode
+from snapshot.formats.values.limits import Refusal
 from snapshot.formats.wire import Array
 from snapshot.readers.summary import brief
 
 _NUMBERS = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
 _EXACT_IN_FLOAT = 1 << 53
+_UNPADDED = "OSUTmM"  # Kinds of dtype.
 
 
-def pad_for(pad: Any, key: Any) -> Any:
-    """A dict of pad values applies at any depth, by key."""
-    return pad.get(key, pad) if isinstance(pad, Mapping) else pad
+class Padding(NamedTuple):
+    value: Any  # A number, None, or a dict of those that applies at any depth, by key.
+    multiple: int = 1
+
+    def of(self, key: Any) -> "Padding":
+        return self._replace(value=self.value.get(key, self.value)) if isinstance(self.value, Mapping) else self
+
+    @property
+    def applies(self) -> bool:
+        return self.value is not None and not isinstance(self.value, Mapping)
+
+    def rounded(self, length: Any) -> Any:
+        return length + -length % self.multiple
 
 
-def filler_of(pad: Any, dtype: np.dtype[Any], place: str) -> Array | None:
-    if pad is None or isinstance(pad, Mapping) or dtype.kind in "OSUTmM" or dtype.names:
+def filler_of(pad: Padding, dtype: np.dtype[Any], place: str) -> Array | None:
+    if not pad.applies or dtype.kind in _UNPADDED or dtype.names:
         return None
     with np.errstate(all="ignore"), suppress(OverflowError):
-        value = np.asarray(pad).astype(dtype)
-        if dtype.kind not in "biu" or value == pad:
+        value = np.asarray(pad.value).astype(dtype)
+        if dtype.kind not in "biu" or value == pad.value:
             return value
-    raise UsageError(f"pad={pad!r} does not fit the {dtype} values of {place}. Give that key a pad of its own.")
+    raise UsageError(f"pad={pad.value!r} does not fit the {dtype} values of {place}. Give that key a pad of its own.")
 
 
-def collate(values: list[Any], pad: Any, place: str, numbers: Array) -> Any:
+def collate(values: list[Any], pad: Padding, place: str, numbers: Array) -> Any:
     """The batch of `values`, which lie at `place` in the elements with these `numbers`."""
     kinds, first = set(map(type, values)), values[0]
     if type(None) in kinds or kinds <= {str, bytes}:
         return values
     if all(map(_is_number, kinds)):
         return _stack_numbers(values, kinds)
-    if len(kinds) == 1 and (type(first) is np.ndarray or arrays.is_tensor(first)):
-        return _stack_arrays(values, pad, place, numbers)
+    if kinds <= {np.ndarray, np.memmap}:
+        return _stack_arrays(values if kinds == {np.ndarray} else list(map(np.asarray, values)), pad, place, numbers)
+    if len(kinds) == 1 and arrays.is_tensor(first):
+        return _stack_tensors(values, pad, place, numbers)
     if len(kinds) == 1 and isinstance(first, np.generic) and first.dtype.kind not in "SU":
         return np.array(values, first.dtype) if len({value.dtype for value in values}) == 1 else values
     if kinds == {list}:
@@ -59,7 +74,7 @@ def collate(values: list[Any], pad: Any, place: str, numbers: Array) -> Any:
     return _containers(values, parts, pad, place, numbers)
 
 
-def _containers(values: list[Any], parts: list[Any], pad: Any, place: str, numbers: Array) -> Any:
+def _containers(values: list[Any], parts: list[Any], pad: Padding, place: str, numbers: Array) -> Any:
     rows, record = [], parts[0] and parts[0][0]
     for index, part in enumerate(parts):
         if part is None or record is None:
@@ -71,8 +86,7 @@ def _containers(values: list[Any], parts: list[Any], pad: Any, place: str, numbe
         else:
             raise _mismatch(values, index, place, numbers)
     columns = [
-        collate(list(column), pad_for(pad, key), f"{place}[{key!r}]", numbers)
-        for key, column in zip(record.keys, zip(*rows))
+        collate(list(column), pad.of(key), f"{place}[{key!r}]", numbers) for key, column in zip(record.keys, zip(*rows))
     ]
     return records.builder(record, Resolver([type(values[0])]))(columns)
 
@@ -134,8 +148,8 @@ def _stack_numbers(values: list[Any], kinds: set[type]) -> Any:
         return values
 
 
-def _pad_lists(values: list[list[Any]], pad: Any, place: str) -> Any:
-    if pad is None or isinstance(pad, Mapping):
+def _pad_lists(values: list[list[Any]], pad: Padding, place: str) -> Any:
+    if not pad.applies:
         return values
     flat = [item for value in values for item in value]
     kinds = set(map(type, flat)) or {int}
@@ -144,20 +158,42 @@ def _pad_lists(values: list[list[Any]], pad: Any, place: str) -> Any:
         return values
     lengths = np.array(list(map(len, values)))
     filler = filler_of(pad, numbers.dtype, place or "the element") if flat else 0
-    matrix = np.full((len(values), lengths.max()), filler, numbers.dtype)
+    matrix = np.full((len(values), pad.rounded(lengths.max())), filler, numbers.dtype)
     matrix[np.arange(matrix.shape[1]) < lengths[:, None]] = numbers
     return matrix
 
 
-def _stack_arrays(values: list[Any], pad: Any, place: str, numbers: Array) -> Any:
+def _stack_tensors(values: list[Any], pad: Padding, place: str, numbers: Array) -> Any:
+    """One tensor has room for one set of attributes. A subclass, such as MONAI's, keeps its own under any name."""
+    if type(values[0]) is not sys.modules["torch"].Tensor and any(map(vars, values)):
+        return values
+    first, *others = map(arrays.tensor_attributes, values)
+    if (first or any(others)) and not all(_are_equal(first, other) for other in others):
+        return values
+    stacked = _stack_arrays(values, pad, place, numbers)
+    if first and stacked is not values:
+        vars(stacked).update(first)
+    return stacked
+
+
+def _are_equal(a: Any, b: Any) -> bool:
+    with suppress(Refusal):
+        return encode(a) == encode(b)
+    return False
+
+
+def _stack_arrays(values: list[Any], pad: Padding, place: str, numbers: Array) -> Any:
     first, shapes = values[0], {tuple(value.shape) for value in values}
     is_tensor = arrays.is_tensor(first)
     if any(value.dtype != first.dtype for value in values):
-        if len(shapes) > 1 and (pad is None or isinstance(pad, Mapping)):
+        if len(shapes) > 1 and not pad.applies:
             return values
         promoted = _promoted_tensors(values) if is_tensor else _promoted(values)
         return values if promoted is None else _stack_arrays(promoted, pad, place, numbers)
-    if len(shapes) == 1:
+    # A sequence is padded to the multiple in any case, and an array of more axes along those that differ.
+    shape = [pad.rounded(max(sizes)) if first.ndim == 1 or len(set(sizes)) > 1 else sizes[0] for sizes in zip(*shapes)]
+    may_be_padded = pad.applies and (is_tensor or (first.dtype.kind not in _UNPADDED and not first.dtype.names))
+    if len(shapes) == 1 and (shape == list(first.shape) or not may_be_padded):
         return sys.modules["torch"].stack(values) if is_tensor else np.stack(values, dtype=first.dtype)
     dtype = (
         first.dtype
@@ -168,8 +204,11 @@ def _stack_arrays(values: list[Any], pad: Any, place: str, numbers: Array) -> An
         return values
     if len(set(map(len, shapes))) > 1:
         raise _mismatch(values, next(i for i, value in enumerate(values) if value.ndim != first.ndim), place, numbers)
-    shape = (len(values), *map(max, zip(*shapes)))
-    padded = first.new_full(shape, filler.item()) if is_tensor else np.full(shape, filler, dtype)
+    shape.insert(0, len(values))
+    if is_tensor:  # Cast as an array's is, where a pad past the range of a float becomes infinite.
+        padded = first.new_empty(shape).copy_(sys.modules["torch"].from_numpy(filler))
+    else:
+        padded = np.full(shape, filler, dtype)
     for row, value in zip(padded, values):
         row[tuple(map(slice, value.shape))] = value
     return padded

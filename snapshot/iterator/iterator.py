@@ -6,11 +6,11 @@ from contextlib import closing
 from typing import Any, Self
 
 from snapshot.errors import UsageError
-from snapshot.iterator.delivery import Delivery
+from snapshot.iterator.delivery import Delivery, Failed, Skipped
 from snapshot.iterator.options import Options
 from snapshot.iterator.reading import Reading
 from snapshot.iterator.state import State
-from snapshot.views.base import Supply
+from snapshot.views.supply import Supply
 
 
 class SnapshotIterator:
@@ -39,10 +39,13 @@ class SnapshotIterator:
                     raise StopIteration
                 self._running = _epochs(self._reading)
             try:
-                return next(self._running)
+                value = next(self._running)
             except BaseException:
                 self._running = None  # The position has not moved, so another call tries the same step again.
                 raise
+            if type(value) is Failed:  # Nor has it now, but another call goes on after this step.
+                raise value.error
+            return value
 
     @property
     def epoch(self) -> int:
@@ -81,37 +84,58 @@ class SnapshotIterator:
         self.close()
 
 
+def _paused(reading: Reading, digest: int, failed: Failed) -> Generator[Failed, None, None]:
+    """A state that is saved meanwhile is from before the step that failed, whose `digest` a first pass needs."""
+    reading.consumed_digest = digest
+    try:
+        yield failed
+    except GeneratorExit:
+        reading.first_pass.rewind(digest)
+        raise
+    finally:
+        reading.consumed_digest = None
+
+
 def _epochs(reading: Reading) -> Generator[Any, None, None]:
     options, position, first_pass, delivery = reading.options, reading.position, reading.first_pass, None
     while options.epochs is None or position.epoch < options.epochs:
-        is_whole, digest = position.is_epoch_untouched, first_pass.digest
-        with closing(reading.steps(options.batch_size)) as steps:
+        is_whole, digest, has_given, size = position.is_epoch_untouched, first_pass.digest, False, options.step_size
+        with closing(reading.steps(size)) as steps:
             try:
                 for step in steps:
                     if delivery is None or delivery.resolver is not step.resolver:
-                        delivery = Delivery(options, step.resolver)
-                    if options.batch_size is None:
+                        delivery = Delivery(options, step.resolver, reading.has_functions)
+                    if size is None:
                         for element in delivery.elements(step.rows, step.epoch):
+                            if type(element) is Failed:
+                                yield from _paused(reading, digest, element)
+                                element = Skipped
                             position.consumed += 1
                             position.steps_since_origin += 1
                             digest = first_pass.digest if options.transform else digest
-                            yield element
+                            if element is not Skipped:
+                                has_given = True
+                                yield element
                     else:
-                        batches = delivery.batches(step.rows, step.epoch)
-                        for consumed, batch in zip(step.positions(options.batch_size), batches):
+                        for consumed, batch in zip(step.positions(size), delivery.batches(step.rows, step.epoch)):
+                            if type(batch) is Failed:
+                                yield from _paused(reading, digest, batch)
+                                batch = Skipped
                             position.consumed, digest = consumed, first_pass.digest
                             position.steps_since_origin += 1
-                            yield batch
+                            if batch is not Skipped:
+                                has_given = True
+                                yield batch
             except GeneratorExit:
                 raise
             except BaseException:
-                if options.transform or options.batch_size:
+                if options.transform or size:
                     first_pass.rewind(digest)
                 raise
-        if options.epochs is None and is_whole and not position.consumed:
+        if options.epochs is None and is_whole and not has_given:
             raise UsageError(
                 "epochs=None would loop for ever, because an epoch gives this rank nothing. The dataset is empty, or "
-                "smaller than one batch with drop_last=True."
+                "smaller than one batch with drop_last=True, or every transform fails."
             )
         reading.next_epoch()
     position.has_ended = position.epoch == options.epochs and not position.consumed

@@ -9,35 +9,17 @@ from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
-from snapshot.formats.digest import mix
 from snapshot.formats.wire import Array
+from snapshot.views.chance import derive, permutation, permuted
 
 Intervals: TypeAlias = list[tuple[int, int]]  # Of positions in the epoch's sequence.
 
 _RUN_BYTES = 3 << 20
 _MIN_RUNS, _MAX_RUNS = 3, 64
 _SMALL_BYTES, _MIN_SMALL_RUNS = 32 << 20, 8  # Short runs reread blocks, which costs a small snapshot little.
-_GOLDEN = 0x9E3779B97F4A7C15
-
-
-def derive(*numbers: int) -> int:
-    return xxh3_64_intdigest(" ".join(map(str, numbers)).encode())
-
-
-def permutation(count: int, key: int) -> Array:
-    """Sorts by a hash of each number. The number fills the low bits, so that no two are equal."""
-    numbers = np.arange(count, dtype=np.uint64)
-    low = np.uint64((1 << max(count - 1, 0).bit_length()) - 1)
-    keys = numbers * np.uint64(_GOLDEN)
-    keys += np.uint64(key)
-    keys = mix(keys)
-    keys &= ~low
-    keys |= numbers
-    keys.sort()
-    keys &= low
-    return keys.view(np.int64)
+_SORTED = 1 << 20  # Up to so many numbers, a full shuffle sorts them all at once.
+_FIRST_WINDOW = 1 << 16  # Of a longer one. Later windows grow, so that the first batch comes at once.
 
 
 def cuts(count: int, parts: int) -> Array:
@@ -137,3 +119,20 @@ class Shuffle:
                 start += len(pieces[-1])
         if pieces:
             yield np.concatenate(pieces) if len(pieces) > 1 else pieces[0]
+
+
+class FullShuffle:
+    """A uniform permutation of any size, which depends on neither the buffer nor the ranks."""
+
+    def __init__(self, count: int, seed: int, epoch: int, window: int) -> None:
+        """`window` is the number of elements that may be read together."""
+        self._count, self._key, self._window = count, derive(seed, epoch, 4), min(window, _SORTED)
+
+    def windows(self, intervals: Intervals) -> Iterator[Array]:
+        whole = permutation(self._count, self._key) if self._count <= _SORTED else None
+        size = self._window if whole is not None else min(self._window, _FIRST_WINDOW)
+        for start, last in intervals:
+            while start < last:
+                stop = min(start + size, last)
+                yield permuted(start, stop, self._count, self._key) if whole is None else whole[start:stop]
+                start, size = stop, min(4 * size, self._window)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 
-from snapshot.iterator import order
 from snapshot.iterator.drift import Begun, Drift, Leg
 from snapshot.iterator.options import Options
 from snapshot.iterator.state import State
@@ -68,10 +67,3 @@ class Position:
         drift = self.origin.after(leg)
         slowest, fastest = drift.positions((0, options.world_size - 1), count, self.begun)
         return None if slowest == fastest else drift
-
-
-def steps_in_epoch(options: Options, count: int) -> int:
-    """Of a whole epoch on this rank."""
-    own = order.length(order.share([(0, count)], options.rank, options.world_size, options.equal_ranks))
-    size = options.batch_size or 1
-    return own // size if options.drop_last else -(-own // size)

@@ -5,6 +5,7 @@ from contextlib import closing
 
 from snapshot.errors import CorruptError
 from snapshot.iterator import checks
+from snapshot.iterator.epochs import Epochs
 from snapshot.iterator.first_pass import FirstPass
 from snapshot.iterator.options import Options
 from snapshot.iterator.position import Position
@@ -12,9 +13,9 @@ from snapshot.iterator.state import State
 from snapshot.iterator.steps import Step, replayed
 from snapshot.keys.key import ALGORITHM
 from snapshot.provider.base import Fresh
-from snapshot.views.base import RowReader, Supply, View
-
-_REPAIRS = 3  # In one epoch. A store that keeps damaging what is written must not cause an endless loop.
+from snapshot.views.base import REPAIRS, View
+from snapshot.views.reader import RowReader
+from snapshot.views.supply import Supply
 
 
 class Reading:
@@ -23,16 +24,35 @@ class Reading:
     def __init__(self, supply: Supply, options: Options, runs_on: bool) -> None:
         """A caller that `runs_on` goes from one epoch into the next without waiting for other ranks."""
         self._supply, self.options = supply, options
-        self._may_drift = runs_on and options.world_size > 1 and not options.equal_ranks
+        self._may_drift = runs_on and options.world_size > 1 and not options.equal_ranks and not options.is_planned
         self.position = Position.first(options)
         self.first_pass = FirstPass(options, is_stored=supply.mode != "passthrough")
         self._view: View | None = None  # Once found, it serves every epoch until `renew`.
         self._reader: RowReader | None = None
+        self._epochs: Epochs | None = None
+        self.consumed_digest: int | None = None  # In a first pass that has been read further than it is consumed.
         self._was_read = False  # Whether the view has been, since the last `renew`.
 
     def next_epoch(self) -> None:
         self.position.next_epoch()
         self.first_pass.rewind(0)
+
+    def go_to_epoch(self, epoch: int) -> None:
+        """To its start."""
+        self.position = Position.first(self.options)
+        self.position.epoch = epoch
+        self.first_pass.rewind(0)
+
+    def use(self, view: View) -> None:
+        """Reads this view from now on, unless the epoch was begun on other elements."""
+        if view is self._view:
+            return
+        if not self.position.is_epoch_untouched:
+            if self._view is None:
+                checks.check_prefix(view, self.position.consumed, self.consumed_digest or self.first_pass.digest)
+            elif (view.count, view.digest) != (self._view.count, self._view.digest):
+                return
+        self._view, self._reader = view, None
 
     def renew(self) -> None:
         """Before an epoch that is a pass of its own: lets go of a view that the dataset would no longer give."""
@@ -41,6 +61,8 @@ class Reading:
             if view is not self._view:
                 self._view, self._reader = view, None
                 self.first_pass.forget_data()
+            if self.has_functions:  # What they read may have changed, and with it the lengths.
+                self._epochs = None
 
     def release(self) -> None:
         """Frees the buffer."""
@@ -53,6 +75,17 @@ class Reading:
             is_written = self.first_pass.has_run and self._supply.mode == "write"
             self._view = (self._supply.current() if is_written else None) or self._supply.finished()
         return self._view
+
+    @property
+    def has_functions(self) -> bool:
+        """Whether reading the view runs the user's code."""
+        return self._view is not None and bool(self._view.functions)
+
+    def epochs(self) -> Epochs:
+        view = self.view()
+        if self._epochs is None or self._epochs.view is not view:
+            self._epochs = Epochs(self._supply, view, self.options)
+        return self._epochs
 
     def steps(self, size: int | None) -> Generator[Step, None, None]:
         """The rest of this epoch. A step holds one or more batches of `size`, or without one any number of rows."""
@@ -67,14 +100,24 @@ class Reading:
             self._view = begun
         yield from self._replayed(consumed, size)
 
+    def numbers(self) -> Generator[tuple[list[int], int], None, None]:
+        """The rest of this epoch, unread: the numbers in each batch, and what is consumed after it."""
+        epochs, position, size = self.epochs(), self.position, self.options.batch_size or 1
+        epoch, stages, consumed = position.epoch, position.finished_stages, position.consumed
+        longest, self._was_read = epochs.positions(stages, consumed, size)[1], True
+        epochs.view.note_use()
+        for batch in epochs.batches(epoch, stages, consumed):
+            consumed = consumed + 1 if self.options.is_planned else min(consumed + size, longest)
+            yield batch, consumed
+
     def _replayed(self, consumed: int, size: int | None) -> Generator[Step, None, None]:
         view, self._was_read = self.view(), True
-        for attempt in range(_REPAIRS + 1):
+        for attempt in range(REPAIRS + 1):
             view.note_use()
-            reader = self._reader or view.reader(self.options.buffer_bytes)
+            reader = self._reader or RowReader(view, self.options.buffer_bytes)
             self._reader = None  # Reads that are cut off would leave its memory half filled.
             try:
-                with closing(replayed(view, reader, self.options, self.position, consumed, size)) as steps:
+                with closing(replayed(self.epochs(), reader, self.position, consumed, size)) as steps:
                     for step in steps:
                         consumed = step.consumed
                         yield step
@@ -83,18 +126,18 @@ class Reading:
             except GeneratorExit:  # As the interpreter exits, the name below may be gone.
                 raise
             except CorruptError as damage:
-                if attempt == _REPAIRS:
+                if attempt == REPAIRS:
                     raise
                 view.repair(damage)
 
-    def state(self, digest: int | None = None) -> State:
-        """In a first pass that has been read ahead, `digest` is of what has been consumed."""
+    def state(self) -> State:
         options, position, first_pass = self.options, self.position, self.first_pass
         stages = [*map(list, position.earlier_stages), [options.world_size, position.consumed]]
         place = options.shuffle, options.seed, options.buffer_bytes, position.epoch, stages
         if (view := self._view) is not None:
             drifts = position.drifts if position.others_have_begun_epoch else []
-            state = State(*place, view.count, view.digest, drifts=drifts)
+            words = options.plan_words if position.is_epoch_untouched else self.epochs().plan_words
+            state = State(*place, view.count, view.digest, drifts=drifts, plan=words)
             if self._may_drift and (drift := position.drift(options, view.count)) is not None:
                 state.epoch, state.stages = drift.epoch, [[options.world_size, 0]]
                 state.drifts = [*position.drifts, drift]
@@ -106,7 +149,8 @@ class Reading:
             key = first_pass.key = self._supply.key()
         if first_pass.whole is not None and not position.consumed:
             return State(*place, *first_pass.whole)
-        return State(*place, None, first_pass.digest if digest is None else digest, f"{ALGORITHM}:{key}")
+        digest = first_pass.digest if self.consumed_digest is None else self.consumed_digest
+        return State(*place, None, digest, f"{ALGORITHM}:{key}")
 
     def load(self, state: State) -> None:
         """Changes nothing if it raises."""
@@ -114,7 +158,10 @@ class Reading:
         view = self._view
         if state.elements is not None:
             view = view or self._supply.finished()
-            checks.check_data(state, self.options, view)
+            checks.check_data(state, self.options, view, self._supply)
+            checks.check_lengths(
+                state, self.epochs() if view is self._view else Epochs(self._supply, view, self.options)
+            )
         else:
             if view is None and self.options.needs_count and state.consumed:
                 view = self._supply.finished()

@@ -8,12 +8,13 @@ from snapshot.errors import StateError
 from snapshot.iterator.drift import Drift, Leg
 
 VERSION = 1
+LENGTHS = ", lengths="  # In `plan`, before their digest, if a view's functions decide them.
 _MAX_RANKS = 1 << 24
 
 
 @dataclass
 class State:
-    shuffle: bool
+    shuffle: bool | str
     seed: int
     buffer_bytes: int
     epoch: int
@@ -22,6 +23,7 @@ class State:
     digest: int
     key: str = ""  # During the first pass: the key's algorithm and the key.
     drifts: list[Drift] = field(default_factory=list)  # What ranks that were apart consumed before `stages`.
+    plan: str = ""  # The options that made the batches, if `stages` count those.
 
     @property
     def consumed(self) -> int:
@@ -30,6 +32,8 @@ class State:
     def to_json(self) -> dict[str, Any]:
         # JSON readers in other languages would round a 64-bit number.
         values = {"version": VERSION, **asdict(self), "digest": f"{self.digest:016x}"}
+        if not self.plan:
+            del values["plan"]
         values["drifts"] = [[epoch, stages, list(map(list, legs))] for epoch, stages, legs in values["drifts"]]
         return values
 
@@ -43,7 +47,7 @@ class State:
                 "Upgrade dataset-snapshot."
             )
         try:
-            fields = {name: values[name] for name in cls.__dataclass_fields__}
+            fields = {name: {"plan": "", **values}[name] for name in cls.__dataclass_fields__}
             drifts = [
                 Drift(epoch, _stages(stages), [Leg(*leg) for leg in legs]) for epoch, stages, legs in fields["drifts"]
             ]
@@ -53,8 +57,8 @@ class State:
             counts += [n for drift in drifts for leg in drift.legs for n in (leg.size - 1, leg.epochs or 0, leg.steps)]
             if not all(map(_is_count, counts)) or (state.elements is None and (drifts or len(state.stages) > 1)):
                 raise ValueError("a count is out of range")
-            if not isinstance(state.key, str):
-                raise ValueError("its key is not a string")
+            if not isinstance(state.key, str) or not isinstance(state.plan, str):
+                raise ValueError("its key or its plan is not a string")
         except (LookupError, TypeError, ValueError) as error:
             raise StateError(f"The state is damaged ({error!r}). Pass it as state_dict() returned it.") from None
         return state

@@ -4,12 +4,15 @@ from collections.abc import Generator
 from contextlib import closing
 from typing import NamedTuple
 
+import numpy as np
+
 from snapshot.formats.values.classes import Resolver
 from snapshot.iterator import order
-from snapshot.iterator.options import Options
+from snapshot.iterator.epochs import Epochs
 from snapshot.iterator.position import Position
 from snapshot.readers.rows import Rows
-from snapshot.views.base import RowReader, View
+from snapshot.views.base import View
+from snapshot.views.reader import RowReader
 
 
 class Step(NamedTuple):
@@ -19,7 +22,7 @@ class Step(NamedTuple):
     resolver: Resolver
     epoch: int
     start: int  # What was consumed before it.
-    consumed: int  # After this step.
+    consumed: int  # After this step. Under a plan both count batches, and else elements.
 
     def positions(self, size: int) -> list[int]:
         """What has been consumed after each of its batches."""
@@ -27,25 +30,36 @@ class Step(NamedTuple):
 
 
 def replayed(
-    view: View, reader: RowReader, options: Options, position: Position, consumed: int, size: int | None
+    epochs: Epochs, reader: RowReader, position: Position, consumed: int, size: int | None
 ) -> Generator[Step, None, None]:
     """From `consumed` on, in this rank's share of the position's epoch."""
-    epoch, stages = position.epoch, position.finished_stages
-    left = order.remaining(view.count, stages)
-    longest = -(-order.length(left) // options.world_size)
-    own = order.share(left, options.rank, options.world_size, options.equal_ranks)
-    count = max(order.length(own) - consumed, 0)
-    count -= count % (size or 1) if options.drop_last else 0
-    wanted = order.part(own, consumed, consumed + count)
-    if options.shuffle and count:
-        ranks = stages[0][0] if stages else options.world_size
-        shuffle = order.Shuffle(view.count, view.weight, options.seed, epoch, options.buffer_bytes, ranks)
-        steps = reader.gathered(shuffle.windows(wanted), size)
+    view, options, epoch, stages = epochs.view, epochs.options, position.epoch, position.finished_stages
+    is_random = options.shuffle == "full"
+    if options.is_planned:
+        plan, window = epochs.plan(epoch), max(options.buffer_bytes // view.average, 1)
+        batches = plan.share(stages, options.rank, options.world_size)[consumed:]
+        is_random = is_random or plan.pool_size > window
+        with closing(reader.batches(plan.windows(batches, window), is_random)) as steps:
+            for start, rows in enumerate(steps, consumed):
+                yield Step(rows, view.resolver, epoch, start, start + 1)
+        return
+    wanted, longest = epochs.positions(stages, consumed, size)
+    if options.shuffle and wanted:
+        steps = reader.gathered(epochs.shuffled(epoch, stages, wanted), size, is_random)
     else:
-        steps = reader.in_order(wanted, size)
+        steps = _elements(view, wanted) if size is None else reader.in_order(wanted, size)
     with closing(steps):
         for rows in steps:
             # A short last batch counts in full, since ranks with a longer share consumed more in that step.
             rounded_up = len(rows.numbers) + -len(rows.numbers) % (size or 1)
             start, consumed = consumed, min(consumed + rounded_up, longest)
             yield Step(rows, view.resolver, epoch, start, consumed)
+
+
+def _elements(view: View, intervals: order.Intervals) -> Generator[Rows, None, None]:
+    """Nothing needs gathering, so arrays can be views of their blocks."""
+    for start, stop in intervals:
+        with closing(view.runs(start, stop)) as runs:
+            for count, elements in runs:
+                yield Rows(np.arange(start, start + count), [list(elements)])
+                start += count

@@ -14,17 +14,17 @@ from snapshot.formats.values.limits import Refusal
 from snapshot.inputs import activity, blind_spots
 from snapshot.provider.explanation import Explanation
 from snapshot.readers.catalog import Version
-from snapshot.readers.elements import ElementReader
+from snapshot.readers.opened import Opened
+from snapshot.storage.local_cache import LocalCache
 
 
-@dataclass
-class Stored:
-    """A finished version, ready to be read."""
+class Stored(Opened):
+    """A version as a provider gives it."""
 
-    version: Version
-    reader: ElementReader
-    key: str
-    is_announced: bool = False  # Whether its blind spots have been reported.
+    def __init__(self, version: Version, resolver: Resolver, cache: LocalCache | None, key: str) -> None:
+        super().__init__(version, resolver, cache)
+        self.key = key
+        self.is_announced = False  # Whether its blind spots have been reported.
 
 
 @dataclass
@@ -42,11 +42,17 @@ class Provider:
     mode = "read"
     trust: frozenset[str] = frozenset()
 
-    def __init__(self, version: Version | None, allow_pickle: bool) -> None:
-        self._version, self.allow_pickle = version, allow_pickle
+    def __init__(self, version: Version | None, allow_pickle: bool, cache: LocalCache | None) -> None:
+        self._version, self.allow_pickle, self.cache = version, allow_pickle, cache
+        if version is not None:
+            self.name, self.store = version.name, version.store
 
-    def _stored(self, version: Version, reader: ElementReader, key: str) -> Stored:
-        stored = Stored(version, reader, key)
+    def portable(self) -> "Provider":
+        """One that can be sent to another process."""
+        return self
+
+    def _stored(self, version: Version, resolver: Resolver, key: str) -> Stored:
+        stored = Stored(version, resolver, self.cache, key)
         self.report(stored)
         return stored
 
@@ -61,8 +67,7 @@ class Provider:
     def current(self) -> Stored | None:
         """The version that a pass would replay now."""
         assert self._version is not None
-        reader = ElementReader(self._version.store, self.resolver())
-        return self._stored(self._version, reader, self._version.manifest.identity.key)
+        return self._stored(self._version, self.resolver(), self._version.manifest.identity.key)
 
     def finished(self) -> Stored:
         """The same, made if need be."""

@@ -2,7 +2,6 @@
 
 import copy
 import os
-import warnings
 import weakref
 from collections.abc import Generator
 from contextlib import closing, suppress
@@ -10,12 +9,13 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from snapshot._process import warn_once
-from snapshot.errors import CorruptError, NotFoundError, SnapshotWarning, UsageError
+from snapshot.errors import CorruptError, NotFoundError, UsageError, warn
 from snapshot.formats.block import OldTally, Tally
 from snapshot.formats.shard import Format
 from snapshot.formats.values.classes import Resolver
 from snapshot.inputs import activity, blind_spots
 from snapshot.inputs.stamps import Inspector
+from snapshot.inputs.urls import WEB
 from snapshot.keys import key as keys
 from snapshot.keys.key import Fingerprint, Recipe
 from snapshot.provider import versions
@@ -26,6 +26,7 @@ from snapshot.readers.catalog import Version
 from snapshot.readers.elements import ElementReader
 from snapshot.storage import layout
 from snapshot.storage.base import Store
+from snapshot.storage.local_cache import LocalCache
 from snapshot.storage.outages import Unreachable
 from snapshot.storage.remote import RemoteStore
 from snapshot.writers.building import progress
@@ -47,6 +48,7 @@ class Settings:
     shows_progress: bool | None
     storage_options: dict[str, Any] | None
     trust: frozenset[str]
+    cache: LocalCache | None
 
 
 @dataclass
@@ -64,7 +66,7 @@ class Lookup:
 
 class PipelineProvider(Provider):
     def __init__(self, recipe: Recipe, root: Store, name: str, settings: Settings) -> None:
-        super().__init__(None, settings.format.allow_pickle)
+        super().__init__(None, settings.format.allow_pickle, settings.cache)
         self.recipe, self.root, self.name, self.settings = recipe, root, name, settings
         self.mode, self.trust = settings.mode, settings.trust
         self.store = root.at(layout.folder_of(name))
@@ -79,7 +81,7 @@ class PipelineProvider(Provider):
     def _look(self, fingerprint: Fingerprint | None = None, retries: bool = False) -> Lookup:
         fingerprint = fingerprint or self.fingerprint()
         urls = [text for walker in (fingerprint.source, fingerprint.preprocess) for text in walker.mentions.roles]
-        urls = [text for text in (*urls, *self.recipe.inputs) if "://" in text]
+        urls = [text for text in urls if "://" in text and not text.startswith(WEB)] + list(self.recipe.inputs)
         inspector = Inspector(self.root.root, urls, self.settings.storage_options, fingerprint.reaches)
         lookup = Lookup(
             fingerprint, inspector, ElementReader(self.store, Resolver(fingerprint.classes, self.allow_pickle))
@@ -96,7 +98,7 @@ class PipelineProvider(Provider):
         if self.mode == "read" and lookup.damage is not None:
             raise lookup.damage
         if version is not None:
-            lookup.stored = self._stored(version, lookup.reader, keys.original(fingerprint.key))
+            lookup.stored = self._stored(version, lookup.reader.resolver, keys.original(fingerprint.key))
         return lookup
 
     def current(self) -> Stored | None:
@@ -196,7 +198,7 @@ class PipelineProvider(Provider):
         builder = self._builder(lookup, streams=True, repairs=repairs)
         yield from builder.elements()
         if builder.version is not None:
-            stored = self._stored(builder.version, lookup.reader, keys.original(lookup.fingerprint.key))
+            stored = self._stored(builder.version, lookup.reader.resolver, keys.original(lookup.fingerprint.key))
             warn_of_failures(stored.version)
             if builder.was_replaced:
                 for elements in self.runs(stored):
@@ -226,7 +228,7 @@ class PipelineProvider(Provider):
             paths = layout.BuildPaths(layout.new_version(lookup.newest), key, lookup.fingerprint.work_key)
             with activity.paused():
                 version = mended(stored.version, stored.reader, paths, self.settings.format)
-            return stored if version is None else self._stored(version, stored.reader, stored.key)
+            return stored if version is None else self._stored(version, stored.reader.resolver, stored.key)
         return stored
 
     def for_epochs(self) -> Stored:
@@ -234,7 +236,7 @@ class PipelineProvider(Provider):
             return self.finished()
         # Random access needs the elements somewhere, so they go to a scratch snapshot in memory.
         scratch, root = copy.copy(self), RemoteStore(f"memory://dataset-snapshot-{os.urandom(8).hex()}", None)
-        scratch.root, scratch.store, scratch.mode = root, root.at("scratch"), "write"
+        scratch.root, scratch.store, scratch.mode, scratch.cache = root, root.at("scratch"), "write", None
         scratch.recipe = replace(self.recipe, fingerprint="scratch", inputs=(), is_anonymous=True)
         self.use_up_source()
         stored = scratch.finished()
@@ -255,7 +257,7 @@ class PipelineProvider(Provider):
             pass
         assert builder.version is not None
         warn_of_failures(builder.version)
-        return self._stored(builder.version, lookup.reader, keys.original(lookup.fingerprint.key))
+        return self._stored(builder.version, lookup.reader.resolver, keys.original(lookup.fingerprint.key))
 
     def _begin_repair(self, stored: Stored, damage: CorruptError) -> Lookup:
         if self.mode == "read" or self.recipe.spent is not None:
@@ -329,7 +331,7 @@ class PipelineProvider(Provider):
 
 
 def _warn_of(damage: CorruptError) -> None:
-    warnings.warn(f"{damage._finding}. It is being rebuilt.", SnapshotWarning, stacklevel=2)
+    warn(f"{damage._finding}. It is being rebuilt.")
 
 
 def _disagreement(damage: CorruptError) -> CorruptError:

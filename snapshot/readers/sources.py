@@ -1,7 +1,8 @@
 """Where blocks come from. A block is verified before any of its bytes is used."""
 
 import errno
-from contextlib import closing
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 from itertools import repeat
 from typing import Protocol
 
@@ -36,18 +37,27 @@ class StoreBlocks:
         self._store, self.is_remote = store, store.remote
 
     def fill(self, run: list[Span], targets: list[Array] | None = None) -> list[Array]:
-        first, span, filled = run[0], run[0], []
-        try:
-            if targets is not None and not first.shard.compressed and not self._store.remote:
-                for span, target in zip(run, targets):
+        if targets is not None and not run[0].shard.compressed and not self._store.remote:
+            for span, target in zip(run, targets):
+                with self._reading(span):
                     count = self._store.read_into(span.shard.path, span.offset, target)
                     shard.verify(target[:count].data, span.size, span.checksum)
-                return targets
-            with closing(self._store.read_pieces(first.shard.path, first.offset, [s.size for s in run])) as pieces:
-                for span, place in zip(run, targets or repeat(None)):
+            return targets
+        with closing(self.stored(run)) as pieces:
+            return list(map(expand, run, pieces, targets or repeat(None)))
+
+    def stored(self, run: list[Span]) -> Generator[Buffer, None, None]:
+        """The verified bytes of adjacent blocks, as the shard has them."""
+        with closing(self._store.read_pieces(run[0].shard.path, run[0].offset, [s.size for s in run])) as pieces:
+            for span in run:
+                with self._reading(span):
                     shard.verify(stored := next(pieces), span.size, span.checksum)
-                    filled.append(_expand(span, stored, place))
-            return filled
+                yield stored
+
+    @contextmanager
+    def _reading(self, span: Span) -> Iterator[None]:
+        try:
+            yield
         except FileNotFoundError:
             raise DamagedBlock(span, "the file is missing") from None
         except SnapshotError:
@@ -60,11 +70,14 @@ class StoreBlocks:
             raise StorageError(f"Cannot read {self._store.where(span.shard.path)}: {error}") from error
 
 
-def _expand(span: Span, stored: Buffer, target: Array | None) -> Array:
+def expand(span: Span, stored: Buffer, target: Array | None) -> Array:
     if span.shard.compressed:
-        shard.check_raw_size(stored, span.raw_size)
-        target = _memory.take(span.raw_size) if target is None else target
-        shard.decompress(stored, target)
+        try:
+            shard.check_raw_size(stored, span.raw_size)
+            target = _memory.take(span.raw_size) if target is None else target
+            shard.decompress(stored, target)
+        except ValueError as error:
+            raise DamagedBlock(span, error) from None
         return target
     raw = np.frombuffer(stored, np.uint8)
     if target is None:

@@ -4,9 +4,8 @@ import datetime
 import enum
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import groupby
 from typing import Any
 from uuid import UUID
 
@@ -15,12 +14,10 @@ import pyarrow as pa
 
 from snapshot.errors import UsageError
 from snapshot.formats import structure as st
-from snapshot.formats.block import to_columns
 from snapshot.formats.columns import Column, Columns, Numbers, Ranges
-from snapshot.formats.spans import SpanTable
 from snapshot.formats.values import arrays, records
+from snapshot.formats.values.classes import Resolver
 from snapshot.formats.wire import Array
-from snapshot.readers.elements import ElementReader
 
 _REMEDY = "Yield one structure of numbers, strings, lists and arrays, or iterate over the dataset instead."
 
@@ -28,8 +25,9 @@ _REMEDY = "Yield one structure of numbers, strings, lists and arrays, or iterate
 class ArrowTable:
     """Finding the schema takes one pass over the data: only then is it known which arrays have a fixed shape."""
 
-    def __init__(self, reader: ElementReader, spans: SpanTable) -> None:
-        self._reader, self._spans = reader, spans
+    def __init__(self, parts: Callable[[], Iterator[Columns]], resolver: Resolver, has_tensors: bool = True) -> None:
+        """Without `has_tensors`, arrays of several axes are always nested lists."""
+        self._parts, self._resolver, self._has_tensors = parts, resolver, has_tensors
         self._shapes: dict[tuple[str, ...], tuple[int, ...] | None] = {}
         self._irregular: set[tuple[str, ...]] = set()  # Places that are not always arrays: nothing below is fixed.
         found, seen = None, 0
@@ -43,6 +41,14 @@ class ArrowTable:
         self._loose = found or pa.struct([])
         self.schema = pa.schema(list(self._fixed_type(self._loose, ())))
 
+    def shape_of(self, name: str) -> tuple[int, ...] | None:
+        """Of all the arrays in a column, if they have one."""
+        return self._shapes.get((name,))
+
+    def _fixed_shape(self, path: tuple[str, ...]) -> tuple[int, ...] | None:
+        shape = self._shapes.get(path)
+        return shape if shape and (self._has_tensors or len(shape) == 1) else None
+
     def batches(self) -> Iterator[pa.RecordBatch]:
         seen = 0
         for columns in self._parts():
@@ -52,15 +58,6 @@ class ArrowTable:
                     cast.append(_cast(struct.field(field.name), field.type))
             yield pa.RecordBatch.from_arrays(cast, schema=self.schema)
             seen += columns.rows
-
-    def _parts(self) -> Iterator[Columns]:
-        allow_pickle = self._reader.resolver.allow_pickle
-        for span, columns in self._reader.blocks.stream(self._spans):
-            if columns.overflow is None:
-                yield columns
-                continue
-            for _, run in groupby(self._reader.decode(span, columns), lambda e: st.flatten(e, allow_pickle)[0]):
-                yield from to_columns(run, allow_pickle)
 
     def _struct(self, columns: Columns, first: int, fixed: bool) -> pa.StructArray:
         leaves = iter(columns.leaves)
@@ -91,13 +88,15 @@ class ArrowTable:
         if isinstance(column, Numbers):
             return pa.array(_natural(column.values, leaf), mask=missing)
         if not isinstance(column, Ranges) or leaf.kind == "value" or leaf.dtype in ("", "str"):
-            values = list(column.decoded(self._reader.resolver))
+            values = list(column.decoded(self._resolver))
             return pa.array(_plain(values, {}) if leaf.kind == "value" else values)
         items = pa.array(_natural(column.memory[column.starts[0] : column.ends[-1]].view(leaf.carrier), leaf))
         if leaf.kind != "list" and not fixed:
             shape = column.common_shape() if missing is None or not missing.any() else None
             self._shapes[path] = shape if self._shapes.get(path, shape) == shape and shape and all(shape) else None
-        if fixed and (shape := self._shapes.get(path)):
+        if fixed and self._shapes.get(path) not in (None, column.common_shape()):
+            raise TypeError("its arrays have other shapes than when the schema was found")
+        if fixed and (shape := self._fixed_shape(path)):
             flat = pa.FixedSizeListArray.from_arrays(items, math.prod(shape))
             return (
                 flat
@@ -109,7 +108,7 @@ class ArrowTable:
     def _fixed_type(self, kind: pa.DataType, path: tuple[str, ...]) -> pa.DataType:
         if pa.types.is_struct(kind):
             return pa.struct([(field.name, self._fixed_type(field.type, (*path, field.name))) for field in kind])
-        if not (shape := self._shapes.get(path)):
+        if not (shape := self._fixed_shape(path)):
             return kind
         for _ in shape:
             kind = kind.value_type
@@ -145,11 +144,22 @@ def _natural(values: Array, leaf: st.Leaf) -> Array:
     """In a type that Arrow and its readers have, with no change of value. DuckDB refuses a table with float16."""
     if leaf.kind == "tensor" and values.dtype.name != leaf.dtype:
         return arrays.to_tensor(values, leaf.dtype).float().numpy()  # type: ignore[no-any-return]
+    if values.dtype.kind in "mM":
+        return values.astype(_time_type(values.dtype))
     if values.dtype.type.__module__ == "ml_dtypes" or values.dtype.type is np.float16:
         return values.astype(np.int8 if "int" in values.dtype.name else np.float32)
     return values.astype(
         np.int64 if leaf.kind == "list" and values.dtype.kind == "i" else values.dtype.newbyteorder("="), copy=False
     )
+
+
+def _time_type(dtype: np.dtype[Any]) -> str:
+    """Arrow counts dates in days, and all else in seconds or their thousandths."""
+    unit = np.datetime_data(dtype)[0]
+    if unit in ("ps", "fs", "as") or (dtype.kind == "m" and unit in ("Y", "M", "generic")):
+        raise TypeError(f"{dtype} has no exact counterpart")
+    is_date = dtype.kind == "M" and unit in ("Y", "M", "W", "D", "generic")
+    return f"{dtype.kind}8[{'D' if is_date else unit if unit in ('ms', 'us', 'ns') else 's'}]"
 
 
 def _nested(column: Ranges, items: pa.Array, missing: Array | None) -> pa.Array:
@@ -163,6 +173,13 @@ def _nested(column: Ranges, items: pa.Array, missing: Array | None) -> pa.Array:
 
 def _plain(value: Any, times: dict[tuple[Any, ...], Any], place: tuple[Any, ...] = ()) -> Any:
     """`times` has the kind of date or time at each place. Arrow would cut later ones down to the first one's kind."""
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        value = value.astype(_time_type(value.dtype))
+        if np.isnat(value):
+            return None
+        if value.dtype != "M8[D]":
+            return pa.array(np.array([value]))[0]
+        value = value.item()
     if isinstance(value, datetime.date | datetime.time):
         is_aware = getattr(value, "tzinfo", None) is not None
         kind = isinstance(value, datetime.datetime), is_aware
@@ -174,6 +191,8 @@ def _plain(value: Any, times: dict[tuple[Any, ...], Any], place: tuple[Any, ...]
         return value.name
     if isinstance(value, os.PathLike | UUID):
         return str(value)
+    if isinstance(value, np.ndarray) and value.dtype.kind in "mM":
+        return _plain(list(value) if value.ndim else value[()], times, place)
     if isinstance(value, np.ndarray) or arrays.is_tensor(value):
         return value.tolist()
     if type(value) in (list, tuple):

@@ -1,77 +1,95 @@
 """What the layers above may ask of a dataset. All of it is in element numbers, never in blocks or files."""
 
-from collections.abc import Generator, Iterator, Sequence
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from snapshot.errors import CorruptError
+from snapshot.formats.columns import Columns
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.wire import Array
-from snapshot.provider.base import Fresh
-from snapshot.readers.rows import Rows
+from snapshot.provider.base import Stored
+from snapshot.readers.rows import Cursor, resolved
+
+if TYPE_CHECKING:
+    from snapshot.readers.windows import Window
+
+T = TypeVar("T")
+
+REPAIRS = 3  # In one pass. A store that keeps damaging what is written must not cause an endless loop.
 
 
-class RowReader(Protocol):
-    """Reads many elements by column, in steps: whole batches of `size`, a short last one alone, or any number."""
-
-    def in_order(self, intervals: list[tuple[int, int]], size: int | None) -> Generator[Rows, None, None]: ...
-
-    def gathered(self, windows: Iterator[Array], size: int | None) -> Generator[Rows, None, None]:
-        """The elements with these numbers. Those of one window fit the buffer together."""
-
-
-class View(Protocol):
+class View(ABC):
     """A list of elements that never changes."""
 
-    @property
-    def count(self) -> int: ...
+    count: int
+    weight: int  # The elements' size in bytes, which no layout or compression changes.
+    functions: tuple[Callable[[Any], Any], ...] = ()  # The user's, which run on every read.
 
     @property
-    def weight(self) -> int:
-        """The elements' size in bytes, which no layout or compression changes."""
+    def average(self) -> int:
+        """The weight of an element."""
+        return max(self.weight // max(self.count, 1), 1)
 
     @property
     def digest(self) -> int:
         """Of the elements, in order. It ties an iterator's state to them."""
+        return self.digest_of_first(self.count)
 
-    @property
-    def resolver(self) -> Resolver:
-        """Finds the classes of its elements."""
-
+    @abstractmethod
     def digest_of_first(self, count: int, old: bool = False) -> int:
         """With `old`, as a state of format version 1 has it."""
 
-    def gather(self, numbers: Sequence[int]) -> list[Any]:
-        """A few elements, which are the caller's own to edit."""
-
-    def reader(self, buffer_bytes: int) -> RowReader:
-        """For whole epochs. It raises `CorruptError`, and after `repair` another reader is needed."""
-
-    def repair(self, damage: CorruptError) -> None:
-        """Gets the same elements from sound files, or raises."""
-
-    def note_use(self) -> None:
-        """Tells `gc` that it is being read."""
-
-
-class Supply(Protocol):
-    """Gives the view that a dataset has now, which changes when its code or its inputs do."""
+    @property
+    @abstractmethod
+    def resolver(self) -> Resolver:
+        """Finds the classes of its elements."""
 
     @property
-    def mode(self) -> str: ...
+    @abstractmethod
+    def versions(self) -> list[Stored]:
+        """Those that it rests on."""
 
-    def current(self) -> View | None:
-        """None if it would have to be computed."""
+    @property
+    def token(self) -> Hashable:
+        """Tells apart the views that one supply gives."""
+        return tuple(stored.version.path for stored in self.versions)
 
-    def finished(self) -> View:
-        """Computes it if need be."""
+    def element(self, number: int) -> Any:
+        return resolved(self.gather([number])[0])
 
-    def start(self) -> View | Fresh:
-        """The view, or a pass that yields its elements as it computes them."""
+    @abstractmethod
+    def gather(self, numbers: Sequence[int]) -> list[Any]:
+        """A few elements, which are the caller's own to edit. Some may be `Pending`."""
 
-    def renewed(self, view: View, was_read: bool) -> View | None:
-        """`view` itself if it may serve another pass, and else the current one."""
+    @abstractmethod
+    def cursor(self, numbers: Array, window: "Window", is_random: bool) -> Cursor:
+        """For many elements, once `window` is loaded. `is_random` says that they do not lie in long runs."""
 
-    def key(self, view: View | None = None) -> str:
-        """Of the pipeline that made `view`, or of the pipeline as it is now."""
+    @abstractmethod
+    def runs(self, start: int, stop: int) -> Generator[tuple[int, Iterator[Any]], None, None]:
+        """The elements between two numbers in runs, each after its length. Some may be `Pending`."""
 
-    def resolver(self) -> Resolver: ...
+    @abstractmethod
+    def columns(self) -> Iterator[Columns]:
+        """All the elements, with each column's rows back to back."""
+
+    @abstractmethod
+    def repair(self, damage: CorruptError) -> None:
+        """After `cursor`, `runs` or `columns` has raised: gets the same elements from sound files, or raises."""
+
+    def repairing(self, read: Callable[[], T]) -> T:
+        """Calls `read`, and after a repair once more."""
+        try:
+            return read()
+        except CorruptError as damage:
+            self.repair(damage)
+        return read()
+
+    @abstractmethod
+    def note_use(self) -> None:
+        """Tells `gc` that it is being read, and the user what its versions lack."""
+
+    @abstractmethod
+    def report(self) -> None:
+        """Passes its inputs on to any pipeline that is reading it."""

@@ -4,26 +4,32 @@ import random
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from itertools import islice, zip_longest
 from typing import Any
 
+from snapshot.errors import NotFoundError
 from snapshot.formats.inputs import BLIND_SPOT
 from snapshot.formats.manifest import Landmark
 from snapshot.formats.values import records
 from snapshot.formats.values.encoder import encode
 from snapshot.formats.values.limits import Refusal
 from snapshot.keys.key import Recipe
+from snapshot.provider.pipeline import PipelineProvider
 from snapshot.readers.summary import brief
-from snapshot.views.stored import StoredView
+from snapshot.views.stored import StoredSupply, StoredView
 from snapshot.writers.pipeline.source import iterable_of
 from snapshot.writers.pipeline.uncached import uncached
 
 _NOTHING = object()
 
 
-def differences(recipe: Recipe, view: StoredView, count: int) -> list[str]:
+def differences(provider: PipelineProvider, count: int) -> list[str]:
     """Items are drawn anew each time. Where one may depend on those before it, the first elements are taken."""
-    manifest = view.stored.version.manifest
+    if (view := StoredSupply(provider).current()) is None:
+        raise NotFoundError(f"There is no snapshot to check: {provider.explain().summary}. Call materialize() first.")
+    provider.use_up_source()
+    recipe, manifest = provider.recipe, view.stored.version.manifest
     has_state = any(note.path.startswith("state") for note in manifest.inputs.of_kind(BLIND_SPOT))
     if has_state or not manifest.landmarks:
         with closing(uncached(recipe, is_quiet=True)) as elements:
@@ -48,10 +54,15 @@ def _of_item(recipe: Recipe, view: StoredView, landmark: Landmark, subject: str)
 
 
 def _compare(elements: Iterator[Any], view: StoredView, numbers: range, subject: str) -> Iterator[str]:
-    stored = (view.gather([number])[0] for number in numbers)
+    stored = (view.repairing(partial(_stored, view, number)) for number in numbers)
     for number, (old, new) in enumerate(zip_longest(stored, elements, fillvalue=_NOTHING), numbers.start):
         if (difference := _difference(old, new, "")) is not None:
             yield f"{subject}element {number}{difference}"
+
+
+def _stored(view: StoredView, number: int) -> Any:
+    """From its block, since a few elements are no reason to start a local copy."""
+    return view.stored.reader.element(view.spans, number)
 
 
 def _difference(old: Any, new: Any, place: str) -> str | None:

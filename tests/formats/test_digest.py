@@ -88,5 +88,5 @@ def test_an_old_snapshot_is_read_for_its_digest_only_once(old):
 def test_an_old_state_of_other_data_is_still_refused(old, root):
     state = json.loads((old / "states.json").read_text())["shuffled"]
     other = snapshot.SnapshotDataset(range(1, 1 + state["elements"]), root).iterate(**contents.OPTIONS)
-    with pytest.raises(StateError, match="another data"):
+    with pytest.raises(StateError, match="other data"):
         other.load_state_dict(state)

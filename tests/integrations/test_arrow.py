@@ -1,4 +1,5 @@
 import datetime
+from pathlib import Path
 
 import datasets
 import duckdb
@@ -10,6 +11,7 @@ import torch
 
 from snapshot import SnapshotDataset
 from snapshot.errors import UsageError
+from tests.support import flip
 
 NOON = datetime.datetime(2020, 1, 1, 12)
 
@@ -94,3 +96,43 @@ def test_irregular_columns_in_any_layout(values, expected, shard_size):
 def test_what_a_table_would_alter_is_refused(elements):
     with pytest.raises(UsageError, match="element"):
         SnapshotDataset(elements).to_arrow().read_all()
+
+
+@pytest.mark.parametrize("unit", ["Y", "D", "h", "s", "ns"])
+def test_numpy_dates_and_durations(root, unit):
+    times = np.array(["2024-01-01", "NaT"], f"M8[{unit}]")
+    rows = [{"one": time, "many": times, "span": np.timedelta64(2, "D"), "inside": [{"at": time}]} for time in times]
+    table = SnapshotDataset(rows, root).to_arrow().read_all()
+    first = datetime.date(2024, 1, 1) if unit in "YD" else datetime.datetime(2024, 1, 1)
+    expected = {"many": [first, None], "span": datetime.timedelta(2)}
+    assert table.to_pylist() == [{"one": time, **expected, "inside": [{"at": time}]} for time in (first, None)]
+
+
+def test_hugging_face_gets_a_mapped_table_whose_fingerprint_follows_the_elements(root, tmp_path, monkeypatch):
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "tables")
+
+    def make(count):
+        def row(i):
+            return {
+                "i": i,
+                "image": np.full((2, 3, 1), i, np.uint8),
+                "mel": np.ones((2, i + 1)),
+                "in": {"m": np.eye(2)},
+            }
+
+        return SnapshotDataset(range(count), root, preprocess=row)
+
+    table = make(3).to_huggingface()
+    assert table.features["image"].shape == (2, 3, 1) and np.array_equal(table[2]["image"], make(3)[2]["image"])
+    assert (table[1]["mel"], table[0]["in"]) == ([[1, 1], [1, 1]], {"m": [[1, 0], [0, 1]]})
+    assert type(table.data).__name__ == "MemoryMappedTable" and list(table.map(lambda r: {"j": r["i"] + 1})["j"]) == [
+        1,
+        2,
+        3,
+    ]
+    flip(Path(table.cache_files[0]["filename"]))
+    again, others = make(3).to_huggingface(), [make(4), make(3).select([2, 1, 0])]
+    others += [make(3).with_transform(lambda row, n=n: {"i": n}) for n in (1, 2)]
+    assert again._fingerprint == table._fingerprint and list(again["i"]) == [0, 1, 2]
+    assert len({again._fingerprint, *(other.to_huggingface()._fingerprint for other in others)}) == 5
+    assert len(make(0).to_huggingface()) == 0

@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import multiprocessing
+import warnings
 from itertools import islice
 
 import numpy as np
@@ -146,3 +147,38 @@ def test_workers_draw_the_same_in_a_resumed_epoch(root):
 def test_pad_with_collate_fn_is_refused():
     with pytest.raises(UsageError, match="pad would have no effect"):
         SnapshotLoader(SnapshotDataset([1]), batch_size=2, pad=0, collate_fn=list)
+
+
+@pytest.mark.parametrize("num_workers", [0, 1])
+def test_after_an_error_in_transform_the_loader_goes_on_or_skips(root, num_workers):
+    def make(**options):
+        dataset = SnapshotDataset([1, 0, 1, 0], root)
+        return SnapshotLoader(dataset, transform=lambda x, _: 1 // x, num_workers=num_workers, **options)
+
+    steps, seen = iter(batches := make()), []
+    for _ in range(4):
+        try:
+            seen.append(next(steps))
+        except ZeroDivisionError:
+            seen.append("bad")
+    assert (seen, list(steps), batches.epoch) == ([1, "bad", 1, "bad"], [], 1)
+    with warnings.catch_warnings(action="ignore"):
+        assert [batch.tolist() for batch in make(on_error="skip", batch_size=3)] == [[1, 1]]
+
+
+def test_set_epoch_chooses_the_order_but_keeps_a_loaded_position(root):
+    first, later = (loader(root, shuffle=True) for _ in range(2))
+    epochs = [list(first) for _ in range(3)]
+    for epoch in (2, 2, 0, 1):
+        first.set_epoch(epoch)
+        assert_same(list(islice(first, 2)), epochs[epoch][:2])
+    later.load_state_dict(first.state_dict())
+    later.set_epoch(1)
+    assert_same([list(later), list(later)], [epochs[1][2:], epochs[2]])
+
+
+def test_a_loader_that_is_rebuilt_from_its_parts_gives_the_same_epochs(root):
+    whole, parts = (loader(root, shuffle=True, rank=1, world_size=2) for _ in range(2))
+    rebuilt = torch.utils.data.DataLoader(parts.dataset, batch_sampler=parts.batch_sampler, collate_fn=parts.collate_fn)
+    assert (len(rebuilt), len(parts.sampler)) == (len(whole), 11)
+    assert_same([list(rebuilt), list(rebuilt)], [list(whole), list(whole)])

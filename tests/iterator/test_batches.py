@@ -159,3 +159,29 @@ def test_mixed_number_types_are_stacked_where_no_value_changes():
         assert_same(batch(inexact), inexact)
     with pytest.raises(UsageError, match="does not fit the int64"):
         batch([[1], [1, 2]], pad=2**70)
+
+
+def test_a_batch_keeps_each_tensors_own_attributes(root):
+    import torch
+    from monai.data import MetaTensor
+
+    def sound(rate):
+        tensor = torch.zeros(2)
+        tensor.rate = rate
+        return tensor
+
+    def element(i):
+        return MetaTensor(torch.zeros(1, 2, 2), affine=torch.eye(3) * i), sound(i), sound(8)
+
+    dataset = SnapshotDataset([1, 2], root, preprocess=element, allow_pickle=True)
+    for _ in range(2):
+        ((scans, differing, alike),) = dataset.iterate(batch_size=2)
+        assert [float(scan.affine[0, 0]) for scan in scans] == [tensor.rate for tensor in differing] == [1, 2]
+        assert (alike.shape, alike.rate) == ((2, 2), 8)
+
+
+def test_rows_of_a_memory_map_are_stacked(root):
+    np.save("rows.npy", table := np.arange(6).reshape(3, 2))
+    dataset = SnapshotDataset(lambda: np.load("rows.npy", mmap_mode="r"), root)
+    for _ in range(2):
+        assert_same(list(dataset.iterate(batch_size=3)), [table])

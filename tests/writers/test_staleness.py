@@ -130,6 +130,49 @@ def test_a_file_loaded_by_another_worker_thread_is_an_input(root):
         assert list(dataset) == ["newer"] * 2
 
 
+def test_a_file_that_one_worker_thread_digests_is_no_input_of_another(root, log):
+    started, delivered = Event(), Event()
+
+    def work(name):
+        log.add(name)
+        if is_second := name.upper() == "B":  # Without the extension, a file that the code names is every item's.
+            started.set()
+        (delivered if is_second else started).wait(20)
+        return len(Path(name).read_bytes())
+
+    for name in "ab":
+        Path(name).write_bytes(bytes(1 << 20))
+    with ThreadPoolExecutor(2) as pool:
+        dataset = SnapshotDataset(["a", "b"], root, preprocess=work, workers=pool, ignore=[started, delivered])
+        for _ in dataset:
+            delivered.set()
+        log.take()
+        Path("a").write_bytes(b".")
+        assert list(dataset) == [1, 1 << 20]
+    assert log.take() == ["a"]
+
+
+def test_what_an_earlier_worker_thread_loaded_was_not_held_before_the_pass(root, log):
+    load, loaded, joined = lru_cache(lambda: Path("WORDS".lower()).read_text()), Event(), Event()
+
+    def work(i):
+        log.add(i)
+        words = load()
+        (joined if i else loaded).set()
+        joined.wait(20)
+        return words
+
+    Path("words").write_text("old")
+    with ThreadPoolExecutor(2) as pool:
+        pool.submit(loaded.wait, 20)  # So that one thread joins late.
+        dataset = SnapshotDataset(range(2), root, preprocess=work, workers=pool, ignore=[loaded, joined])
+        assert list(dataset) == ["old"] * 2
+        log.take()
+        load.cache_clear()
+        assert list(dataset) == ["old"] * 2
+    assert log.take() == []
+
+
 def test_results_from_before_a_rewrite_are_not_reused(root, log):
     outside = ["old"]
 

@@ -16,6 +16,7 @@ import pytest
 
 from snapshot import SnapshotDataset, _extension
 from snapshot.errors import SnapshotError, UnsupportedValueError, UsageError
+from snapshot.writers.workers import dispatcher
 from tests.reliability.pipelines import SQUARES, arguments, callers, squares
 from tests.support import assert_same, kill, our_threads, run, shards, start, wait_for
 
@@ -51,10 +52,17 @@ def test_the_result_equals_a_serial_run(tmp_path, workers, batch):
     assert not our_threads()
 
 
-def test_a_cold_pass_streams_with_bounded_work_in_flight(root, log):
-    elements = iter(SnapshotDataset(lambda: (log.add(i) or i for i in range(10**9)), root, preprocess=str, workers=2))
-    assert [next(elements) for _ in range(3)] == ["0", "1", "2"]
-    assert len(log.entries()) < 1000
+def test_a_cold_pass_streams_with_bounded_work_in_flight(root, log, monkeypatch):
+    def slow_at_first(i):
+        time.sleep(2 * (i == 0))  # Meanwhile the other worker gets as far ahead as it may.
+        return str(i)
+
+    monkeypatch.setattr(dispatcher, "_MAX_TASK_ITEMS", 10)  # Else the size of a task depends on the machine's speed.
+    dataset = SnapshotDataset(
+        lambda: (log.add(i) or i for i in range(10**9)), root, preprocess=slow_at_first, workers=2
+    )
+    assert list(islice(dataset, 3)) == ["0", "1", "2"]
+    assert len(log.entries()) <= 3 + (2 * 8 + 1) * 10  # Eight tasks for each worker, and one that is being filled.
 
 
 def test_an_iterator_may_be_collected_on_a_thread_of_its_own_pool(root):

@@ -29,7 +29,12 @@ _READ_BYTES = {False: 1 << 18, True: 4 << 20}  # By whether the store is remote.
 
 
 def read(path: Location, *, storage_options: dict[str, Any] | None = None) -> "Elements":
-    """The elements of a tf.data snapshot, as NumPy values. It can be iterated again, and be a dataset's source."""
+    """The elements of a tf.data snapshot, as NumPy values. It can be iterated again, and be a dataset's source.
+
+    Args:
+        path: A folder from `Dataset.save`, `Dataset.snapshot` or the legacy op.
+        storage_options: For fsspec, such as credentials.
+    """
     return Elements(path, storage_options)
 
 

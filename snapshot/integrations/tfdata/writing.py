@@ -196,7 +196,13 @@ class _Encoder:
 
 
 def write(elements: Iterable[Any], path: Location, *, storage_options: dict[str, Any] | None = None) -> int:
-    """Replaces what tf.data had at `path`, and returns the number of elements."""
+    """Writes a folder that `tf.data.Dataset.load` opens, and returns the number of elements.
+
+    Args:
+        elements: They need one structure and the same types. Their shapes may vary.
+        path: The folder or URL. What tf.data had there is replaced.
+        storage_options: For fsspec, such as credentials.
+    """
     store, encoder, run = open_store(path, storage_options), _Encoder(), str(secrets.randbits(63))
     failure: list[OSError] = []
 

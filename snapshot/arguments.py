@@ -1,0 +1,96 @@
+"""Checks the arguments of `SnapshotDataset` and `load`, at the call."""
+
+import functools
+import inspect
+import os
+from collections.abc import Iterable
+from concurrent.futures import Executor
+from typing import Any
+
+from snapshot._checks import whole_number
+from snapshot.errors import UsageError, warn
+from snapshot.inputs import activity, blind_spots
+from snapshot.storage.local_cache import LocalCache
+
+_MODES = ("auto", "read", "write", "passthrough")
+
+
+def check_choices(preprocess: Any, on_error: Any, mode: Any, fingerprint: Any) -> None:
+    if on_error not in ("raise", "skip"):
+        raise UsageError(f'on_error must be "raise" or "skip", not {on_error!r}.')
+    if on_error == "skip" and preprocess is None:
+        raise UsageError(
+            'on_error="skip" needs `preprocess`: a generator that has raised cannot go on. '
+            "Split it into a source of items and the work for one item."
+        )
+    if mode not in _MODES:
+        raise UsageError(f"mode must be one of {', '.join(map(repr, _MODES))}, not {mode!r}.")
+    if not isinstance(fingerprint, str | None):
+        raise UsageError(f'fingerprint must be a string such as "v1", not {type(fingerprint).__name__}.')
+
+
+def watched(inputs: Any) -> tuple[str, ...]:
+    listed = list(inputs) if isinstance(inputs, Iterable) and not isinstance(inputs, str | os.PathLike) else [inputs]
+    if not all(isinstance(item, str | os.PathLike) for item in listed):
+        raise UsageError("inputs must be paths, globs or URLs.")
+    return tuple(map(os.fsdecode, listed))
+
+
+def ignored(ignore: Any) -> tuple[Any, ...]:
+    return tuple(ignore) if isinstance(ignore, list | tuple | set | frozenset) else (ignore,)
+
+
+def local_cache(location: Any, limit: Any) -> LocalCache | None:
+    with activity.paused():  # Its variable decides no element, even of a pipeline that opens this dataset.
+        return LocalCache.chosen(location, limit)
+
+
+def trusted(trust: Any) -> frozenset[str]:
+    kinds = list(trust) if isinstance(trust, Iterable) and not isinstance(trust, str) else [trust]
+    if not all(isinstance(kind, str) and kind in blind_spots.KINDS for kind in kinds):
+        raise UsageError(f"trust must hold any of {', '.join(map(repr, blind_spots.KINDS))}, not {trust!r}.")
+    return frozenset(kinds)
+
+
+def name_of(function: Any) -> str | None:
+    while isinstance(function, functools.partial):
+        function = function.func
+    name = getattr(function, "__name__", None) if callable(function) or inspect.isgenerator(function) else None
+    return name if isinstance(name, str) and not name.startswith("<") else None
+
+
+def warn_of_keys(source: Any) -> None:
+    """Of sources that look like rows, but yield names."""
+    kinds = {(cls.__module__.partition(".")[0], cls.__name__) for cls in type(source).__mro__}
+    if ("pandas", "DataFrame") in kinds:
+        problem = 'A DataFrame yields the names of its columns. For its rows, pass frame.to_dict("records")'
+    elif not kinds.isdisjoint({("datasets", "DatasetDict"), ("datasets", "IterableDatasetDict")}):
+        problem = f'A DatasetDict yields the names of its splits. For rows, pass data["{next(iter(source), "train")}"]'
+    else:
+        return
+    warn(f"{problem} as the source. For the names, pass a list of them.")
+
+
+def check_pipeline(source: Any, preprocess: Any, batch: Any, workers: Any) -> None:
+    if isinstance(source, str | bytes | os.PathLike):
+        raise UsageError(
+            f"The source is a {type(source).__name__}. Pass a generator function or a collection of items as the "
+            "source, and the cache's location second; `load` opens a stored snapshot."
+        )
+    if not (callable(source) or hasattr(source, "__iter__") or hasattr(source, "__getitem__")):
+        raise UsageError(f"The source must be a function or an iterable, not {type(source).__name__}.")
+    if inspect.isgenerator(source) and inspect.getgeneratorstate(source) != inspect.GEN_CREATED:
+        raise UsageError("This generator has already started, so its first elements are gone. Pass its function.")
+    if preprocess is not None and not callable(preprocess):
+        raise UsageError(f"preprocess must be a function, not {type(preprocess).__name__}.")
+    if batch is not None:
+        whole_number("preprocess_batch", batch, 1)
+    if not isinstance(workers, Executor):
+        whole_number("workers", workers, 0)
+    if preprocess is None and (workers or batch):
+        raise UsageError(
+            f"{'workers' if workers else 'preprocess_batch'} needs `preprocess`: one generator cannot be divided. "
+            "Split it into a cheap source and the work for one item:\n"
+            "    def work(path):\n        yield tokenize(path.read_text())\n"
+            "    SnapshotDataset(paths, preprocess=work, workers=8)"
+        )

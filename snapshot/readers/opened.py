@@ -1,0 +1,32 @@
+"""A finished version, ready to be read in any order."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from snapshot.formats.spans import SpanTable
+from snapshot.formats.values.classes import Resolver
+from snapshot.readers.catalog import Version
+from snapshot.readers.downloads import Downloads
+from snapshot.readers.elements import ElementReader
+from snapshot.storage.local_cache import LocalCache
+
+if TYPE_CHECKING:
+    from snapshot.readers.picker import Picker
+
+
+class Opened:
+    def __init__(self, version: Version, resolver: Resolver, cache: LocalCache | None) -> None:
+        self.version, self.cache = version, cache
+        is_downloaded = cache is not None and version.store.remote and (cache.parent or version.store.asks_for_cache)
+        self.downloads = Downloads(version, cache) if cache is not None and is_downloaded else None
+        self.reader = ElementReader(version.store, resolver, self.downloads)
+
+    @property
+    def spans(self) -> SpanTable:
+        return self.version.manifest.spans
+
+    @cached_property
+    def picker(self) -> "Picker":
+        from snapshot.readers.picker import Picker
+
+        return Picker(self.version, self.reader, self.cache)

@@ -1,0 +1,151 @@
+"""The supply of a view that is made from other datasets. It follows them when they change."""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from typing import Any
+
+from snapshot.errors import UsageError
+from snapshot.formats.values.classes import Resolver
+from snapshot.inputs import activity
+from snapshot.keys.reach import Reach
+from snapshot.provider.base import Provider
+from snapshot.provider.explanation import Explanation
+from snapshot.views import stages
+from snapshot.views.base import View
+from snapshot.views.derived import Derived
+from snapshot.views.operations import Operation
+from snapshot.views.passes import runs_of
+from snapshot.views.stored import StoredSupply
+from snapshot.views.supply import Supply
+
+MAX_DEPTH = 64  # Each level takes a few frames of the stack, in reading and in pickling.
+MAX_SIZE = 100_000  # A view that is used twice counts twice, so a few levels can hold very many.
+
+
+class Following(Supply):
+    def __init__(self, operation: Operation, parents: list[Supply]) -> None:
+        super().__init__()
+        self._operation, self._parents = operation, parents
+        self._last: Derived | None = None  # Kept, since making one may take a pass over its numbers.
+        self.can_change = any(parent.can_change for parent in parents) or any(map(callable, operation.arguments))
+        self.depth = 1 + max(parent.depth for parent in parents)
+        self.size = 1 + sum(parent.size for parent in parents)
+        if self.size > MAX_SIZE:
+            raise UsageError(
+                f"A view holds more than the limit of {MAX_SIZE:,} datasets. To repeat one, use mix or select."
+            )
+        if self.depth > MAX_DEPTH:
+            raise UsageError(
+                f"Views are nested deeper than the limit of {MAX_DEPTH}. Pass all datasets to one concat or mix."
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_last": None}
+
+    @property
+    def providers(self) -> list[Provider]:
+        return list(dict.fromkeys(provider for parent in dict.fromkeys(self._parents) for provider in parent.providers))
+
+    def _made(self, get: Callable[[Supply], View | None], computes: bool) -> View | None:
+        """From the views that `get` gives of the parents."""
+        found = {parent: get(parent) for parent in dict.fromkeys(self._parents)}
+        parents = [view for parent in self._parents if (view := found[parent]) is not None]
+        if len(parents) < len(self._parents):
+            return None
+        kept: View | None = None
+        if (stage := self._stage(parents)) is not None and (
+            kept := stage.finished() if computes else stage.current()
+        ) is None:
+            return None
+        rests_on, view = parents if kept is None else [*parents, kept], self._last
+        if view is None or [v.token for v in view.rests_on] != [v.token for v in rests_on]:
+            view = self._operation.view(parents, kept)
+            view.rests_on, self._last = rests_on, view
+        return view
+
+    def _stage(self, parents: list[View]) -> StoredSupply | None:
+        job = self._operation.job(parents)
+        return (
+            None
+            if job is None
+            else stages.stage(job, self.providers, self._operation.describe_job(self._descriptions(None)))
+        )
+
+    def current(self, known: View | None = None) -> View | None:
+        view = self._made(lambda parent: parent.current(), computes=False)
+        return known if view is not None and known is not None and known.token == view.token else view
+
+    def for_indexes(self, known: View | None) -> View | None:
+        """A parent whose version is fixed serves that here too."""
+
+        def get(parent: Supply) -> View | None:
+            if parent.indexing.fixed is not None and not activity.downstream():
+                return parent.indexing.for_length()
+            return parent.for_indexes(None) or parent.finished()
+
+        if self.mode == "passthrough" and (known or self._last) is not None:  # Only a pass runs it again.
+            return known or self._last
+        return self._made(get, computes=True)
+
+    def finished(self) -> View:
+        view = self._made(lambda parent: parent.finished(), computes=True)
+        assert view is not None
+        return view
+
+    def materialized(self, retries: bool) -> View | None:
+        return self._made(lambda parent: parent.materialized(retries), computes=True)
+
+    def runs(self) -> Generator[Iterator[Any], None, None]:
+        view = self.finished()
+        view.note_use()
+        with closing(runs_of(view)) as runs:
+            yield from runs
+
+    def before_pass(self) -> None:
+        super().before_pass()
+        for parent in dict.fromkeys(self._parents):
+            parent.before_pass()
+
+    def _upstream(self) -> tuple[str, list[type], list[Reach]]:
+        arguments = self._operation.arguments
+        own = f"{type(self._operation).__name__} {[None if callable(value) else value for value in arguments]!r}"
+        functions = map(stages.key_of_function, filter(callable, arguments))
+        found = {parent: parent._upstream() for parent in dict.fromkeys(self._parents)}
+        return stages.joined([(own, [], []), *functions, *map(found.__getitem__, self._parents)])
+
+    def key(self, view: View | None = None) -> str:
+        with activity.paused():
+            return self._upstream()[0]
+
+    def resolver(self) -> Resolver:
+        resolvers = [provider.resolver() for provider in self.providers]
+        return Resolver([cls for r in resolvers for cls in r.classes], all(r.allow_pickle for r in resolvers))
+
+    def explain(self) -> Explanation:
+        found = {parent: parent.explain() for parent in dict.fromkeys(self._parents)}
+        views = [view for parent in self._parents if found[parent].complete and (view := parent.current()) is not None]
+        if len(views) == len(self._parents) and (stage := self._stage(views)) is not None:
+            found[stage] = stage.explain()
+        reasons = (
+            reason if isinstance(supply, Following) else f"{supply.providers[0].name}: {reason}"
+            for supply, explanation in found.items()
+            for reason in explanation.reasons
+        )
+        paths = dict.fromkeys(explanation.path for explanation in found.values() if explanation.path)
+        return Explanation(
+            all(explanation.complete for explanation in found.values()),
+            tuple(dict.fromkeys(reasons)),
+            ", ".join(paths) or None,
+            tuple(dict.fromkeys(note for explanation in found.values() for note in explanation.blind_spots)),
+        )
+
+    def describe(self, view: View | None = None) -> str:
+        return self._operation.describe(self._descriptions(view), view)
+
+    def _descriptions(self, view: View | None) -> list[str]:
+        views: Sequence[View | None] = view.rests_on if isinstance(view, Derived) else [None] * len(self._parents)
+        return [parent.describe(own) for parent, own in zip(self._parents, views)]
+
+    def summary(self, view: View | None) -> str:
+        size = "not finished" if view is None else f"{view.count:,} elements"
+        return f"<{self.describe(view)}, {size}>"

@@ -1,0 +1,72 @@
+"""A view as a memory-mapped `datasets.Dataset`."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import Any
+
+import datasets
+import numpy as np
+import pyarrow as pa
+from xxhash import xxh3_64, xxh3_64_hexdigest
+
+from snapshot.inputs import activity
+from snapshot.readers.tables import ArrowTable
+from snapshot.storage.base import failing_as, temporary_name
+from snapshot.views.base import View
+
+_VERSION = 1  # Raise it when the same elements would give another table.
+_FEATURES = {2: datasets.Array2D, 3: datasets.Array3D, 4: datasets.Array4D, 5: datasets.Array5D}
+
+
+def exported(view: View) -> Any:
+    """The file is named by its checksum, and checked before it is used again.
+
+    A view's functions may give other elements each time, so such a view is written anew, and known by that checksum.
+    """
+    identity = xxh3_64_hexdigest(f"{_VERSION} {view.count} {view.digest}".encode())
+    folder = Path(datasets.config.HF_DATASETS_CACHE, "dataset-snapshot", identity)
+    with failing_as(f"Cannot write the table for Hugging Face to {folder}"):
+        with activity.paused():
+            files = [] if view.functions else sorted(folder.glob("data-*.arrow"))
+            path = next((file for file in files if file == _named(file)), None)
+        path = path or view.repairing(lambda: _written(view, folder))
+    with activity.paused():
+        table = datasets.table.MemoryMappedTable.from_file(str(path))
+    return datasets.Dataset(table, fingerprint=path.stem.removeprefix("data-") if view.functions else identity)
+
+
+def _named(file: Path) -> Path:
+    with file.open("rb") as content:
+        return file.with_name(f"data-{hashlib.file_digest(content, xxh3_64).hexdigest()}.arrow")
+
+
+def _written(view: View, folder: Path) -> Path:
+    table = ArrowTable(view.columns, view.resolver, has_tensors=False)
+    schema = pa.schema([field.with_type(_type(field.type, table.shape_of(field.name))) for field in table.schema])
+    folder.mkdir(parents=True, exist_ok=True)
+    temporary = Path(temporary_name(str(folder / "data")))
+    try:
+        with temporary.open("wb") as file, pa.ipc.new_stream(file, schema) as writer:
+            for batch in table.batches():
+                columns = [
+                    pa.ExtensionArray.from_storage(kind, column) if kind != column.type else column
+                    for kind, column in zip(schema.types, batch.columns)
+                ]
+                writer.write_batch(pa.RecordBatch.from_arrays(columns, schema=schema))
+        with activity.paused():
+            os.replace(temporary, path := _named(temporary))
+    finally:
+        temporary.unlink(missing_ok=True)
+    return path
+
+
+def _type(nested: pa.DataType, shape: tuple[int, ...] | None) -> pa.DataType:
+    """Arrays of one shape get the feature for their number of axes, whose storage is nested lists."""
+    if shape is None or len(shape) not in _FEATURES:
+        return nested
+    item = nested
+    for _ in shape:
+        item = item.value_type
+    is_number = pa.types.is_integer(item) or pa.types.is_floating(item) or pa.types.is_boolean(item)
+    return _FEATURES[len(shape)](shape, np.dtype(item.to_pandas_dtype()).name)() if is_number else nested

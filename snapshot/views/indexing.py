@@ -1,0 +1,125 @@
+"""Which view `len` and indexes serve: the one that `materialize` fixed, or else the current one."""
+
+import sys
+from contextlib import suppress
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from snapshot._process import held
+from snapshot.errors import SnapshotError, warn
+from snapshot.inputs import activity
+from snapshot.views.base import View
+
+if TYPE_CHECKING:
+    from snapshot.views.supply import Supply
+
+# Checking the key takes far longer than reading one element. A check of a fixed view can only warn, so it gets less.
+_FREE_SECONDS, _FREE_SECONDS_IF_FIXED, _CHECK_SHARE = 0.25, 0.05, 0.02
+_NOTE_SECONDS = 60.0  # With nothing to check, so often the view's use is noted.
+
+
+class _Allowance:
+    """Time to spend on checking that a view is still valid: a little at once, then a small share of all time."""
+
+    def __init__(self, seconds: float) -> None:
+        self._most, self._left, self._updated = seconds, seconds, monotonic()
+        self.due = 0.0  # When there is time again.
+
+    def charge(self, started: float) -> None:
+        left = min(self._left + _CHECK_SHARE * (started - self._updated), self._most)
+        self._updated = monotonic()
+        self._left = left - (self._updated - started)
+        self.due = 0.0 if self._left > 0 else self._updated - self._left / _CHECK_SHARE
+
+
+class Indexing:
+    def __init__(self, supply: "Supply") -> None:
+        self._supply = supply
+        self.fix(None)
+
+    def fix(self, view: View | None) -> None:
+        """None goes back to following the current view."""
+        self.fixed = self._served = view
+        self._followed: View | None = None
+        self._is_checked, self._has_warned = True, False
+        self._checked_for: list[Any] = []  # The recorders of the pipelines that were reading it then.
+        # Apart, so that the `len` with which an epoch starts is checked however busy indexing has been.
+        self._for_length = _Allowance(_FREE_SECONDS)
+        self._for_items = _Allowance(_FREE_SECONDS if view is None else _FREE_SECONDS_IF_FIXED)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        import multiprocessing.context
+
+        if multiprocessing.context.get_spawning_popen() is None or self._supply.mode == "passthrough":
+            return self._supply, self.fixed, True
+        return self._supply, self._served, False  # A data loader's workers must index the view that their parent has.
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._supply, view, is_checked = state
+        self.fix(view)
+        self._is_checked = is_checked or view is None
+
+    def let_go_if_outdated(self) -> None:
+        if self.fixed is None or self._supply.mode == "write" or not self._is_current(self.fixed):
+            self.fix(None)
+
+    def for_length(self) -> View | None:
+        return self._checked(self._for_length)
+
+    def for_items(self) -> View | None:
+        view = self._served  # Another thread may reset the attribute at any time.
+        if view is not None and not held.recorders and monotonic() < self._for_items.due:
+            return view
+        if (view := self._checked(self._for_items)) is not None:
+            view.note_use()
+        return view
+
+    def _checked(self, allowance: _Allowance) -> View | None:
+        """A pipeline gets the current view even if another is fixed, since its own key and inputs will say so."""
+        started, readers = monotonic(), activity.downstream()
+        follows = self.fixed is None or (bool(readers) and self._is_checked)
+        view = self._followed if follows else self.fixed
+        if view is None or started >= allowance.due or (follows and readers != self._checked_for):
+            if view is not None and not (self._is_checked and self._supply.can_change):
+                allowance.due = started + _NOTE_SECONDS
+            else:
+                if follows:
+                    view = self._followed = self._supply.for_indexes(view or self.fixed)
+                elif view is not None and not _is_loader_worker():
+                    self._warn_if_outdated(view)
+                allowance.charge(started)
+            self._checked_for = readers
+        if (served := self.fixed or self._followed) is not self._served:
+            self._served, self._for_items.due = served, 0.0
+        if view is not None:
+            view.report()
+        return view
+
+    def _is_current(self, view: View) -> bool:
+        with suppress(SnapshotError, OSError):
+            now = self._supply.current(view)
+            return now is view or (now is not None and (now.count, now.digest) == (view.count, view.digest))
+        return False
+
+    def _warn_if_outdated(self, view: View) -> None:
+        if self._has_warned or self._is_current(view):
+            return
+        self._has_warned = True
+        warn(
+            f"{self._supply.describe()} is outdated: {self.reason()}. `len` and indexes go on serving the "
+            f"{view.count:,} elements that materialize() fixed. Call it again to get the present ones."
+        )
+
+    def reason(self) -> str:
+        """Why there is no current view, or why the fixed one is not it."""
+        try:
+            explanation = self._supply.explain()
+        except (SnapshotError, OSError) as error:
+            return f"it cannot be checked ({error})"
+        return "a newer version has other elements" if explanation.complete else explanation.summary
+
+
+def _is_loader_worker() -> bool:
+    """Its parent does the checking."""
+    data = sys.modules.get("torch.utils.data")
+    return data is not None and data.get_worker_info() is not None

@@ -1,0 +1,208 @@
+"""Each way to make a view from others. An operation checks its arguments when it is made, and does no work then."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_128_hexdigest
+
+from snapshot._checks import whole_number
+from snapshot.errors import UsageError
+from snapshot.readers.summary import brief
+from snapshot.views import measuring, packing, selection, splitting
+from snapshot.views.base import View
+from snapshot.views.derived import Derived
+from snapshot.views.joining import Concatenation, Mix
+from snapshot.views.mapping import Projection, Transformed
+from snapshot.views.positions import Packs
+from snapshot.views.selection import Selection
+from snapshot.views.shares import shares_of
+from snapshot.views.stages import Job, array_of
+
+_ROUNDING = 1e-6  # By which fractions may miss 1.
+
+
+class Operation(ABC):
+    arguments: tuple[Any, ...] = ()  # All that decides the result, as plain values and the user's functions.
+
+    def job(self, parents: list[View]) -> Job | None:
+        """What must be worked out and kept first."""
+        return None
+
+    @abstractmethod
+    def view(self, parents: list[View], kept: Any) -> Derived:
+        """`kept` is the view of the job's result."""
+
+    @abstractmethod
+    def describe(self, parents: list[str], view: View | None) -> str:
+        """As it was written, from the descriptions of its parents."""
+
+    def describe_job(self, parents: list[str]) -> str:
+        return self.describe(parents, None)
+
+
+def _function(option: str, function: Any) -> Callable[[Any], Any]:
+    if not callable(function):
+        raise UsageError(f"{option} takes a function of one element, not {brief(function)}.")
+    return function  # type: ignore[no-any-return]
+
+
+def _name_of(function: Any) -> str:
+    return str(getattr(function, "__name__", type(function).__name__)) if callable(function) else repr(function)
+
+
+def _names(option: str, names: Any) -> tuple[Any, ...]:
+    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if not listed or isinstance(names, set | frozenset) or not all(isinstance(name, str | int) for name in listed):
+        raise UsageError(f"{option} takes a list of one or more field names, not {brief(names)}.")
+    return tuple(dict.fromkeys(str(name) if isinstance(name, str) else name for name in listed))
+
+
+class Select(Operation):
+    def __init__(self, indexes: Any) -> None:
+        self._indexes = chosen = selection.checked(indexes)
+        self.arguments = (
+            chosen if isinstance(chosen, slice) else chosen.dtype.str + xxh3_128_hexdigest(chosen.tobytes()),
+        )
+
+    def view(self, parents: list[View], kept: Any) -> Derived:
+        return selection.selected(parents[0], self._indexes)
+
+    def describe(self, parents: list[str], view: View | None) -> str:
+        chosen = self._indexes
+        return f"{parents[0]}.select({chosen if isinstance(chosen, slice) else brief(chosen[:9].tolist())})"
+
+
+class SelectColumns(Operation):
+    def __init__(self, names: Any) -> None:
+        self.arguments = _names("select_columns", names)
+
+    def view(self, parents: list[View], kept: Any) -> Derived:
+        return Projection(parents[0], self.arguments)
+
+    def describe(self, parents: list[str], view: View | None) -> str:
+        return f"{parents[0]}.select_columns({list(self.arguments)})"
+
+
+class WithTransform(Operation):
+    def __init__(self, function: Any) -> None:
+        self.arguments = (_function("with_transform", function),)
+
+    def view(self, parents: list[View], kept: Any) -> Derived:
+        return Transformed(parents[0], self.arguments[0])
+
+    def describe(self, parents: list[str], view: View | None) -> str:
+        return f"{parents[0]}.with_transform({_name_of(self.arguments[0])})"
+
+
+class Filter(Operation):
+    def __init__(self, predicate: Any) -> None:
+        self.arguments = (_function("filter", predicate),)
+
+    def job(self, parents: list[View]) -> Job:
+        return Job("filter", parents[0], measuring.kept, self.arguments)
+
+    def view(self, parents: list[View], kept: Any) -> Derived:
+        return Selection(parents[0], np.flatnonzero(array_of(kept, bool)))
+
+    def describe(self, parents: list[str], view: View | None) -> str:
+        return f"{parents[0]}.filter({_name_of(self.arguments[0])})"
+
+
+class Split(Operation):
+    """One side of a split."""
+
+    def __init__(self, fractions: Mapping[Any, Any], side: int, by: Any, seed: Any) -> None:
+        self._fractions, self._side, self._by = dict(fractions), side, by
+        self._shares, self._seed = (
+            list(shares_of("fractions", fractions, fractions).values()),
+            whole_number("seed", seed, None),
+        )
+        self.arguments = self._shares, side, by, self._seed
+
+    @classmethod
+    def sides(cls, fractions: Any, by: Any, seed: Any) -> dict[Any, "Split"]:
+        if not isinstance(fractions, Mapping) or not fractions:
+            raise UsageError(f'fractions must be a dict such as {{"train": 0.9, "val": 0.1}}, not {brief(fractions)}.')
+        if not (by is None or callable(by) or isinstance(by, str | int)):
+            raise UsageError(f"by must be the name of a field, or a function of one element, not {brief(by)}.")
+        sides = {name: cls(fractions, side, by, seed) for side, name in enumerate(fractions)}
+        if abs((total := math.fsum(fractions.values())) - 1) > _ROUNDING:
+            raise UsageError(f"fractions must add up to 1, but {fractions!r} add up to {total:g}.")
+        return sides
+
+    def job(self, parents: list[View]) -> Job | None:
+        return None if self._by is None else Job("groups", parents[0], measuring.groups, (self._by,))
+
+    def describe_job(self, parents: list[str]) -> str:
+        """All sides and seeds share it."""
+        return f"{parents[0]} {_name_of(self._by)}"
+
+    def view(self, parents: list[View], kept: Any) -> Derived:
+        if self._by is None:
+            return Selection(parents[0], splitting.by_chance(parents[0].count, self._shares, self._side, self._seed))
+        groups = array_of(kept, np.uint64)
+        return Selection(parents[0], splitting.by_group(groups, self._shares, self._side, self._seed))
+
+    def describe(self, parents: list[str], view: View | None) -> str:
+        options = f", by={_name_of(self._by)}" * (self._by is not None) + f", seed={self._seed}" * bool(self._seed)
+        return f"{parents[0]}.split({self._fractions}{options})[{list(self._fractions)[self._side]!r}]"
+
+
+class Pack(Operation):
+    def __init__(self, length: Any, fields: Any, whole: Any, overlong: Any) -> None:
+        if overlong not in ("error", "truncate", "drop"):
+            raise UsageError(f'overlong must be "error", "truncate" or "drop", not {overlong!r}.')
+        names = None if fields is None else _names("fields", fields)
+        self.arguments = whole_number("length", length, 1), names, bool(whole), overlong if whole else "error"
+
+    def job(self, parents: list[View]) -> Job:
+        return Job("pack", parents[0], packing.packs, self.arguments)
+
+    def view(self, parents: list[View], kept: Any) -> Derived:
+        return Packs(kept)
+
+    def describe(self, parents: list[str], view: View | None) -> str:
+        length, fields, whole, overlong = self.arguments
+        options = f", fields={list(fields or ())}" * bool(fields) + ", whole=True" * whole
+        return f"{parents[0]}.pack({length}{options}{f', overlong={overlong!r}' * (overlong != 'error')})"
+
+
+class Concat(Operation):
+    def view(self, parents: list[View], kept: Any) -> Derived:
+        return Concatenation(parents)
+
+    def describe(self, parents: list[str], view: View | None) -> str:
+        return f"concat([{', '.join(parents)}])"
+
+
+class Mixing(Operation):
+    def __init__(self, names: Sequence[Any], weights: Any, is_named: bool, size: Any, seed: Any) -> None:
+        given = (
+            weights
+            if isinstance(weights, Mapping)
+            else dict(enumerate(weights))
+            if isinstance(weights, Iterable) and not isinstance(weights, set | frozenset)
+            else {}
+        )
+        if is_named != isinstance(weights, Mapping) or given.keys() != set(names):
+            wanted = f"a dict with the keys {list(names)}" if is_named else f"a list of {len(names)} numbers"
+            raise UsageError(f"weights must be {wanted}, one for each dataset, not {brief(weights)}.")
+        self._shares, self._is_named = shares_of("weights", {name: given[name] for name in names}, weights), is_named
+        self._size = None if size is None else whole_number("size", size, 0)
+        self._seed = whole_number("seed", seed, None)
+        self.arguments = list(self._shares.values()), self._size, self._seed
+
+    def view(self, parents: list[View], kept: Any) -> Derived:
+        return Mix(parents, self._shares, self._size, self._seed)
+
+    def describe(self, parents: list[str], view: View | None) -> str:
+        parts = []
+        for index, ((name, share), parent) in enumerate(zip(self._shares.items(), parents)):
+            facts = f"{float(share) * 100:.4g}%"
+            if isinstance(view, Mix):
+                facts += f", {view.counts[index] / max(view.parents[index].count, 1):.3g} times through"
+            parts.append(f"{name!r}: " * self._is_named + f"{parent} ({facts})")
+        return f"mix({', '.join(parts)})"

@@ -1,0 +1,59 @@
+"""Whole passes through a view, which go on after a repair."""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from typing import Any, TypeVar
+
+from snapshot.errors import CorruptError
+from snapshot.formats.columns import Columns
+from snapshot.inputs import callers
+from snapshot.readers.rows import Part, resolved
+from snapshot.views.base import REPAIRS, View
+from snapshot.views.reader import RowReader
+
+T = TypeVar("T")
+
+callers.calls_pipelines(__name__)
+
+
+def _repairing(view: View, read: Callable[[int], Generator[tuple[int, T], None, None]]) -> Generator[T, None, None]:
+    """`read` gives pieces from a number on, each after its count of elements."""
+    position = 0
+    for attempt in range(REPAIRS + 1):
+        try:
+            with closing(read(position)) as pieces:
+                for count, piece in pieces:
+                    yield piece
+                    position += count
+            return
+        except GeneratorExit:  # As the interpreter exits, the name below may be gone.
+            raise
+        except CorruptError as damage:
+            if attempt == REPAIRS:
+                raise
+            view.repair(damage)
+
+
+def runs_of(view: View) -> Generator[Iterator[Any], None, None]:
+    """Iterators to be chained. A `StopIteration` from the user's function is an error in them, and not their end."""
+    with closing(_repairing(view, lambda start: view.runs(start, view.count))) as runs:
+        for run in runs:
+            yield (resolved(element) for element in run) if view.functions else run
+
+
+def parts_of(view: View) -> Generator[Part, None, None]:
+    """By column where they can be. Columns are valid until the next part is asked for."""
+    with closing(pending_parts_of(view)) as parts:
+        for part in parts:
+            yield part if isinstance(part, Columns) else [resolved(element) for element in part]
+
+
+def pending_parts_of(view: View) -> Generator[Part, None, None]:
+    """The same, but the view's functions have not run yet."""
+
+    def read(start: int) -> Generator[tuple[int, Part], None, None]:
+        with closing(RowReader(view).in_bulk(start)) as steps:
+            for numbers, (part,) in steps:
+                yield len(numbers), part
+
+    return _repairing(view, read)
