@@ -11,7 +11,7 @@ from snapshot.checkpoint.tensors import Checkpoint
 from snapshot.cli.main import _parser
 from snapshot.integrations import tfdata
 from snapshot.integrations.torch import SnapshotLoader
-from snapshot.iterator.order import Shuffle
+from snapshot.iterator.order import FullShuffle, Shuffle
 
 
 def orders(root):
@@ -29,6 +29,38 @@ def orders(root):
         order = np.concatenate(list(Shuffle(100_000, weight, 5, 1, weight // 9, 2).windows([(0, 100_000)])))
         found[f"{weight} bytes"] = xxh3_64_hexdigest(order.astype("<i8").tobytes())
     return found
+
+
+def _planned(root):
+    """A mix of a split and of a dataset that repeats, and the options of its frozen states."""
+    rows = snapshot.SnapshotDataset([{"i": i, "ids": [i] * (1 + i * i % 7)} for i in range(40)], root)
+    mixed = snapshot.mix(
+        [rows.split({"a": 0.7, "b": 0.3}, seed=2)["a"], rows.select([3, 1, 2])], [3, 1], size=34, seed=4
+    )
+    ways = {
+        "windows": {"shuffle": True, "buffer_bytes": 200, "batch_size": 5},
+        "full": {"shuffle": "full", "batch_size": 5},
+        "buckets": {"shuffle": True, "batch_size": 4, "bucket_by": "ids", "rank": 1, "world_size": 2},
+        "tokens": {"max_tokens": 9},
+        "shuffled tokens": {"shuffle": "full", "max_tokens": 12, "bucket_by": "ids", "rank": 2, "world_size": 3},
+    }
+    return rows, mixed, {name: {**way, "seed": 1, "epochs": 2} for name, way in ways.items()}
+
+
+def view_iterators(root):
+    _, mixed, ways = _planned(root)
+    return {name: mixed.iterate(**way, collate=lambda rows: [row["i"] for row in rows]) for name, way in ways.items()}
+
+
+def view_orders(root):
+    rows, mixed, _ = _planned(root)
+    views = {"mix": mixed, "by a field": rows.split({"a": 0.5, "b": 0.5}, by="ids", seed=3)["b"]}
+    views["by text"] = rows.split({"a": 0.5, "b": 0.5}, by=lambda row: (str(row["i"]), 0.5))["a"]
+    found = {name: [row["i"] for row in view] for name, view in views.items()}
+    found |= {name: list(batches) for name, batches in view_iterators(root).items()}
+    found["whole packs"] = [list(dict.fromkeys(pack["ids"])) for pack in rows.pack(8, whole=True)]
+    found["a billion"] = next(FullShuffle(10**9, 5, 1, 8).windows([(10**8, 10**9)])).tolist()
+    return {name: str(order) for name, order in found.items()}
 
 
 def keys(root):

@@ -57,3 +57,11 @@ def frames():
 
 def values():
     return standard() + libraries() + frames()
+
+
+def sparse():
+    """From format version 2 on."""
+    import scipy.sparse
+
+    table = scipy.sparse.csr_array(np.float32([[0, 1], [2, 0]]))
+    return [table.asformat(form) for form in ("csr", "csc", "bsr", "coo", "dia", "lil", "dok")]

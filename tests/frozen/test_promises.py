@@ -90,3 +90,17 @@ def test_public_signatures_only_grow(version):
 
 def test_errors_and_options_only_grow():
     assert set(PINS["names"]) <= set(pins.names())
+
+
+def test_views_and_planned_batches_keep_their_orders_and_states(root):
+    frozen = json.loads((FIRST.with_name("v2") / "views.json").read_text())
+    assert pins.view_orders(root) == frozen["orders"]
+    for name, batches in pins.view_iterators(root).items():
+        batches.load_state_dict(frozen["states"][name])
+        assert list(batches) == json.loads(frozen["orders"][name])[3:]
+
+
+def test_sparse_arrays_open(tmp_path):
+    root = shutil.copytree(FIRST.with_name("v2") / "cache", tmp_path / "cache")
+    for found, expected in zip(snapshot.load(root, name="sparse"), rare.sparse(), strict=True):
+        assert (type(found), encode(found)) == (type(expected), encode(expected))
