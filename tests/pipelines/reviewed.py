@@ -143,7 +143,6 @@ CASES = {
         "array('x.npy', 7)",
         "array('x.npy', 1)",
         computes=1,
-        warns="random",
     ),
     "clips with different numbers of frames": Case(
         """

@@ -243,7 +243,7 @@ def preprocess(text): tick(); return tok.backend_tokenizer.encode(text).ids
         def preprocess(text): tick(); return pl.DataFrame({"t": [text]}).select(column).item()
         """,
         ("text.lower()", "text.upper()"),
-        warns="state",  # Polars pickles the function by its name, and the bytes change once it has run.
+        computes=1,
         modules={"cleaners.py": "def clean(text): return text.lower()\n"},
     ),
     "a thread pool gives its threads a setting": Case(

@@ -3,18 +3,27 @@
 import pytest
 
 from snapshot import _extension
-from tests.pipelines import files, memory, outside, reviewed, reviewed_again, settings
+from tests.pipelines import computed, files, memory, outside, reviewed, reviewed_again, reviewed_last, settings
 from tests.pipelines.harness import outcomes
 
 CASES = {
     f"{table.__name__.rpartition('.')[2]}: {name}": case
-    for table in (files, memory, outside, reviewed, reviewed_again, settings)
+    for table in (computed, files, memory, outside, reviewed, reviewed_again, reviewed_last, settings)
     for name, case in table.CASES.items()
 }
+# These are never stale, but compute more than they must.
+WASTEFUL = {
+    "reviewed_last: a shard in a brace pattern is written again": "WebDataset draws a seed even if it does not shuffle",
+    "reviewed_last: one frame of an image collection is redrawn": "ImageCollection keeps its last image, which is state",
+}
+MARKED = [
+    pytest.param(name, marks=pytest.mark.xfail(name in WASTEFUL, reason=WASTEFUL.get(name, ""), strict=True))
+    for name in CASES
+]
 
 
 @pytest.mark.skipif(_extension.libc is None, reason="the extension is not built")
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", MARKED)
 def test_with_the_extension(tmp_path, name):
     case = CASES[name]
     cold, unchanged, edited, uncached = outcomes(case, tmp_path / "project", {})
