@@ -25,14 +25,23 @@ def _is_ready(address):
         return False
 
 
-@contextmanager
-def running_minio(folder):
-    """Gives the `storage_options` that reach it."""
+def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    key, secret = "tester", secrets.token_hex(12)
-    env = {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_ROOT_USER": key, "MINIO_ROOT_PASSWORD": secret}
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def running_minio(folder, again=None):
+    """Gives the `storage_options` that reach it. With those of an earlier run, it starts that server `again`."""
+    options = again or {
+        "key": "tester",
+        "secret": secrets.token_hex(12),
+        "endpoint_url": f"http://127.0.0.1:{free_port()}",
+    }
+    address = options["endpoint_url"].removeprefix("http://")
+    env = {"MINIO_ROOT_USER": options["key"], "MINIO_ROOT_PASSWORD": options["secret"]}
+    env |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
     command = [find_minio(), "server", "--quiet", "--address", address, folder]
     server = subprocess.Popen(command, env={**os.environ, **env}, stdout=subprocess.DEVNULL)
     try:
@@ -40,7 +49,7 @@ def running_minio(folder):
         while not _is_ready(address):
             assert server.poll() is None and time.monotonic() < deadline, "MinIO did not start"
             time.sleep(0.05)
-        yield {"key": key, "secret": secret, "endpoint_url": f"http://{address}"}
+        yield options
     finally:
         server.kill()
         server.wait()
