@@ -1,8 +1,10 @@
 """What a long history, a large source and a large element cost, and what reuse does to replay."""
 
+import os
 import pickle
 import random
 from collections import deque
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -49,7 +51,8 @@ def _scattering(scratch):
         dataset = _made(list(items), f"{scratch}/edits")
     rows.append(["After 50 edits of 5%", _bytes_in_replay(dataset) / fresh])
     for row, name in zip(rows, ("order", "edits")):
-        main(["gc", f"{scratch}/{name}", "--keep-last", "1"])
+        with open(os.devnull, "w") as sink, redirect_stdout(sink):
+            main(["gc", f"{scratch}/{name}", "--keep-last", "1"])
         row.append(_on_disk(f"{scratch}/{name}") / size)
     table("Reuse, to a fresh snapshot", ["Bytes read in replay", "Size after `gc`"], rows)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 COUNTS = {"rows": 400_000, "tokens": 80_000, "images": 2_500, "vectors": 60_000, "lists": 40_000, "tinted": 2_500}
 PICTURES = ("images", "tinted")
+WORD = re.compile(r"\w+|[^\w\s]")
 
 
 def sources():
@@ -27,7 +28,7 @@ def rows(count):
 
 def tokens(count):
     """Words and signs of source text, numbered by frequency and cut into runs of 16 to 512."""
-    words = [word for text in sources() for word in re.findall(r"\w+|[^\w\s]", text)]
+    words = [word for text in sources() for word in WORD.findall(text)]
     numbers = {word: min(n, 50_256) for n, (word, _) in enumerate(Counter(words).most_common())}
     ends = np.random.default_rng(0).integers(16, 513, count).cumsum()
     stream = np.resize(np.array([numbers[word] for word in words], np.int32), ends[-1])
