@@ -1,45 +1,45 @@
-"""The examples, and the code in the README and the docs, really run."""
+"""The code in the README and the reference really runs. `tests/trainers` runs the guides and the larger examples."""
 
-import os
+import inspect
 import re
-import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 import snapshot
-from tests.support import REPOSITORY, environment, run
-
-PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return "\n".join(re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL))
-
-
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_a_page_runs(tmp_path, page):
-    shutil.copytree(REPOSITORY / "docs", tmp_path / "corpus")
-    start = "import warnings, snapshot\nwarnings.simplefilter('error', snapshot.errors.SnapshotWarning)\n"
-    (tmp_path / "page.py").write_text(start + blocks(page, "python"))
-    run(tmp_path, "import runpy\nif __name__ == '__main__':\n    runpy.run_path('page.py')\n    print(0)")
-    if commands := blocks(page, "shell"):
-        env = environment(PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-        subprocess.run(["sh", "-e", "-c", commands], cwd=tmp_path, env=env, check=True)
+from tests.pages import PAGES, blocks, run_example, run_page
+from tests.support import REPOSITORY
 
 
 @pytest.mark.parametrize(
-    ("name", "proof"), [("demo", "computed nothing"), ("train", "bit-identical"), ("embed", "Second pass")]
+    "page", [page for page in PAGES if blocks(page, "python") and page.parent.name != "guides"], ids=lambda p: p.name
 )
-def test_an_example_runs(name, proof):
-    assert proof in subprocess.check_output([sys.executable, REPOSITORY / "examples" / f"{name}.py"], text=True)
+def test_a_page_runs(tmp_path, page):
+    run_page(tmp_path, page)
+
+
+def test_the_demo_runs():
+    assert "computed nothing" in run_example("demo")
 
 
 def test_links_lead_somewhere_and_the_reference_is_whole():
     for page in PAGES:
-        for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), (page.name, target)
+        for target, anchor in re.findall(
+            r"\]\(([^)#]*)#?([^)]*)\)", re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text())
+        ):
+            linked = page.parent / (target or page.name)
+            assert linked.exists(), (page.name, target)
+            titles = re.findall(r"(?m)^#+ (.*)", linked.read_text()) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles], (
+                page.name,
+                anchor,
+            )
     reference = (REPOSITORY / "docs/api.md").read_text()
     assert [name for name in snapshot.__all__ + snapshot.errors.__all__ if name not in reference] == []
+
+
+def test_every_public_name_and_parameter_has_a_docstring():
+    public = [getattr(snapshot, name) for name in snapshot.__all__ if name not in ("errors", "SnapshotIterator")]
+    owners = [value for value in (*public, snapshot.SnapshotIterator) if isinstance(value, type)]
+    for value in public + [member for cls in owners for name, member in vars(cls).items() if name[0] != "_"]:
+        names = set(inspect.signature(value).parameters) - {"self"} if callable(value) else ()
+        assert value.__doc__ and [name for name in names if name not in value.__doc__] == [], value
