@@ -7,14 +7,14 @@ TORCH := torch==2.13.0
 
 NEWER := 3.14 3.15
 # Those that need no library that a new Python may lack.
-ON_NEWER := tests/keys/test_{changes,reach,pythons}.py tests/inputs/test_{inputs,extension,locks,memory_caches,edits_during_a_pass}.py
+ON_NEWER := tests/keys/test_{changes,reach,pythons}.py tests/inputs/test_{inputs,extension,locks,memory_caches,sources,edits_during_a_pass}.py
 STRICT := -shared -fPIC -O2 -g -Wall -Wextra -Werror
 # Compiles the extension for the Python $(1), with the flags $(2), into the folder $(3).
 compile = $(CC) $(STRICT) $(2) -I"$$($(1) -c 'import sysconfig; print(sysconfig.get_path("include"))')" snapshot/_libc.c -ldl \
 	-o $(3)/_libc"$$($(1) -c 'import sysconfig; print(sysconfig.get_config_var("EXT_SUFFIX"))')"
 
 SHELL := bash
-.PHONY: demo test pipelines guessing pythons sanitize lint stress bench wheel protos clean
+.PHONY: demo test pipelines trainers stores guessing pythons sanitize lint stress bench wheel protos clean
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
@@ -22,11 +22,19 @@ demo: $(VENV)/.base
 # Compiled first, since the many child processes of the tests write no bytecode.
 test: $(VENV)/.test
 	$(BIN)/python -m compileall -q snapshot
-	$(BIN)/python -m pytest -n 2 --dist loadfile --ignore tests/pipelines
+	$(BIN)/python -m pytest -n 2 --dist loadfile --ignore tests/pipelines --ignore tests/trainers --ignore tests/stores
 
 # Ordinary pipelines with real libraries, each edited once, with the extension and without.
 pipelines: $(VENV)/.test
 	$(BIN)/python -m pytest -n 2 tests/pipelines
+
+# Real trainers, the guides and the examples. It downloads two small models.
+trainers: $(VENV)/.test
+	$(BIN)/python -m pytest -n 2 tests/trainers
+
+# One suite on every kind of store, each with a server on loopback. It needs micromamba.
+stores: $(VENV)/.test .tools/minio/.ready .tools/azurite/.ready
+	$(BIN)/python -m pytest -n 2 tests/stores
 
 # The tests of inputs as they run where there is no extension.
 guessing: $(VENV)/.test
@@ -61,6 +69,7 @@ bench: .venv-bench/.ready
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 wheel: $(VENV)/.base
+	$(PIP) build
 	$(BIN)/python .ci/check_install.py $(ARGS)
 
 # An old protoc, whose output every protobuf from 5 on loads.
@@ -71,6 +80,15 @@ protos:
 
 clean:
 	rm -rf .venv* .tools snapshot/*.so build dist *.egg-info
+
+.tools/minio/.ready:
+	test -x $(@D)/bin/minio || micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge minio-server
+	touch $@
+
+.tools/azurite/.ready:
+	test -x $(@D)/bin/npm || micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge nodejs
+	PATH=$(CURDIR)/$(@D)/bin:$$PATH npm install --global --silent --prefix $(CURDIR)/$(@D) azurite
+	touch $@
 
 .tools/python%/.ready: pyproject.toml
 	test -x $(@D)/bin/python || micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge python=$* pip
@@ -91,4 +109,6 @@ $(VENV)/.test: $(VENV)/.base
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/python -m pip install --quiet $(TORCH)
 	.venv-bench/bin/python -m pip install --quiet $(TORCH) --editable '.[s3]' --requirement benchmarks/requirements.txt
+	# LitData brings it, nothing here uses it, and a build for another torch stops transformers from loading.
+	.venv-bench/bin/python -m pip uninstall --quiet --yes torchvision
 	touch $@

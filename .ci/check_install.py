@@ -1,7 +1,8 @@
-"""Installs the project into clean environments outside the checkout, and runs the README's example and the command.
+"""Installs the project into a clean environment outside the checkout, and runs the README's example and the command.
 
-By default it checks the wheel on this Python, and the source with no compiler. `--all PYTHON...` checks the git
-URL on each of those, and on the first also the lowest declared version of every dependency.
+It checks the wheel, the source distribution and the git URL on this Python, with and without a C compiler.
+`--all PYTHON...` adds the git URL on each of those, and on the first also the lowest declared version of every
+dependency.
 """
 
 import argparse
@@ -12,55 +13,67 @@ import subprocess
 import sys
 import tempfile
 import tomllib
+from contextlib import contextmanager
 from pathlib import Path
-from unittest import mock
 
 ROOT = Path(__file__).resolve().parent.parent
+GIT_URL = f"git+{ROOT.as_uri()}"
+NO_COMPILER = {"CC": "no-such-compiler"}
 
 
-def run(*command, cwd=None):
-    return subprocess.run(list(map(str, command)), cwd=cwd, check=True, stdout=subprocess.PIPE, text=True).stdout
+def run(*command, cwd=None, env=None):
+    options = {"cwd": cwd, "env": os.environ | (env or {}), "check": True, "stdout": subprocess.PIPE, "text": True}
+    return subprocess.run(list(map(str, command)), **options).stdout
 
 
-def check(python, *requirements, has_extension=True):
+@contextmanager
+def environment(python):
+    """The folder of its programs."""
+    with tempfile.TemporaryDirectory() as folder:
+        run(python, "-m", "venv", folder)
+        yield Path(folder, "bin")
+
+
+def check(programs, *requirements, env=None, has_extension=True):
+    pip = programs / "python", "-m", "pip", "--quiet"
+    run(*pip, "uninstall", "--quiet", "--yes", "dataset-snapshot")
+    run(*pip, "install", *requirements, env=env)
     with tempfile.TemporaryDirectory() as scratch:
-        programs, example = Path(scratch, "env", "bin"), Path(scratch, "example.py")
-        run(python, "-m", "venv", programs.parent)
-        run(programs / "python", "-m", "pip", "install", "--quiet", *requirements)
         found = run(programs / "python", "-c", "import snapshot; print(bool(snapshot._extension.libc))", cwd=scratch)
         if found.strip() != str(has_extension):
-            sys.exit(f"The extension should {'' if has_extension else 'not '}have been built.")
+            sys.exit(f"The extension should {'' if has_extension else 'not '}have been built from {requirements[0]}.")
+        example = Path(scratch, "example.py")
         example.write_text("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)))
-        shutil.copytree(ROOT / "docs", Path(scratch, "corpus"))
+        listings = []
         for _ in ("cold", "warm"):
             run(programs / "python", "-W", "error", example, cwd=scratch)
-        listing = run(programs / "snapshot", "ls", "cache", cwd=scratch)
-        if listing.count(" complete ") != 2:
-            sys.exit(f"The second run should have replayed both datasets:\n{listing}")
+            listings.append(run(programs / "snapshot", "ls", "cache", cwd=scratch).count(" complete "))
+        if listings[0] != listings[1] or not listings[0]:
+            sys.exit(f"The second run should have replayed what the first one stored, but there are {listings}.")
         run(programs / "snapshot", "verify", "cache", cwd=scratch)
-        run(programs / "snapshot", "export", "cache", "out.parquet", "--name", "examples", cwd=scratch)
-        print("ok:", run(programs / "python", "--version").strip(), *map(str, requirements))
+        run(programs / "snapshot", "export", "cache", "out.parquet", cwd=scratch)
+    print("ok:", run(programs / "python", "--version").strip(), *requirements, "without a compiler" * bool(env))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--all", nargs="+", default=[], metavar="PYTHON")
     pythons = parser.parse_args().all
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, environment(sys.executable) as programs:
         source = shutil.copytree(
             ROOT, Path(scratch, "source"), ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "*.so")
         )
-        run(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", scratch, source)
-        (wheel,) = Path(scratch).glob("*.whl")
-        check(sys.executable, wheel)
-        shutil.rmtree(source / "build")
-        with mock.patch.dict(os.environ, CC="no-such-compiler"):
-            check(sys.executable, source, has_extension=False)
-        for python in pythons:
-            check(python, f"git+{ROOT.as_uri()}")
-        for python in pythons[:1]:
-            declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-            check(python, f"git+{ROOT.as_uri()}", *(requirement.replace(">=", "==") for requirement in declared))
+        run(sys.executable, "-m", "build", "--outdir", scratch, source)
+        (wheel,), (distribution,) = (Path(scratch).glob(pattern) for pattern in ("*.whl", "*.tar.gz"))
+        check(programs, wheel, env=NO_COMPILER)  # It holds the extension already.
+        for origin in (distribution, GIT_URL):
+            check(programs, origin, "--no-cache-dir")
+            check(programs, origin, "--no-cache-dir", env=NO_COMPILER, has_extension=False)
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    lowest = [requirement.replace(">=", "==") for requirement in declared]
+    for python, pins in [*((python, []) for python in pythons), *((python, lowest) for python in pythons[:1])]:
+        with environment(python) as programs:
+            check(programs, GIT_URL, *pins)
 
 
 if __name__ == "__main__":
