@@ -24,6 +24,7 @@ class Learned:
         self.warned: set[str] = set()  # The topics of `warn_once`.
         self.earlier_keys: dict[str, str] = {}  # From a pipeline's key after a pass to its key before that pass.
         self.marked_used: dict[str, float] = {}  # When each version's last use was noted for `gc`.
+        self.given: dict[str, str] = {}  # For each dataset's folder, the version that its code gave last.
         self.pipelines: dict[tuple[str, ...], Any] = {}  # What each pipeline has read, and memory may still serve.
         self.cache_reads: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # By `functools` cache.
         self.cache_entries: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # Made in a pass.

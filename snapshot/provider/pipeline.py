@@ -107,8 +107,13 @@ class PipelineProvider(Provider):
     def announce(self, stored: Stored) -> None:
         super().announce(stored)
         if not stored.is_announced:
-            blind_spots.warn(self.name, stored.key, self._blind_spots(stored), is_replay=True)
+            self._note_replay(stored)
             stored.is_announced = True
+
+    def _note_replay(self, stored: Stored) -> None:
+        with activity.paused():
+            stored.version.mark_given(is_replay=True)
+        blind_spots.warn(self.name, stored.key, self._blind_spots(stored), is_replay=True)
 
     def _warn_of_unmatched(self, fingerprint: Fingerprint) -> None:
         for entry in self.recipe.unmatched(fingerprint):
@@ -198,8 +203,7 @@ class PipelineProvider(Provider):
         builder = self._builder(lookup, streams=True, repairs=repairs)
         yield from builder.elements()
         if builder.version is not None:
-            stored = self._stored(builder.version, lookup.reader.resolver, keys.original(lookup.fingerprint.key))
-            warn_of_failures(stored.version)
+            stored = self._built(builder.version, lookup)
             if builder.was_replaced:
                 for elements in self.runs(stored):
                     yield from elements
@@ -212,7 +216,7 @@ class PipelineProvider(Provider):
     def _finished(self, lookup: Lookup) -> Stored:
         if lookup.stored is None:
             return self._materialized(lookup)
-        blind_spots.warn(self.name, lookup.stored.key, self._blind_spots(lookup.stored), is_replay=True)
+        self._note_replay(lookup.stored)
         warn_of_failures(lookup.stored.version)
         return lookup.stored
 
@@ -256,8 +260,12 @@ class PipelineProvider(Provider):
         for _ in builder.elements():
             pass
         assert builder.version is not None
-        warn_of_failures(builder.version)
-        return self._stored(builder.version, lookup.reader.resolver, keys.original(lookup.fingerprint.key))
+        return self._built(builder.version, lookup)
+
+    def _built(self, version: Version, lookup: Lookup) -> Stored:
+        version.mark_given(is_replay=False)
+        warn_of_failures(version)
+        return self._stored(version, lookup.reader.resolver, keys.original(lookup.fingerprint.key))
 
     def _begin_repair(self, stored: Stored, damage: CorruptError) -> Lookup:
         if self.mode == "read" or self.recipe.spent is not None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from snapshot._process import learned
+from snapshot._process import learned, warn_once
 from snapshot.errors import CorruptError, NotFoundError, SnapshotError, UsageError
 from snapshot.formats import bundle, manifest
 from snapshot.formats.inputs import SURROUNDING
@@ -49,6 +49,16 @@ class Version:
             learned.marked_used[self.path] = time.monotonic()
             with suppress(OSError):
                 self.store.write(f"{self.home}/{layout.USED}", [b""], durable=False)
+
+    def mark_given(self, is_replay: bool) -> None:
+        """Its code has given it. For a replay that leaves a note, since the version may not be the newest."""
+        if is_replay and learned.given.get(self.store.url("")) != self.id:
+            self.write_aside(layout.REPLAYED, "time", np.array(time.time()))
+        learned.given[self.store.url("")] = self.id
+
+    def last_given(self) -> float:
+        noted = self.read_aside(layout.REPLAYED, "time")
+        return max(layout.created(self.id), 0.0 if noted is None else float(noted))
 
     def write_aside(self, file: str, name: str, values: Array) -> None:
         """Keeps something that only saves work, where the store takes writes."""
@@ -160,21 +170,34 @@ def locate(location: Location, name: str | None, options: dict[str, Any] | None)
     if name is None and not all(map(layout.is_stage, stores)):  # What views keep is no dataset of the user's.
         stores = {found_name: folder for found_name, folder in stores.items() if not layout.is_stage(found_name)}
     datasets = [
-        lineage[0]
+        lineage
         for found_name, folder in stores.items()
         if name in (None, found_name) or keys
         for lineage in lineages(list(_readable(folder, homes(folder, keys))))
     ]
     if len(datasets) == 1:
-        return datasets[0]
+        return _newest(datasets[0])
     if not datasets:
         known = f" The names there are: {', '.join(stores)}." if name and stores else ""
         raise NotFoundError(
             f"There is no finished snapshot{f' named {name!r}' if name else ''} at {store.where()}.{known} "
             "Finish one with materialize(), or pass the `path` of one that is complete."
         )
-    listing = "".join(f"\n  {v.name}: {v.manifest.spans.count:,} elements, {v.store.where(v.home)}" for v in datasets)
+    newest = (lineage[0] for lineage in datasets)
+    listing = "".join(f"\n  {v.name}: {v.manifest.spans.count:,} elements, {v.store.where(v.home)}" for v in newest)
     raise UsageError(f"{store.where()} holds {len(datasets)} datasets. Pass name=, or one of these paths:{listing}")
+
+
+def _newest(lineage: list[Version]) -> Version:
+    newest = lineage[0]
+    if len(lineage) > 1 and (given := max(lineage, key=Version.last_given)) is not newest:
+        warn_once(
+            f"undone {newest.path} {given.id}",
+            f"{newest.name}: this opens the newest version, but the pipeline last gave an older one, as it does when "
+            f"an edit is undone. Pass the path of the one that you mean:\n  newest: {newest.store.where(newest.home)}"
+            f"\n  last given: {given.store.where(given.home)}",
+        )
+    return newest
 
 
 def _readable(store: Store, candidates: list[str]) -> Iterator[Version]:

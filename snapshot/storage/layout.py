@@ -1,6 +1,6 @@
 """The names of everything below a snapshot root. What matches none of them is not ours.
 
-    NAME/KEY/VERSION/    manifest.index, manifest.data-00000-of-00001, shards, used, stamps, digests
+    NAME/KEY/VERSION/    manifest.index, manifest.data-00000-of-00001, shards, used, replayed, stamps, digests
     NAME/_work/KEY/      VERSION.lease, VERSION.N.work, VERSION.N.state, VERSION.STREAM.START.STOP.claim,
                          VERSION.directory
 
@@ -24,6 +24,7 @@ MANIFEST = "manifest"
 INDEX = "manifest.index"
 DATA = "manifest.data-00000-of-00001"
 USED = "used"
+REPLAYED = "replayed"
 STAMPS = "stamps"
 DIGESTS = "digests"
 PROBE = "probe"
@@ -32,7 +33,8 @@ WHOLE = "all"  # In place of a sequence number: the record that replaces a build
 is_key = re.compile(KEY).fullmatch
 is_version = re.compile(VERSION_ID).fullmatch
 is_version_file = re.compile(
-    rf"(?:{SHARD_NAME}|{re.escape(INDEX)}|{re.escape(DATA)}|{USED}|{STAMPS}|{DIGESTS}|{PROBE})(?:{TEMPORARY})?"
+    rf"(?:{SHARD_NAME}|{re.escape(INDEX)}|{re.escape(DATA)}|{USED}|{REPLAYED}|{STAMPS}|{DIGESTS}|{PROBE})"
+    rf"(?:{TEMPORARY})?"
 ).fullmatch
 work_file = re.compile(
     rf"(?P<build>{VERSION_ID})\.(?:(?P<fields>[0-9a-f.]+|all)\.)?(?P<kind>lease|work|state|claim|directory)(?P<temporary>{TEMPORARY})?"
