@@ -1,4 +1,4 @@
-"""The globals of a module that no key has followed.
+"""The globals, and the attributes of the classes, of a module that no key has followed.
 
 A module that was loaded before the pass may have read a file as it was imported, or been given a value by the script.
 Nothing observed that, so its values are inputs, as the results in a cache are.
@@ -23,30 +23,37 @@ from snapshot.keys import known, memos
 from snapshot.keys.code import Walker
 from snapshot.keys.values import CACHE
 
-_SCRIPTS = ("__main__", "__mp_main__")  # Their globals are mostly the training's own.
 
-
-def _written(module: str, path: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """What the file's own statements give to names: literals, and the members of other modules."""
+def _literals(body: list[ast.stmt]) -> dict[str, Any]:
+    """What these statements give to names. A class stands for the literals in its body."""
     literals: dict[str, Any] = {}
+    for node in body:
+        if isinstance(node, ast.ClassDef):
+            literals[node.name] = _literals(node.body)
+        elif isinstance(node, ast.Assign | ast.AnnAssign) and node.value is not None:
+            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                with suppress(ValueError, TypeError):
+                    value = ast.literal_eval(node.value)
+                    pairs = zip(target.elts, value, strict=True) if isinstance(target, ast.Tuple) else [(target, value)]
+                    literals |= {name.id: part for name, part in pairs if isinstance(name, ast.Name)}
+    return literals
+
+
+def _imported(module: str, body: list[ast.stmt]) -> dict[str, Any]:
+    """The members of other modules that these statements give to names."""
     imported: dict[str, Any] = {}
-    for node in ast.parse(sources.text_of(module, path)).body:
-        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value is not None:
-            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-            with suppress(ValueError, TypeError):
-                names = [target.id for target in targets if isinstance(target, ast.Name)]
-                literals |= dict.fromkeys(names, ast.literal_eval(node.value))
-        elif isinstance(node, ast.ImportFrom):
+    for node in body:
+        if isinstance(node, ast.ImportFrom):
             with suppress(ImportError):
                 origin = resolve_name("." * node.level + (node.module or ""), sys.modules[module].__package__)
                 members = getattr(sys.modules.get(origin), "__dict__", {})
                 imported |= {a.asname or a.name: members[a.name] for a in node.names if a.name in members}
-    return literals, imported
+    return imported
 
 
 def _is_data(value: Any) -> bool:
     if issubclass(type(value), FunctionType | type) or type(value) is CACHE:
-        return value.__module__ in _SCRIPTS  # The script has put it there.
+        return value.__module__ in memos.SCRIPTS  # The script has put it there.
     return not isinstance(value, ModuleType) and not known.is_inert(value, known.lineage(type(value)))
 
 
@@ -76,13 +83,13 @@ class ModuleValues:
         self._earlier: set[str] = set()  # The modules that were loaded before the pass.
         self._by_file: dict[str, str] | None = None
         self._met: set[tuple[str, str]] = set()
-        self._looked_at = set(_SCRIPTS)
+        self._looked_at = set(memos.SCRIPTS)  # Their globals are mostly the training's own.
         self._noted: dict[str, Input] = {}  # By label.
         self._replaced: dict[str, list[str]] = {}  # By module: the labels of those that have lost the file's value.
 
     def begin_in_driver(self) -> None:
         """What a worker's process has loaded is nothing that a later run could compare."""
-        self._earlier = set(sys.modules).difference(_SCRIPTS)
+        self._earlier = set(sys.modules).difference(memos.SCRIPTS)
         self._looked_at |= self._earlier
 
     def note(self, module: str, member: str = "") -> None:
@@ -113,25 +120,48 @@ class ModuleValues:
                 self._add(module, path, None)
 
     def _add(self, module: str, path: str, wanted: Container[str] | None) -> None:
-        literals, imported = _written(module, path)
+        body = ast.parse(sources.text_of(module, path)).body
+        literals, imported = _literals(body), _imported(module, body)
+        classes = {node.name for node in body if isinstance(node, ast.ClassDef)}
         for name, value in list(vars(sys.modules[module]).items()):
             label = memos.label_of_global(module, name)
             is_left_out = label in self._noted or name.startswith("__") or self._ignored & {name, id(value)}
-            if is_left_out or (wanted is not None and name not in wanted) or not _is_data(value):
+            if is_left_out or (wanted is not None and name not in wanted):
                 continue
-            written = memos.of_value(literals[name]) if name in literals else None
-            if module not in self._earlier:
-                digest = written
-            elif name in imported and imported[name] is value:
+            if memos.is_defined_in(module, value):
+                self._add_class(module, label, memos.settings_of(value), literals[name] if name in classes else {})
+            elif not _is_data(value):
                 continue
-            elif (digest := memos.of_value(value)) is None:
-                self._reads.add_for_all(blind_spots.note("state", f"may use {label}, which cannot be hashed", ""))
+            elif module not in self._earlier:
+                if name in literals and name not in classes:
+                    self._note(label, memos.of_value(literals[name]), is_as_written=True)
+            elif name not in imported or imported[name] is not value:
+                digest = memos.of_value(value)
+                is_as_written = name in literals and digest == memos.of_value(literals[name])
+                self._note(label, digest, is_as_written)
+                if name in imported or not (is_as_written or _is_placeholder(literals.get(name))):
+                    self._replaced.setdefault(module, []).append(label)
+
+    def _add_class(self, module: str, label: str, settings: dict[str, Any], literals: dict[str, Any]) -> None:
+        """As one value, so that an attribute that is new counts too."""
+        digest = memos.of_value(settings)
+        if module not in self._earlier:
             if digest is not None:
-                self._noted[label] = Input(MEMO, label, "", AS_WRITTEN * (digest == written), 0, 0, digest)
-                self._reads.add_for_all(self._noted[label])
-            was_given = name in imported or (digest != written and not _is_placeholder(literals.get(name)))
-            if was_given and module in self._earlier:
-                self._replaced.setdefault(module, []).append(label)
+                self._note(label, digest, is_as_written=True)
+            return
+        others = [
+            n for n, v in settings.items() if n not in literals or memos.of_value(v) != memos.of_value(literals[n])
+        ]
+        self._note(label, digest, is_as_written=not others)
+        if not all(_is_placeholder(literals.get(name)) for name in others):
+            self._replaced.setdefault(module, []).append(label)
+
+    def _note(self, label: str, digest: bytes | None, is_as_written: bool) -> None:
+        if digest is None:
+            self._reads.add_for_all(blind_spots.note("state", f"may use {label}, which cannot be hashed", ""))
+        else:
+            self._noted[label] = Input(MEMO, label, "", AS_WRITTEN * is_as_written, 0, 0, digest)
+            self._reads.add_for_all(self._noted[label])
 
     def changed(self) -> list[Input]:
         """Those that the pass has changed."""

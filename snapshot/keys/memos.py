@@ -16,6 +16,7 @@ from snapshot.keys.reach import Reach
 from snapshot.keys.values import Unhashable, digest_of
 
 DIGEST_BYTES = 8
+SCRIPTS = ("__main__", "__mp_main__")
 _GLOBAL = re.compile(r"global `(.+)` of the module `(.+)`")
 
 
@@ -35,6 +36,21 @@ def of_value(value: Any) -> bytes | None:
         return walker.finish()[:DIGEST_BYTES]
     except FingerprintError:
         return None
+
+
+def is_defined_in(module: str, value: Any) -> bool:
+    return issubclass(type(value), type) and value.__module__ == module
+
+
+def settings_of(cls: type) -> dict[str, Any]:
+    """What a script may have assigned to a class: its plain values, and methods from the script."""
+
+    def is_setting(name: str, value: Any) -> bool:
+        if hasattr(type(value), "__get__"):
+            return getattr(value.fget if type(value) is property else value, "__module__", None) in SCRIPTS
+        return not (name.startswith("_") and name.endswith("_")) and name != "_abc_impl" and type(value) is not cls
+
+    return {name: value for name, value in sorted(vars(cls).items()) if is_setting(name, value)}
 
 
 def is_loaded(label: str) -> bool:
@@ -84,7 +100,10 @@ def held_under(label: str, reaches: Iterable[Reach]) -> set[bytes]:
     """The digests of all that the caches or properties with this label hold now."""
     if match := _GLOBAL.fullmatch(label):
         members = getattr(sys.modules.get(match[2]), "__dict__", {})
-        return set(filter(None, [of_value(members[match[1]])] if match[1] in members else []))
+        if match[1] not in members:
+            return set()
+        value = members[match[1]]
+        return set(filter(None, [of_value(settings_of(value) if is_defined_in(match[2], value) else value)]))
     results: list[Any] = []
     for reach in reaches:
         results += reach.properties.get(label, ())

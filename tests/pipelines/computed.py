@@ -95,6 +95,25 @@ READS_AT_IMPORT = {
 }
 SCALE = NAME + "; text('k.txt', '2')"
 ASSIGNS = "        step.K = int(os.environ.get('K', 5))\n"
+CLASSES = """
+import abc, dataclasses, enum, functools, typing, pydantic
+class Mode(enum.Enum): A = 1
+class Pair(typing.NamedTuple): a: int = 1
+class Model(pydantic.BaseModel): a: int = 1
+@dataclasses.dataclass(slots=True)
+class Row: a: int = 1
+class Base(abc.ABC):
+    shift = 0
+    @functools.cached_property
+    def lazy(self): return 1
+class Scale(Base):
+    factor, _power = 2, 1
+    size: int = 1
+    @staticmethod
+    def clip(x): return x
+def apply(x): return Scale.clip(x * Scale.factor * Scale.size + Scale.shift) ** Scale._power
+"""
+ASSIGNMENTS = ["factor = K", "_power = K", "size = K", "shift = K", "clip = staticmethod(lambda x: x * K)"]
 WAYS_THAT_NAME_IT = [
     "sys.modules['step']",
     "sys.modules.get('step', None)",
@@ -158,6 +177,45 @@ CASES = (
         )
         for first in ("pass", "import step")
         for options in ("", "workers=concurrent.futures.ThreadPoolExecutor(1)")
+    }
+    | {
+        f"the script assigns {assignment} to a class": Case(
+            LOADED.replace("MODULE", IMPORTED) + f"        K = 3; step.Scale.{assignment}",
+            ("K = 3", "K = 4"),
+            NAME,
+            2,
+            modules={"step.py": CLASSES},
+        )
+        for assignment in ASSIGNMENTS
+    }
+    | {
+        f"the script begins to assign to a class, with {first}": Case(
+            LOADED.replace("MODULE", IMPORTED).replace(", step", "") + f"        options = {{}}\n        {first}",
+            ("options = ", "import step; step.Scale.size = 7; options = "),
+            NAME,
+            2,
+            modules={"step.py": CLASSES},
+        )
+        for first in ("pass", "import step")
+    }
+    | {
+        "workers get a class without the script's value": Case(
+            LOADED.replace("MODULE", IMPORTED) + "        step.Scale.factor = 3; options = {'workers': 1}",
+            ("factor = 3", "factor = 4"),
+            NAME,
+            warns="state",
+            modules={"step.py": CLASSES},
+        )
+    }
+    | {
+        f"classes that are left alone recompute nothing, with {workers} workers": Case(
+            LOADED.replace("MODULE", IMPORTED) + f"        options = {{'workers': {workers}}}",
+            "text('other.txt', '')",
+            NAME,
+            0,
+            modules={"step.py": CLASSES},
+        )
+        for workers in (0, 1)
     }
     | {
         f"workers get from {way} a module without the script's value": Case(
