@@ -27,6 +27,7 @@ class Following(Supply):
         super().__init__()
         self._operation, self._parents = operation, parents
         self._last: Derived | None = None  # Kept, since making one may take a pass over its numbers.
+        self._passed: list[View] = []  # What was fixed under it when a pass of its own moved on from that.
         self.can_change = any(parent.can_change for parent in parents) or any(map(callable, operation.arguments))
         self.depth = 1 + max(parent.depth for parent in parents)
         self.size = 1 + sum(parent.size for parent in parents)
@@ -76,7 +77,9 @@ class Following(Supply):
         return known if view is not None and known is not None and known.token == view.token else view
 
     def for_indexes(self, known: View | None) -> View | None:
-        """A parent whose version is fixed serves that here too."""
+        """A parent whose version is fixed serves that here too, until a pass over this view finds it outdated."""
+        if self._passed and self._passed == [supply.indexing.fixed for supply in self._fixed_below()]:
+            return self.current(known) or self.finished()
 
         def get(parent: Supply) -> View | None:
             if parent.indexing.fixed is not None and not activity.downstream():
@@ -102,9 +105,18 @@ class Following(Supply):
             yield from runs
 
     def before_pass(self) -> None:
+        """The parents stay fixed, since a training run may be indexing them, or their other views."""
         super().before_pass()
+        below = [supply.indexing for supply in self._fixed_below()]
+        if any(indexing.is_outdated() for indexing in below):
+            self._passed = [indexing.fixed for indexing in below if indexing.fixed is not None]
+
+    def _fixed_below(self) -> Iterator[Supply]:
         for parent in dict.fromkeys(self._parents):
-            parent.before_pass()
+            if parent.indexing.fixed is not None:
+                yield parent
+            elif isinstance(parent, Following):
+                yield from parent._fixed_below()
 
     def _upstream(self) -> tuple[str, list[type], list[Reach]]:
         arguments = self._operation.arguments

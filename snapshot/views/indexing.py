@@ -59,9 +59,9 @@ class Indexing:
         self.fix(view)
         self._is_checked = is_checked or view is None
 
-    def let_go_if_outdated(self) -> None:
-        if self.fixed is None or self._supply.mode == "write" or not self._is_current(self.fixed):
-            self.fix(None)
+    def is_outdated(self) -> bool:
+        """Whether a pass would give other elements than the fixed ones, if any are."""
+        return self.fixed is None or self._supply.mode == "write" or not self._is_current(self.fixed)
 
     def for_length(self) -> View | None:
         return self._checked(self._for_length)

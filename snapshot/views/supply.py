@@ -62,7 +62,8 @@ class Supply(Upstream, ABC):
 
     def before_pass(self) -> None:
         """Lets go of a fixed view that the pass will not give."""
-        self.indexing.let_go_if_outdated()
+        if self.indexing.is_outdated():
+            self.indexing.fix(None)
 
     @abstractmethod
     def key(self, view: View | None = None) -> str:

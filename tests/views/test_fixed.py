@@ -91,3 +91,16 @@ def test_a_batch_of_indexes_goes_through_a_subclass(root):
     for make in (lambda ds: ds.select([1]), lambda ds: snapshot.concat([ds]), SnapshotLoader):
         with pytest.warns(SnapshotWarning, match=r"do not call Doubled.__getitem__.*with_transform"):
             make(Doubled(range(5), root))
+
+
+@pytest.mark.filterwarnings("ignore:.*is outdated")
+@pytest.mark.parametrize("one_pass", [list, lambda view: list(view.iterate()), lambda view: list(SnapshotLoader(view))])
+def test_a_pass_over_one_view_leaves_the_dataset_and_its_other_views_fixed(dataset, one_pass):
+    train, val = dataset.select(slice(1, None)), dataset.with_transform(str.upper).select([0])
+    assert (train[:], val[:]) == (["b", "c"], ["A"])
+    write({"lines.txt": "x y"})
+    assert one_pass(val) == val[:] == ["X"]
+    assert (len(dataset), dataset[:], len(train), train[:]) == (3, [*"abc"], 2, ["b", "c"])
+    dataset.materialize()
+    write({"lines.txt": "z"})
+    assert (len(val), val[:], len(train), train[:]) == (1, ["X"], 1, ["y"])
