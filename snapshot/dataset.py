@@ -466,6 +466,11 @@ def _gathered(view: View, numbers: Sequence[int]) -> list[Any]:
 
 
 def _number(index: Any, count: int) -> int:
-    if not -count <= (number := operator.index(index)) < count:
+    try:
+        number = operator.index(index)
+    except TypeError:
+        remedy = "For a field, use select_columns()" if isinstance(index, str) else "For several, use select()"
+        raise TypeError(f"An index is a whole number or a slice, not {index!r:.80}. {remedy}.") from None
+    if not -count <= number < count:
         raise IndexError(f"Index {number} is out of range for {count} elements.")
     return number % count

@@ -58,8 +58,15 @@ class Transformed(Mapped):
     """The function is not in its digest, so a state survives an edit of the augmentation, as with `transform=`."""
 
     def __init__(self, parent: View, function: Callable[[Any], Any]) -> None:
-        super().__init__(parent, function, "with_transform")
+        super().__init__(parent, partial(_applied, function), "with_transform")
         self.functions += (function,)
+
+
+def _applied(function: Callable[[Any], Any], element: Any) -> Any:
+    try:
+        return function(element)
+    except StopIteration as error:  # It would pass for the end of whatever loop is reading.
+        raise RuntimeError("The function of with_transform raised StopIteration.") from error
 
 
 class Projection(Mapped):

@@ -25,7 +25,7 @@ from snapshot.readers.rows import elements_of, resolved
 from snapshot.readers.summary import brief
 from snapshot.views.base import View
 from snapshot.views.mapping import field, fields_of
-from snapshot.views.passes import pending_parts_of, runs_of
+from snapshot.views.passes import parts_of, runs_of
 
 P = ParamSpec("P")
 
@@ -113,7 +113,7 @@ def _plain(value: Any) -> Any:
 @_in_even_pieces
 def lengths(view: View, name: Any, skips: bool) -> Iterator[Array]:
     """Of the field `name`, or with None of each element's longest list or array."""
-    for part in pending_parts_of(view):
+    for part in parts_of(view):
         found = _by_column(part, name) if isinstance(part, Columns) else None
         if found is None:
             found = np.array([_measured(element, name, skips) for element in elements_of(part, view.resolver)])
@@ -127,6 +127,10 @@ def _measured(element: Any, name: Any, skips: bool) -> int:
         if skips and not isinstance(error, UsageError):
             return UNMEASURED
         raise
+    return length_of(element, name)
+
+
+def length_of(element: Any, name: Any) -> int:
     return _longest(element) if name is None else _length(field(element, name, "bucket_by"), name)
 
 

@@ -5,7 +5,6 @@ from contextlib import closing
 from typing import Any, TypeVar
 
 from snapshot.errors import CorruptError
-from snapshot.formats.columns import Columns
 from snapshot.inputs import callers
 from snapshot.readers.rows import Part, resolved
 from snapshot.views.base import REPAIRS, View
@@ -35,21 +34,14 @@ def _repairing(view: View, read: Callable[[int], Generator[tuple[int, T], None, 
 
 
 def runs_of(view: View) -> Generator[Iterator[Any], None, None]:
-    """Iterators to be chained. A `StopIteration` from the user's function is an error in them, and not their end."""
+    """Iterators to be chained."""
     with closing(_repairing(view, lambda start: view.runs(start, view.count))) as runs:
         for run in runs:
-            yield (resolved(element) for element in run) if view.functions else run
+            yield map(resolved, run) if view.functions else run
 
 
 def parts_of(view: View) -> Generator[Part, None, None]:
-    """By column where they can be. Columns are valid until the next part is asked for."""
-    with closing(pending_parts_of(view)) as parts:
-        for part in parts:
-            yield part if isinstance(part, Columns) else [resolved(element) for element in part]
-
-
-def pending_parts_of(view: View) -> Generator[Part, None, None]:
-    """The same, but the view's functions have not run yet."""
+    """By column where they can be. Columns are valid until the next part is asked for. Elements may be `Pending`."""
 
     def read(start: int) -> Generator[tuple[int, Part], None, None]:
         with closing(RowReader(view).in_bulk(start)) as steps:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from snapshot.formats.structure import Leaf
 from snapshot.formats.values import arrays
 from snapshot.formats.values.arrays import Listed
 from snapshot.formats.wire import Array
-from snapshot.readers.rows import Part, elements_of
+from snapshot.readers.rows import Part, elements_of, resolved
 from snapshot.readers.summary import brief, leaf_type
 from snapshot.views.base import View
 from snapshot.views.mapping import field, fields_of
@@ -22,6 +22,7 @@ from snapshot.views.positions import POSITIONS
 
 RESTARTS = object()
 _EXACT_IN_FLOAT = 1 << 53
+_Fields: TypeAlias = dict[Any, tuple[Array, Array]]  # The lengths and the items of each.
 
 
 class Sequences(NamedTuple):
@@ -90,6 +91,16 @@ def _back_to_back(column: Ranges) -> Array:
     return column._replace(starts=starts, ends=ends).packed().memory
 
 
+def _restarts(positions: list[Array | None], lengths: Array) -> dict[Any, Array]:
+    if all(own is None for own in positions):
+        return {}
+    restarts = np.zeros(lengths.sum(), bool)
+    for own, length, end in zip(positions, lengths, lengths.cumsum()):
+        if own is not None and len(own) == length:
+            restarts[end - length : end] = own == 0
+    return {RESTARTS: restarts} if restarts.any() else {}
+
+
 def _warn_of_left_out(values: dict[Any, Any], found: dict[Any, tuple[Leaf, Array]]) -> None:
     length = max(len(items) for _, items in found.values())
     for name, value in values.items():
@@ -136,7 +147,7 @@ class SequenceReader:
 
     def __iter__(self) -> Iterator[Sequences]:
         for part in parts_of(self._view) if self._leaves else ():
-            columns = (self._by_column(part) if isinstance(part, Columns) else None) or self._by_element(part)
+            columns, positions = self._read(part)
             (first, (lengths, _)), *others = columns.items()
             for name, (other, _) in others:
                 if (differs := other != lengths).any():
@@ -145,38 +156,35 @@ class SequenceReader:
                         f"Fields are packed side by side, but in element {self._seen + row} {first!r} has the length "
                         f"{lengths[row]} and {name!r} {other[row]}. Name those of one length with fields=."
                     )
-            yield Sequences(
-                lengths, {name: items for name, (_, items) in columns.items()} | self._others(part, lengths)
-            )
+            values = {name: items for name, (_, items) in columns.items()}
+            yield Sequences(lengths, values | _restarts(positions, lengths))
             self._seen += len(lengths)
 
-    def _others(self, part: Part, lengths: Array) -> dict[Any, Array]:
+    def _has_others(self, columns: Columns) -> bool:
+        """Whether a field that is not packed may hold a sequence."""
+        if not self.has_keys or (fields := fields_of(columns)) is None:
+            return self.has_keys
+        watched = [kind for name, (kind, _) in fields.items() if self._is_watched(name)]
+        return any(isinstance(kind, Leaf) and (kind.kind == "value" or _is_sequence(kind)) for kind in watched)
+
+    def _positions(self, element: Any, row: int) -> Array | None:
         """Looks at the fields that are not packed: it keeps the bounds that positions mark, and loses no sequence."""
-        if not self.has_keys:
-            return {}
-        if isinstance(part, Columns) and (fields := fields_of(part)) is not None:
-            watched = [kind for name, (kind, _) in fields.items() if self._is_watched(name)]
-            if not any(isinstance(kind, Leaf) and (kind.kind == "value" or _is_sequence(kind)) for kind in watched):
-                return {}
-        restarts, starts = np.zeros(lengths.sum(), bool), lengths.cumsum() - lengths
-        for row, element in enumerate(elements_of(part, self._view.resolver)):
-            for name in filter(self._is_watched, element if isinstance(element, Mapping) else ()):
-                if (pair := _leaf_and_items(element[name])) is None or not len(pair[1]):
-                    continue
-                if name != POSITIONS:
-                    raise UsageError(
-                        f"Fields are packed side by side, but element {self._seen + row} has a sequence in {name!r}, "
-                        "and earlier ones have none. Give it to all of them, or name those to pack with fields=."
-                    )
-                if len(pair[1]) == lengths[row]:
-                    restarts[starts[row] : starts[row] + lengths[row]] = pair[1] == 0
-        return {RESTARTS: restarts} if restarts.any() else {}
+        positions = None
+        for name in filter(self._is_watched, element if isinstance(element, Mapping) else ()):
+            if (pair := _leaf_and_items(element[name])) is None or not len(pair[1]):
+                continue
+            if name != POSITIONS:
+                raise UsageError(
+                    f"Fields are packed side by side, but element {self._seen + row} has a sequence in {name!r}, "
+                    "and earlier ones have none. Give it to all of them, or name those to pack with fields=."
+                )
+            positions = pair[1]
+        return positions
 
     def _is_watched(self, name: Any) -> bool:
         return name not in self._leaves and (name == POSITIONS or not self._is_chosen)
 
-    def _by_column(self, columns: Columns) -> dict[Any, tuple[Array, Array]] | None:
-        """The lengths and the items of each field."""
+    def _by_column(self, columns: Columns) -> _Fields | None:
         fields = fields_of(columns) if self.has_keys else {None: (columns.structure, columns.leaves)}
         found = {}
         for name in self._leaves:
@@ -193,14 +201,22 @@ class SequenceReader:
             found[name] = column.each_shape()[:, 0], self._converted(name, column.leaf, items)
         return found
 
-    def _by_element(self, part: Part) -> dict[Any, tuple[Array, Array]]:
+    def _read(self, part: Part) -> tuple[_Fields, list[Array | None]]:
+        """The fields, and the positions that each element has already."""
+        if isinstance(part, Columns) and (fields := self._by_column(part)) is not None:
+            elements = elements_of(part, self._view.resolver) if self._has_others(part) else ()
+            return fields, [self._positions(element, row) for row, element in enumerate(elements)]
         each: dict[Any, list[Array]] = {name: [] for name in self._leaves}
-        for element in elements_of(part, self._view.resolver):
+        positions = []
+        # Each is copied before the next is made, since the view's function may return the same buffer again.
+        for row, element in enumerate(map(resolved, elements_of(part, self._view.resolver))):
             for name, sequences in each.items():
                 if (pair := _leaf_and_items(field(element, name, "pack") if self.has_keys else element)) is None:
                     raise self._no_sequence(name, element)
                 sequences.append(self._converted(name, *pair))
-        return {name: (np.array(list(map(len, found))), np.concatenate(found)) for name, found in each.items()}
+            positions.append(self._positions(element, row))
+        fields = {name: (np.array(list(map(len, found))), np.concatenate(found)) for name, found in each.items()}
+        return fields, positions
 
     def _converted(self, name: Any, leaf: Leaf, items: Array) -> Array:
         wanted = self._leaves[name]

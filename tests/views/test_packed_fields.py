@@ -67,3 +67,18 @@ def test_a_sequence_that_cannot_be_packed_is_not_dropped_in_silence(root, labels
     dataset = SnapshotDataset([{"ids": [1, 2], "labels": labels}], root)
     with pytest.warns(SnapshotWarning, match="leaves out the field 'labels'"):
         assert list(dataset.pack(4)) == list(dataset.pack(4, fields=["ids"]))
+
+
+@pytest.mark.parametrize("make", [list, np.array, torch.tensor])
+@pytest.mark.filterwarnings("ignore:.*changes")
+def test_a_function_may_return_the_same_buffer_again(root, make):
+    result = {"ids": make([0, 0]), "position_ids": make([0, 0])}
+
+    def fill(i):
+        result["ids"][0], result["ids"][1], result["position_ids"][1] = i, -i, i % 2
+        return result
+
+    view = SnapshotDataset(range(3), root).with_transform(fill)
+    (packed,) = view.pack(6)
+    assert list(packed["ids"]) == [0, 0, 1, -1, 2, -2] and list(packed["position_ids"]) == [0, 0, 0, 1, 0, 0]
+    assert view.to_arrow().read_all()["ids"].to_pylist() == [[0, 0], [1, -1], [2, -2]]

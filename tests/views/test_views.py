@@ -344,3 +344,26 @@ def test_a_pad_past_the_range_of_a_float_is_the_same_on_every_way_of_reading(roo
 def test_weights_in_a_set_are_refused(root):
     with pytest.raises(UsageError, match="a list of 2 numbers"):
         snapshot.mix([rows(3, root)] * 2, {9, 1})
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda view: view.to_arrow().read_all(),
+        lambda view: view.to_huggingface(),
+        lambda view: list(map(view.__getitem__, range(6))),
+        lambda view: list(view.pack(2)),
+        lambda view: list(view.filter(bool)),
+    ],
+)
+def test_a_stop_iteration_from_a_function_ends_no_reading(root, read):
+    view = SnapshotDataset(range(6), root).with_transform(lambda i: {"ids": [next(iter(range(3 - i)))]})
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        read(view)
+
+
+def test_an_index_of_another_kind_is_told_the_view_that_takes_it(root):
+    dataset = rows(3, root).materialize()
+    for index, remedy in [("i", r"select_columns\("), ([0, 1], r"select\("), (np.arange(2), r"select\(")]:
+        with pytest.raises(TypeError, match=remedy):
+            dataset[index]
