@@ -1,13 +1,8 @@
 """A snapshot as one Arrow table with natural types, for query engines and Parquet."""
 
-import datetime
-import enum
 import math
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
-from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -15,11 +10,10 @@ import pyarrow as pa
 from snapshot.errors import UsageError
 from snapshot.formats import structure as st
 from snapshot.formats.columns import Column, Columns, Numbers, Ranges
-from snapshot.formats.values import arrays, records
+from snapshot.formats.values import arrays
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.wire import Array
-
-_REMEDY = "Yield one structure of numbers, strings, lists and arrays, or iterate over the dataset instead."
+from snapshot.readers.table_values import REMEDY, array_of, field_names, time_type
 
 
 class ArrowTable:
@@ -64,7 +58,7 @@ class ArrowTable:
 
         def convert(node: st.Structure, path: tuple[str, ...]) -> pa.Array:
             if isinstance(node, st.Node):
-                names = _names(node.record.keys)
+                names = field_names(node.record.keys)
                 self._irregular.update([] if names else [path])
                 children = [convert(child, (*path, name)) for name, child in zip(names, node.children)]
                 return pa.StructArray.from_arrays(children, names) if names else pa.nulls(columns.rows)
@@ -89,7 +83,7 @@ class ArrowTable:
             return pa.array(_natural(column.values, leaf), mask=missing)
         if not isinstance(column, Ranges) or leaf.kind == "value" or leaf.dtype in ("", "str"):
             values = list(column.decoded(self._resolver))
-            return pa.array(_plain(values, {}) if leaf.kind == "value" else values)
+            return array_of(values) if leaf.kind == "value" else pa.array(values)
         items = pa.array(_natural(column.memory[column.starts[0] : column.ends[-1]].view(leaf.carrier), leaf))
         if leaf.kind != "list" and not fixed:
             shape = column.common_shape() if missing is None or not missing.any() else None
@@ -121,7 +115,7 @@ def _converting(path: tuple[str, ...], first: int) -> Iterator[None]:
         yield
     except (pa.ArrowException, TypeError, OverflowError, UnicodeError) as error:
         raise UsageError(
-            f"Column {st.column_name(path)!r} has no Arrow type, from element {first} on: {error}. {_REMEDY}"
+            f"Column {st.column_name(path)!r} has no Arrow type, from element {first} on: {error}. {REMEDY}"
         ) from error
 
 
@@ -145,21 +139,12 @@ def _natural(values: Array, leaf: st.Leaf) -> Array:
     if leaf.kind == "tensor" and values.dtype.name != leaf.dtype:
         return arrays.to_tensor(values, leaf.dtype).float().numpy()  # type: ignore[no-any-return]
     if values.dtype.kind in "mM":
-        return values.astype(_time_type(values.dtype))
+        return values.astype(time_type(values.dtype))
     if values.dtype.type.__module__ == "ml_dtypes" or values.dtype.type is np.float16:
         return values.astype(np.int8 if "int" in values.dtype.name else np.float32)
     return values.astype(
         np.int64 if leaf.kind == "list" and values.dtype.kind == "i" else values.dtype.newbyteorder("="), copy=False
     )
-
-
-def _time_type(dtype: np.dtype[Any]) -> str:
-    """Arrow counts dates in days, and all else in seconds or their thousandths."""
-    unit = np.datetime_data(dtype)[0]
-    if unit in ("ps", "fs", "as") or (dtype.kind == "m" and unit in ("Y", "M", "generic")):
-        raise TypeError(f"{dtype} has no exact counterpart")
-    is_date = dtype.kind == "M" and unit in ("Y", "M", "W", "D", "generic")
-    return f"{dtype.kind}8[{'D' if is_date else unit if unit in ('ms', 'us', 'ns') else 's'}]"
 
 
 def _nested(column: Ranges, items: pa.Array, missing: Array | None) -> pa.Array:
@@ -169,43 +154,6 @@ def _nested(column: Ranges, items: pa.Array, missing: Array | None) -> pa.Array:
         offsets = pa.array(np.concatenate([[0], lengths.cumsum()]), pa.int32())
         items = pa.ListArray.from_arrays(offsets, items, mask=None if axis or missing is None else pa.array(missing))
     return items
-
-
-def _plain(value: Any, times: dict[tuple[Any, ...], Any], place: tuple[Any, ...] = ()) -> Any:
-    """`times` has the kind of date or time at each place. Arrow would cut later ones down to the first one's kind."""
-    if isinstance(value, np.datetime64 | np.timedelta64):
-        value = value.astype(_time_type(value.dtype))
-        if np.isnat(value):
-            return None
-        if value.dtype != "M8[D]":
-            return pa.array(np.array([value]))[0]
-        value = value.item()
-    if isinstance(value, datetime.date | datetime.time):
-        is_aware = getattr(value, "tzinfo", None) is not None
-        kind = isinstance(value, datetime.datetime), is_aware
-        if times.setdefault(place, kind) != kind or (is_aware and isinstance(value, datetime.time)):
-            raise TypeError(f"{value!r} would lose its time or its zone")
-    if isinstance(value, np.float16):
-        return float(value)
-    if isinstance(value, enum.Enum):
-        return value.name
-    if isinstance(value, os.PathLike | UUID):
-        return str(value)
-    if isinstance(value, np.ndarray) and value.dtype.kind in "mM":
-        return _plain(list(value) if value.ndim else value[()], times, place)
-    if isinstance(value, np.ndarray) or arrays.is_tensor(value):
-        return value.tolist()
-    if type(value) in (list, tuple):
-        return [_plain(item, times, (*place, ...)) for item in value]
-    if (parts := records.split(value)) is None:
-        return value
-    return {name: _plain(item, times, (*place, name)) for name, item in zip(_names(parts[0].keys), parts[1])}
-
-
-def _names(keys: tuple[Any, ...]) -> list[str]:
-    if len(set(names := list(map(str, keys)))) < len(names):
-        raise UsageError(f"Two keys of an element would give fields of one name: {keys!r:.200}. {_REMEDY}")
-    return names
 
 
 def _common(a: pa.DataType, b: pa.DataType, place: str, element: int) -> pa.DataType:
@@ -224,8 +172,10 @@ def _common(a: pa.DataType, b: pa.DataType, place: str, element: int) -> pa.Data
     if all(pa.types.is_integer(kind) or pa.types.is_floating(kind) for kind in (a, b)):
         # The cast refuses an integer that it would change.
         return pa.int64() if pa.types.is_integer(a) and pa.types.is_integer(b) else pa.float64()
+    if a.id == b.id and (pa.types.is_duration(a) or (pa.types.is_timestamp(a) and a.tz == b.tz)):
+        return max(a, b, key=lambda kind: ("s", "ms", "us", "ns").index(kind.unit))
     if pa.types.is_decimal(a) and pa.types.is_decimal(b):
         return pa.decimal128(38, max(a.scale, b.scale))
     raise UsageError(
-        f"The elements have no common table shape: element {element}{place} is {b}, earlier ones are {a}. {_REMEDY}"
+        f"The elements have no common table shape: element {element}{place} is {b}, earlier ones are {a}. {REMEDY}"
     )

@@ -4,6 +4,7 @@ from pathlib import Path
 import datasets
 import duckdb
 import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -136,3 +137,45 @@ def test_hugging_face_gets_a_mapped_table_whose_fingerprint_follows_the_elements
     assert again._fingerprint == table._fingerprint and list(again["i"]) == [0, 1, 2]
     assert len({again._fingerprint, *(other.to_huggingface()._fingerprint for other in others)}) == 5
     assert len(make(0).to_huggingface()) == 0
+
+
+def exported(values, root):
+    dataset = SnapshotDataset(lambda: ({"x": x} for x in values), root, fingerprint="v", allow_pickle=True)
+    return dataset.to_arrow().read_all()["x"].to_pylist()
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [pd.Timestamp(NOON), pd.Timestamp(NOON) + pd.Timedelta(1, "ns")],
+        [[{"at": pd.Timestamp(1, tz="UTC")}], [{"at": pd.Timestamp(2000, tz="UTC")}]],
+        [[pd.Timedelta(999, "ns"), datetime.timedelta(1)]],
+        [[np.float32(1), 16777217], [np.int8(1), 300, 0.1]],
+    ],
+)
+def test_values_are_exported_exactly(root, values):
+    assert exported(values, root) == values
+
+
+def test_a_missing_time_is_null(root):
+    assert exported([pd.Timestamp(NOON), pd.NaT], root) == [NOON, None]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        [NOON.date(), 5],
+        [NOON, 5],
+        [datetime.timedelta(1), 5],
+        [NOON.time(), 5],
+        ["a", b"b"],
+        [1.5, True],
+        [{"a": 1.5}, {"a": np.True_}],
+        [[1.5], np.array([True])],
+        [torch.eye(2).to_sparse()],
+    ],
+    ids=lambda value: repr(value)[:40],
+)
+def test_values_that_arrow_would_change_are_refused(root, value):
+    with pytest.raises(UsageError, match=r"Column 'x' has no Arrow type.*(among|sparse)"):
+        exported([value], root)
