@@ -68,10 +68,31 @@ def collate(values: list[Any], pad: Padding, place: str, numbers: Array) -> Any:
         ):
             return list(collate(list(map(tuple, values)), pad, place, numbers))  # [image, label]
         return _pad_lists(values, pad, place)
+    if pad.applies and len(kinds) > 1 and (alike := _of_one_kind(values)) is not None:
+        stacked = collate(alike, pad, place, numbers)
+        return values if stacked is alike else stacked
     parts = [records.split(value) for value in values]
     if not any(parts):
         return values
     return _containers(values, parts, pad, place, numbers)
+
+
+def _of_one_kind(values: list[Any]) -> list[Any] | None:
+    """Lists of numbers among arrays become arrays, and both among tensors become tensors."""
+    torch, alike = sys.modules.get("torch"), []
+    tensor = torch.Tensor if torch and any(type(value) is torch.Tensor for value in values) else None
+    for value in values:
+        if type(value) is list and all(map(_is_number, kinds := set(map(type, value)) or {int})):
+            value = _stack_numbers(value, kinds)
+        if type(value) in (np.ndarray, np.memmap):
+            try:
+                value = sys.modules["torch"].tensor(value.copy()) if tensor else np.asarray(value)
+            except (TypeError, ValueError):  # Torch lacks that type.
+                return None
+        elif type(value) is not tensor:
+            return None
+        alike.append(value)
+    return alike
 
 
 def _containers(values: list[Any], parts: list[Any], pad: Padding, place: str, numbers: Array) -> Any:

@@ -182,3 +182,10 @@ def test_a_loader_that_is_rebuilt_from_its_parts_gives_the_same_epochs(root):
     rebuilt = torch.utils.data.DataLoader(parts.dataset, batch_sampler=parts.batch_sampler, collate_fn=parts.collate_fn)
     assert (len(rebuilt), len(parts.sampler)) == (len(whole), 11)
     assert_same([list(rebuilt), list(rebuilt)], [list(whole), list(whole)])
+
+
+@pytest.mark.parametrize("batch_size", [None, 1])
+def test_a_masked_array_keeps_its_mask(root, batch_size):
+    view = SnapshotDataset(range(1), root).with_transform(lambda _: {"x": np.ma.array([1, 2], mask=[0, 1])})
+    (found,) = SnapshotLoader(view, batch_size=batch_size)
+    assert (found["x"][0] if batch_size else found["x"]).tolist() == [1, None]

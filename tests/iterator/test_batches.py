@@ -185,3 +185,11 @@ def test_rows_of_a_memory_map_are_stacked(root):
     dataset = SnapshotDataset(lambda: np.load("rows.npy", mmap_mode="r"), root)
     for _ in range(2):
         assert_same(list(dataset.iterate(batch_size=3)), [table])
+
+
+def test_lists_are_padded_among_arrays_and_tensors():
+    rows = [[1, 2], np.array([3], np.int32), []]
+    assert_same(batch(rows, pad=-1), np.array([[1, 2], [3, -1], [-1, -1]]))
+    assert_same(batch([*rows, torch.tensor([4])], pad=0), torch.tensor([[1, 2], [3, 0], [0, 0], [4, 0]]))
+    for unchanged in ([[2**60 + 1], np.ones(2)], [["a"], np.ones(2)], [[True], torch.ones(2)]):
+        assert_same(batch(unchanged, pad=0), unchanged)

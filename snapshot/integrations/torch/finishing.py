@@ -96,6 +96,8 @@ class Finisher(Dataset):  # type: ignore[misc]
 
 def _tensors(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.number | np.bool_):
+        if getattr(value, "__dict__", None) and not isinstance(value, np.memmap | np.matrix):
+            return value  # A tensor has no room for its mask or its unit.
         array = np.asarray(value)
         name = array.dtype.name
         if not isinstance(vars(torch).get(name), torch.dtype) or name.endswith(("int4", "int2")):
