@@ -16,6 +16,7 @@ from snapshot.iterator.collation import Padding
 from snapshot.iterator.options import Options
 from snapshot.readers.rows import Rows, elements_of, resolved
 from snapshot.views.chance import derive
+from snapshot.views.measuring import length_of
 
 
 class Skipped:
@@ -37,19 +38,24 @@ class Delivery:
         """`has_functions` says that the view runs the user's code on each read."""
         self._options, self.resolver = options, resolver
         self._skips = options.on_error == "skip"
+        self._checks_lengths = options.max_tokens is not None
         self._runs_code = has_functions or options.transform is not None
         self._batcher = Batcher(resolver, Padding(options.pad, options.pad_to or 1))
         self._is_pad_checked = not isinstance(options.pad, Mapping)
 
     def elements(self, rows: Rows, epoch: int) -> Iterator[Any]:
         elements = chain.from_iterable([elements_of(part, self.resolver) for part in rows.parts])
-        return self._transformed(elements, rows.numbers.tolist(), epoch) if self._runs_code else elements
+        if not (self._runs_code or self._checks_lengths):
+            return elements
+        return self._transformed(elements, rows.numbers.tolist(), epoch)
 
     def _transformed(self, elements: Iterable[Any], numbers: list[int], epoch: int) -> Iterator[Any]:
         transform, key = self._options.transform, derive(self._options.seed, epoch, 3)
         for element, number in zip(elements, numbers):
             try:
                 element = resolved(element)
+                if self._checks_lengths:
+                    self._check_length(element, number, len(numbers))
                 if transform is not None:
                     element = transform(element, np.random.Generator(np.random.PCG64([key, number])))
             except Exception as error:
@@ -59,6 +65,16 @@ class Delivery:
                 warn(problem)
                 element = Skipped
             yield element
+
+    def _check_length(self, element: Any, number: int, rows: int) -> None:
+        options = self._options
+        length = Padding(None, options.pad_to or 1).rounded(length_of(element, options.bucket_by))
+        if rows * length > (options.max_tokens or 0):
+            self._checks_lengths = False
+            warn(
+                f"A batch of {rows} passes max_tokens={options.max_tokens}, because with_transform has made element "
+                f"{number} longer ({length}) than when it was measured. Crop at random in transform= instead."
+            )
 
     def batches(self, rows: Rows, epoch: int) -> Iterator[Any]:
         size, (part, *others) = min(self._options.step_size or 1, len(rows.numbers)), rows.parts

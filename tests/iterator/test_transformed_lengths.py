@@ -1,5 +1,6 @@
 """Batches by length, where the function of `with_transform` decides the lengths."""
 
+import threading
 from pathlib import Path
 
 import pytest
@@ -58,3 +59,20 @@ def test_a_wrong_field_name_is_not_skipped(rows):
     for options in ({}, {"max_tokens": 99}):
         with pytest.raises(UsageError, match="names the field 'typo'"):
             list(rows.with_transform(dict).select_columns("typo").iterate(on_error="skip", **options))
+
+
+@pytest.mark.parametrize("way", ["iterate", "loader", "rebuilt"])
+def test_a_batch_that_a_function_has_made_too_large_is_reported(rows, way):
+    from torch.utils.data import DataLoader
+
+    is_measured = threading.Event()
+    view = rows.with_transform(lambda row: row["ids"] * (3 if is_measured.is_set() else 1))
+    batches = view.iterate(max_tokens=8, pad=0) if way == "iterate" else SnapshotLoader(view, max_tokens=8, pad=0)
+    if way == "rebuilt":
+        batches = DataLoader(view, batch_sampler=batches.batch_sampler, collate_fn=batches.collate_fn)
+    batches = iter(batches)
+    next(batches)
+    is_measured.set()
+    with pytest.warns(SnapshotWarning, match="passes max_tokens=8.*transform=") as caught:
+        list(batches)
+    assert sum("max_tokens" in str(warning.message) for warning in caught) == 1
