@@ -48,7 +48,7 @@ class Held:
         self.claimants: dict[str, int] = {}  # The thread that began each build.
         self.locked_files: set[BinaryIO] = set()
         self.cache_files: dict[str, Any] = {}  # The open files of the local cache by path, the oldest first.
-        self.evicting = threading.Lock()  # The lock on that folder holds only between processes.
+        self.opening = threading.Lock()  # Of those files. The lock on their folder holds only between processes.
         self.downloads: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()  # A lock for each block.
         self.connections: dict[str, list[Any]] = {}  # The idle ones to each FTP server.
         self.databases: dict[tuple[int, int, int], int] = {}  # Open descriptors, by device, inode and descriptor.

@@ -138,17 +138,24 @@ class LocalCache:
             os.remove(path)
 
     def open(self, path: str, size: int, spared: Collection[str]) -> OpenFile:
-        """The file at `path`, made if need be. For that any file may be evicted but the `spared`. Raises `OSError`."""
-        self._make_private()
-        try:
-            file = OpenFile(os.open(path, os.O_RDWR | os.O_NOFOLLOW))
-            os.utime(file.descriptor)
-        except FileNotFoundError:
-            file = self._create(path, size, spared)
-        held.cache_files[path] = file
-        for oldest in list(held.cache_files)[:-_OPEN_FILES]:
-            held.cache_files.pop(oldest, None)
-        return file
+        """The file at `path`, made if need be. For that any file may be evicted but the `spared`. Raises `OSError`.
+
+        All threads get the same one, since closing any descriptor of a file ends all the process's locks on it.
+        """
+        with held.opening:
+            file: OpenFile | None = held.cache_files.get(path)
+            if file is not None and not file.is_removed:
+                return file
+            self._make_private()
+            try:
+                file = OpenFile(os.open(path, os.O_RDWR | os.O_NOFOLLOW))
+                os.utime(file.descriptor)
+            except FileNotFoundError:
+                file = self._create(path, size, spared)
+            held.cache_files[path] = file
+            for oldest in list(held.cache_files)[:-_OPEN_FILES]:
+                held.cache_files.pop(oldest, None)
+            return file
 
     def _make_private(self) -> None:
         if not os.path.lexists(folder := self.folder):
@@ -161,7 +168,7 @@ class LocalCache:
 
     def _create(self, path: str, size: int, spared: Collection[str]) -> OpenFile:
         flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
-        with held.evicting, OpenFile(os.open(os.path.join(self.folder, "lock"), flags, 0o600)).locked():
+        with OpenFile(os.open(os.path.join(self.folder, "lock"), flags, 0o600)).locked():
             copies = [copy for copy in self.copies() if copy.name != os.path.basename(path)]
             excess = sum(copy.size for copy in copies) + size - self.capacity(copies)
             evictable = [copy for copy in copies if copy.name not in spared]

@@ -286,6 +286,26 @@ def test_a_bucket_is_downloaded_once_by_all_processes_and_in_every_order(tmp_pat
     assert_same(list(dataset), list(map(row, range(COUNT))))
 
 
+TRY_LOCK = """
+    import fcntl, os, sys
+    try:
+        fcntl.lockf(os.open(sys.argv[1], os.O_RDWR), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        print('"free"')
+    except (BlockingIOError, PermissionError):
+        print('"taken"')
+"""
+
+
+def test_a_download_stays_locked_when_another_reader_lets_go_of_the_file(tmp_path):
+    cache = local_cache.LocalCache(str(tmp_path))
+    path = os.path.join(cache.folder, "0" * 32 + ".blocks")
+    other, file = cache.open(path, 100, ()), cache.open(path, 100, ())
+    with file.locked(0, 10):
+        del other
+        assert result(start(tmp_path, TRY_LOCK, path)) == "taken"
+    assert result(start(tmp_path, TRY_LOCK, path)) == "free"
+
+
 def test_a_shuffled_epoch_downloads_ahead_and_nothing_twice(s3, reads):
     dataset = made(s3.url, storage_options=s3.options, count=4 * COUNT)
     with dataset.iterate(shuffle=True, buffer_bytes=12 << 20) as elements:
