@@ -3,7 +3,6 @@
 from collections.abc import Generator
 from contextlib import closing
 
-from snapshot.errors import CorruptError
 from snapshot.iterator import checks
 from snapshot.iterator.epochs import Epochs
 from snapshot.iterator.first_pass import FirstPass
@@ -13,7 +12,7 @@ from snapshot.iterator.state import State
 from snapshot.iterator.steps import Step, replayed
 from snapshot.keys.key import ALGORITHM
 from snapshot.provider.base import Fresh
-from snapshot.views.base import REPAIRS, View
+from snapshot.views.base import View
 from snapshot.views.reader import RowReader
 from snapshot.views.supply import Supply
 
@@ -112,23 +111,19 @@ class Reading:
 
     def _replayed(self, consumed: int, size: int | None) -> Generator[Step, None, None]:
         view, self._was_read = self.view(), True
-        for attempt in range(REPAIRS + 1):
+
+        def read_on() -> Generator[Step, None, None]:
+            nonlocal consumed
             view.note_use()
             reader = self._reader or RowReader(view, self.options.buffer_bytes)
             self._reader = None  # Reads that are cut off would leave its memory half filled.
-            try:
-                with closing(replayed(self.epochs(), reader, self.position, consumed, size)) as steps:
-                    for step in steps:
-                        consumed = step.consumed
-                        yield step
-                self._reader = reader
-                return
-            except GeneratorExit:  # As the interpreter exits, the name below may be gone.
-                raise
-            except CorruptError as damage:
-                if attempt == REPAIRS:
-                    raise
-                view.repair(damage)
+            with closing(replayed(self.epochs(), reader, self.position, consumed, size)) as steps:
+                for step in steps:
+                    consumed = step.consumed
+                    yield step
+            self._reader = reader
+
+        yield from view.repairing_pass(read_on)
 
     def state(self) -> State:
         options, position, first_pass = self.options, self.position, self.first_pass

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-REPAIRS = 3  # In one pass. A store that keeps damaging what is written must not cause an endless loop.
+_REPAIRS = 3  # In one pass. A store that keeps damaging what is written must not cause an endless loop.
 
 
 class View(ABC):
@@ -85,6 +85,19 @@ class View(ABC):
         except CorruptError as damage:
             self.repair(damage)
         return read()
+
+    def repairing_pass(self, read_on: Callable[[], Generator[T, None, None]]) -> Generator[T, None, None]:
+        """What `read_on` yields. It is called again after each repair, and must go on from where it stopped."""
+        for attempt in range(_REPAIRS + 1):
+            try:
+                yield from read_on()
+                return
+            except GeneratorExit:  # As the interpreter exits, the name below may be gone.
+                raise
+            except CorruptError as damage:
+                if attempt == _REPAIRS:
+                    raise
+                self.repair(damage)
 
     @abstractmethod
     def note_use(self) -> None:

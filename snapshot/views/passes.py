@@ -4,10 +4,9 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from typing import Any, TypeVar
 
-from snapshot.errors import CorruptError
 from snapshot.inputs import callers
 from snapshot.readers.rows import Part, resolved
-from snapshot.views.base import REPAIRS, View
+from snapshot.views.base import View
 from snapshot.views.reader import RowReader
 
 T = TypeVar("T")
@@ -18,19 +17,15 @@ callers.calls_pipelines(__name__)
 def _repairing(view: View, read: Callable[[int], Generator[tuple[int, T], None, None]]) -> Generator[T, None, None]:
     """`read` gives pieces from a number on, each after its count of elements."""
     position = 0
-    for attempt in range(REPAIRS + 1):
-        try:
-            with closing(read(position)) as pieces:
-                for count, piece in pieces:
-                    yield piece
-                    position += count
-            return
-        except GeneratorExit:  # As the interpreter exits, the name below may be gone.
-            raise
-        except CorruptError as damage:
-            if attempt == REPAIRS:
-                raise
-            view.repair(damage)
+
+    def read_on() -> Generator[T, None, None]:
+        nonlocal position
+        with closing(read(position)) as pieces:
+            for count, piece in pieces:
+                yield piece
+                position += count
+
+    yield from view.repairing_pass(read_on)
 
 
 def runs_of(view: View) -> Generator[Iterator[Any], None, None]:
