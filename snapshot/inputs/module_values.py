@@ -21,6 +21,7 @@ from snapshot.inputs.places import Places
 from snapshot.inputs.reads import Reads
 from snapshot.keys import known, memos
 from snapshot.keys.code import Walker
+from snapshot.keys.packages import SCRIPTS
 from snapshot.keys.values import CACHE
 
 
@@ -53,7 +54,7 @@ def _imported(module: str, body: list[ast.stmt]) -> dict[str, Any]:
 
 def _is_data(value: Any) -> bool:
     if issubclass(type(value), FunctionType | type) or type(value) is CACHE:
-        return value.__module__ in memos.SCRIPTS  # The script has put it there.
+        return value.__module__ in SCRIPTS  # The script has put it there.
     return not isinstance(value, ModuleType) and not known.is_inert(value, known.lineage(type(value)))
 
 
@@ -83,13 +84,13 @@ class ModuleValues:
         self._earlier: set[str] = set()  # The modules that were loaded before the pass.
         self._by_file: dict[str, str] | None = None
         self._met: set[tuple[str, str]] = set()
-        self._looked_at = set(memos.SCRIPTS)  # Their globals are mostly the training's own.
+        self._looked_at = set(SCRIPTS)  # Their globals are mostly the training's own.
         self._noted: dict[str, Input] = {}  # By label.
         self._replaced: dict[str, list[str]] = {}  # By module: the labels of those that have lost the file's value.
 
     def begin_in_driver(self) -> None:
         """What a worker's process has loaded is nothing that a later run could compare."""
-        self._earlier = set(sys.modules).difference(memos.SCRIPTS)
+        self._earlier = set(sys.modules).difference(SCRIPTS)
         self._looked_at |= self._earlier
 
     def note(self, module: str, member: str = "") -> None:

@@ -12,11 +12,11 @@ from typing import Any
 
 from snapshot.errors import FingerprintError
 from snapshot.keys.code import Walker
+from snapshot.keys.packages import SCRIPTS
 from snapshot.keys.reach import Reach
 from snapshot.keys.values import Unhashable, digest_of
 
 DIGEST_BYTES = 8
-SCRIPTS = ("__main__", "__mp_main__")
 _GLOBAL = re.compile(r"global `(.+)` of the module `(.+)`")
 
 

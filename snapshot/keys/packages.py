@@ -18,6 +18,7 @@ class Package(NamedTuple):
 
 PYTHON = Package("Python", f"{sys.version_info.major}.{sys.version_info.minor}")
 OURSELVES = Package("snapshot", "")  # Upgrading this library recomputes nothing.
+SCRIPTS = ("__main__", "__mp_main__")  # The script's module, in its own process and in a spawned one.
 
 _OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD = os.path.dirname(os.__file__) + os.sep, sysconfig.get_path("platstdlib") + os.sep
@@ -26,7 +27,7 @@ _SITE = re.compile(r"[\\/](?:site|dist)-packages[\\/]")
 
 def of_module(name: str | None) -> Package | None:
     """The package that provides a module, found without importing it. None for the user's own."""
-    if not name or name in ("__main__", "__mp_main__"):
+    if not name or name in SCRIPTS:
         return None
     top = name.partition(".")[0]
     # A module may be missing, or have no file, as the submodules of C extensions do: then its parent decides.
@@ -49,7 +50,7 @@ def of_module(name: str | None) -> Package | None:
 
 def of_globals(namespace: dict[str, object]) -> Package | None:
     name, file = namespace.get("__name__"), namespace.get("__file__")
-    if not isinstance(name, str) or name in ("__main__", "__mp_main__"):
+    if not isinstance(name, str) or name in SCRIPTS:
         return None
     return of_file(file) if isinstance(file, str) else of_module(name)
 
