@@ -12,12 +12,11 @@ from snapshot.errors import UsageError
 from snapshot.formats.values import arrays, records
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.values.encoder import encode
-from snapshot.formats.values.limits import Refusal
+from snapshot.formats.values.limits import EXACT_IN_FLOAT, Refusal
 from snapshot.formats.wire import Array
 from snapshot.readers.summary import brief
 
 _NUMBERS = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
-_EXACT_IN_FLOAT = 1 << 53
 _UNPADDED = "OSUTmM"  # Kinds of dtype.
 
 
@@ -86,7 +85,7 @@ def _of_one_kind(values: list[Any]) -> list[Any] | None:
             value = _stack_numbers(value, kinds)
         if type(value) in (np.ndarray, np.memmap):
             try:
-                value = sys.modules["torch"].tensor(value.copy()) if tensor else np.asarray(value)
+                value = sys.modules["torch"].from_numpy(value.copy()) if tensor else np.asarray(value)
             except (TypeError, ValueError):  # Torch lacks that type.
                 return None
         elif type(value) is not tensor:
@@ -136,7 +135,7 @@ def _promoted(values: list[Array]) -> list[Array] | None:
     common = np.result_type(*dtypes)
     if common.kind in "fc":
         integers = (value for value in values if value.dtype.kind in "iu" and value.size)
-        if any(max(-int(value.min()), int(value.max())) > _EXACT_IN_FLOAT for value in integers):
+        if any(max(-int(value.min()), int(value.max())) > EXACT_IN_FLOAT for value in integers):
             return None
     return [value.astype(common, copy=False) if value.size else np.empty(value.shape, common) for value in values]
 
@@ -161,7 +160,7 @@ def _stack_numbers(values: list[Any], kinds: set[type]) -> Any:
             return np.array(values)
         promoted = _promoted(list(map(np.asarray, values)))
         return values if promoted is None else np.array(promoted)
-    if kinds == {int, float} and all(abs(value) <= _EXACT_IN_FLOAT for value in values if type(value) is int):
+    if kinds == {int, float} and all(abs(value) <= EXACT_IN_FLOAT for value in values if type(value) is int):
         kinds = {float}
     try:
         return np.array(values, _NUMBERS[next(iter(kinds))]) if len(kinds) == 1 else values

@@ -40,7 +40,8 @@ class Delivery:
         self._skips = options.on_error == "skip"
         self._checks_lengths = options.max_tokens is not None
         self._runs_code = has_functions or options.transform is not None
-        self._batcher = Batcher(resolver, Padding(options.pad, options.pad_to or 1))
+        self._padding = Padding(options.pad, options.pad_to or 1)
+        self._batcher = Batcher(resolver, self._padding)
         self._is_pad_checked = not isinstance(options.pad, Mapping)
 
     def elements(self, rows: Rows, epoch: int) -> Iterator[Any]:
@@ -68,7 +69,7 @@ class Delivery:
 
     def _check_length(self, element: Any, number: int, rows: int) -> None:
         options = self._options
-        length = Padding(None, options.pad_to or 1).rounded(length_of(element, options.bucket_by))
+        length = self._padding.rounded(length_of(element, options.bucket_by))
         if rows * length > (options.max_tokens or 0):
             self._checks_lengths = False
             warn(

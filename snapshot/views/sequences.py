@@ -12,6 +12,7 @@ from snapshot.formats.columns import Columns, Ranges
 from snapshot.formats.structure import Leaf
 from snapshot.formats.values import arrays
 from snapshot.formats.values.arrays import Listed
+from snapshot.formats.values.limits import EXACT_IN_FLOAT
 from snapshot.formats.wire import Array
 from snapshot.readers.rows import Part, elements_of, resolved
 from snapshot.readers.summary import brief, leaf_type
@@ -21,7 +22,6 @@ from snapshot.views.passes import parts_of, runs_of
 from snapshot.views.positions import POSITIONS
 
 RESTARTS = object()
-_EXACT_IN_FLOAT = 1 << 53
 _Fields: TypeAlias = dict[Any, tuple[Array, Array]]  # The lengths and the items of each.
 
 
@@ -68,7 +68,7 @@ def _of_one_type(items: list[Any]) -> list[Any]:
         items = [item.item() if isinstance(item, np.generic) and item.dtype.kind in "biuf" else item for item in items]
     if set(map(type, items)) != {int, float}:
         return items
-    if any(type(item) is int and abs(item) > _EXACT_IN_FLOAT for item in items):
+    if any(type(item) is int and abs(item) > EXACT_IN_FLOAT for item in items):
         raise UsageError(f"pack would change the whole numbers among the floats of {brief(items)}. Give them one type.")
     return list(map(float, items))
 

@@ -7,6 +7,7 @@ from snapshot.errors import UnsupportedValueError
 
 MAX_DEPTH = 200
 MAX_ELEMENT_BYTES = 2_000_000_000  # With the rest of its block, an element stays within Arrow's 32-bit offsets.
+EXACT_IN_FLOAT = 1 << 53  # A float64 holds every whole number up to this.
 _SHOWN_STEPS = 8
 
 
