@@ -1,10 +1,12 @@
 import os
 import random
 import signal
+import sys
 import threading
 import time
 import traceback
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import suppress
 from itertools import islice
 from multiprocessing import current_process, get_context
 from pathlib import Path
@@ -249,3 +251,37 @@ def test_dask_writes_to_s3_through_a_killed_worker_and_a_killed_driver(tmp_path,
     assert len(log.entries()) < 200
     with pytest.raises(UsageError, match="workers cannot see memory://"):
         list(SnapshotDataset([1], "memory://private", preprocess=str, workers=cluster.get_executor()))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a thread of the worker has to end it")
+def test_a_worker_that_is_stuck_in_c_ends_with_its_driver(tmp_path, log):
+    code = """
+        import os, re, snapshot
+        def stuck(text):
+            with open("calls.log", "a") as log: log.write(f"{os.getpid()}\\n")
+            return bool(re.match("(a+)+$", text))
+        snapshot.SnapshotDataset(["a" * 60 + "!"], "cache", preprocess=stuck, workers=1).materialize()
+    """
+    driver = start(tmp_path, code)
+    wait_for(log.entries)
+    worker = int(log.entries()[0])
+
+    def has_ended():
+        with suppress(OSError):
+            return Path(f"/proc/{worker}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
+        return True
+
+    driver.kill()
+    try:
+        wait_for(has_ended, 30)
+    finally:
+        if not has_ended():
+            os.kill(worker, signal.SIGKILL)
+        driver.communicate()
+
+
+def test_workers_outlive_the_thread_that_began_the_pass(root):
+    elements = iter(SnapshotDataset(range(30), root, preprocess=lambda _: time.sleep(0.02) or os.getpid(), workers=1))
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(next, elements).result()
+    assert set(elements) == {first}
