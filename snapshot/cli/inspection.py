@@ -15,6 +15,7 @@ from snapshot.cli import units
 from snapshot.cli.inventory import Build, Inventory, block_sizes, survey
 from snapshot.cli.output import Report, as_json, table
 from snapshot.errors import NotFoundError
+from snapshot.formats import inputs as kinds
 from snapshot.formats.values.classes import Resolver
 from snapshot.inputs.verdict import stored_input_changes
 from snapshot.keys.differences import part_changes
@@ -25,16 +26,23 @@ from snapshot.readers.elements import ElementReader
 from snapshot.storage import layout
 from snapshot.storage.locations import open_store
 
-_INPUT_KINDS: tuple[str, ...] = (
-    "file",
-    "listed folder",
-    "named folder",
-    "glob",
-    "environment variable",
-    "URL",
-    "tested path",
-)
-_INPUT_KINDS += ("size of a file", "surrounding", "memory", "blind spot")
+_INPUT_KINDS = {
+    kinds.FILE: "file",
+    kinds.FOLDER: "listed folder",
+    kinds.TREE: "named folder",
+    kinds.GLOB: "glob",
+    kinds.ENVIRONMENT: "environment variable",
+    kinds.URL: "URL",
+    kinds.ENTRY: "tested path",
+    kinds.STATUS: "size of a file",
+    kinds.SURROUNDING: "surrounding",
+    kinds.MEMO: "memory",
+    kinds.BLIND_SPOT: "blind spot",
+    kinds.UNCHECKED: "never replayed",
+    kinds.GUESS: "guessed path",
+    kinds.FACT: "setting",
+    kinds.IMPORT: "imported module",
+}
 _SHOWN_INPUTS = 20
 
 
@@ -93,7 +101,7 @@ def show(arguments: argparse.Namespace) -> Report:
     columns = summary.column_types(BlockReader(version.store).columns(spans[0])) if len(spans) else {}
     inputs = [
         {"kind": _INPUT_KINDS[i.kind], "path": i.path, "size": None if i.kind or i.size < 0 else i.size}
-        for i in manifest.inputs
+        for i in manifest.shown_inputs
     ]
     facts = {
         "name": version.name,
@@ -168,7 +176,7 @@ def diff(arguments: argparse.Namespace) -> Report:
     a, b = (version.manifest for version in versions)
     changes = part_changes(a.identity.parts, b.identity.parts)
     changes += ["the way the key's parts fit together changed"] * (not changes and a.identity.key != b.identity.key)
-    changes += stored_input_changes(a.inputs, b.inputs)
+    changes += stored_input_changes(a.shown_inputs, b.shown_inputs)
     is_same = (a.spans.count, a.spans.digest) == (b.spans.count, b.spans.digest)
     verdict = (
         "The elements are the same." if is_same else f"The elements differ ({a.spans.count:,} and {b.spans.count:,})."

@@ -28,6 +28,7 @@ class Block(NamedTuple):
     digests: Array
     weights: Array
     is_mostly_ints: bool  # By size, lists of Python ints.
+    texts: list[tuple[Leaf, bytes]]  # The data of the columns that do not hold plain numbers.
 
     def pieces(self, with_schema: bool) -> list[Buffer]:
         schema = schema_message(self.structure) if with_schema else b""
@@ -61,6 +62,7 @@ class _Builder:
         self.nodes: list[tuple[int, int]] = []
         self.buffers: list[list[Buffer]] = []
         self.int_bytes = 0
+        self.texts: list[tuple[Leaf, bytes]] = []
 
     def field(self, length: int, valid: Array | None, *buffers: list[Buffer]) -> None:
         self.nodes.append((length, 0 if valid is None else length - int(np.count_nonzero(valid))))
@@ -77,6 +79,7 @@ class _Builder:
             self.field(int(offsets[-1]), None, data)
         else:
             self.field(self.rows, valid, [flat_bytes(offsets)], data)
+            self.texts += [(leaf, text) for text in data]
         return lengths
 
     def column(self, position: int, leaf: Leaf, cells: list[Any], hashes: Array, weights: Array) -> None:
@@ -124,7 +127,8 @@ def build(rows: Cells) -> Block:
         hashes[valid] = np.array([row.hash for row in overflow if row], np.uint64)
         weights[1:][valid] = [row.weight for row in overflow if row]
     digests, sums = digest.prefix_digests(hashes), weights.cumsum()
-    return Block(rows.structure, count, builder.nodes, builder.buffers, digests, sums, 2 * builder.int_bytes > sums[-1])
+    is_mostly_ints = 2 * builder.int_bytes > sums[-1]
+    return Block(rows.structure, count, builder.nodes, builder.buffers, digests, sums, is_mostly_ints, builder.texts)
 
 
 class Tally:

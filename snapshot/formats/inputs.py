@@ -21,8 +21,14 @@ STATUS = 7  # A file of which it asked only the size, or the time too.
 SURROUNDING = 8  # Something that it asked about its process, such as its rank.
 MEMO = 9  # Results that a cache in memory held before the pass.
 BLIND_SPOT = 10  # Something that it did which cannot be followed. The path is the note. It never changes.
+UNCHECKED = 11  # Something that it did which can never be checked. The path is the reason. It never holds.
+GUESS = 12  # Something absent that one of its strings may name. The path ends in a mask, and not in that string.
+FACT = 13  # Something about the process that has a name and a digest, such as the working folder.
+IMPORT = 14  # A module of the user's that it imported, or tried to.
+_LAST_KIND = IMPORT
 AS_WRITTEN = 1  # The size of a MEMO for a global that had the value which its file spells out.
-PATHLESS = frozenset({ENVIRONMENT, SURROUNDING, MEMO, BLIND_SPOT})
+WAS_CUT = 1  # The size of a URL that is stored without its login or query.
+PATHLESS = frozenset({ENVIRONMENT, SURROUNDING, MEMO, BLIND_SPOT, UNCHECKED, FACT, IMPORT})
 
 ABSENT = -1  # as a size
 UNTRUSTED = -2  # as a size: it changed while it was being read, so it matches nothing
@@ -96,6 +102,6 @@ class InputTable:
         homes, numbers = json.loads(tensors[f"{prefix}/homes"].item()), tensors[f"{prefix}/numbers"]
         if numbers.dtype != np.int64 or numbers.shape != (len(paths), 6):
             raise ValueError("the table of inputs is malformed")
-        if (numbers[:, :2] < 0).any() or (numbers[:, 0] > BLIND_SPOT).any() or (numbers[:, 1] >= len(homes)).any():
+        if (numbers[:, :2] < 0).any() or (numbers[:, 0] > _LAST_KIND).any() or (numbers[:, 1] >= len(homes)).any():
             raise ValueError("an input is of an unknown kind")
         return cls(paths, homes, numbers, tensors[f"{prefix}/details"].tobytes())

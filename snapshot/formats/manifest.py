@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from snapshot.formats import bundle
-from snapshot.formats.inputs import Input, InputTable
+from snapshot.formats.inputs import ABSENT, FILE, GLOB, Input, InputTable
 from snapshot.formats.spans import Span, SpanTable
 from snapshot.formats.wire import Array, check_version, parsing
 
-VERSION = 2  # What this release writes. It reads every earlier one too.
-_MIN_CONSUMER = 2
+VERSION = 3  # What this release writes. It reads every earlier one too.
+_FIRST_WITH_MASKS = 3  # Earlier ones stored guessed paths as they were, and those may be secrets.
+_FIRST_WITH_NEW_DIGESTS = 2
 MAX_BYTES = 1 << 32
 
 
@@ -55,13 +56,22 @@ class Manifest:
     failures: list[Failure] = field(default_factory=list)
     is_retried: bool = False  # Items ran again that had failed, so it may differ from a version with the same inputs.
     ancestors: list[str] = field(default_factory=list)  # The shards that it was rewritten from.
+    version: int = VERSION  # Of the format that it was first written in.
+
+    @property
+    def shown_inputs(self) -> list[Input]:
+        """Without those that may be any string of the pipeline's."""
+        if self.version >= _FIRST_WITH_MASKS:
+            return list(self.inputs)
+        return [item for item in self.inputs if not _may_be_a_guess(item)]
 
     def to_bundle(self, home: str) -> tuple[bytes, bytes]:
         header = {**self.identity._asdict(), "outputs": self.outputs}
         header |= {"failures": self.failures, "retried": self.is_retried, "ancestors": self.ancestors}
         count = {"count": np.array(self.spans.count, np.int64)}
         count["landmarks"] = np.array(self.landmarks, np.int64).reshape(-1, len(Landmark._fields))
-        return bundle.pack(_head(header) | count | self.spans.to_tensors(home) | self.inputs.to_tensors("inputs"))
+        head = _head(header, max(self.version, _FIRST_WITH_NEW_DIGESTS))
+        return bundle.pack(head | count | self.spans.to_tensors(home) | self.inputs.to_tensors("inputs"))
 
     @classmethod
     def from_bundle(cls, prefix: str, index: bytes, read_data: Callable[[], bytes], home: str) -> "Manifest":
@@ -78,7 +88,12 @@ class Manifest:
             landmarks = [Landmark(*row) for row in tensors["landmarks"].tolist()] if "landmarks" in tensors else []
             inputs, outputs = InputTable.from_tensors(tensors, "inputs"), list(map(str, header["outputs"]))
             failures, ancestors = _failures(header), list(map(str, header.get("ancestors", ())))
-            return cls(identity, spans, inputs, outputs, landmarks, failures, bool(header.get("retried")), ancestors)
+            is_retried, version = bool(header.get("retried")), int(tensors["version"][0])
+            return cls(identity, spans, inputs, outputs, landmarks, failures, is_retried, ancestors, version)
+
+
+def _may_be_a_guess(item: Input) -> bool:
+    return (item.kind == FILE and item.size == ABSENT) or (item.kind == GLOB and not item.detail)
 
 
 class Unit(NamedTuple):
@@ -107,7 +122,7 @@ class Work:
     def to_bytes(self) -> bytes:
         units = self.units
         failures = [unit.failure._replace(position=number) for number, unit in enumerate(units) if unit.failure]
-        tensors = _head({"outputs": self.outputs, "failures": failures}, self.has_old_digests) | {
+        tensors = _head({"outputs": self.outputs, "failures": failures}, 1 if self.has_old_digests else VERSION) | {
             "units/digests": np.frombuffer(b"".join(u.first + u.digest for u in units), np.uint8).reshape(-1, 32),
             "units/counts": np.array([(u.items, len(u.spans), len(u.inputs)) for u in units], "<u4").reshape(-1, 3),
             "units/seconds": np.array([u.seconds for u in units], np.float32),
@@ -140,9 +155,9 @@ def _failures(header: Any) -> list[Failure]:
     return [Failure(int(position), str(item), str(error)) for position, item, error in header.get("failures", ())]
 
 
-def _head(header: dict[str, Any], has_old_digests: bool = False) -> dict[str, Array]:
-    version = np.array([1, 1] if has_old_digests else [VERSION, _MIN_CONSUMER], np.int32)
-    return {"version": version, "header": np.array(json.dumps(header).encode(), object)}
+def _head(header: dict[str, Any], version: int) -> dict[str, Array]:
+    """No reader of an earlier version can read it."""
+    return {"version": np.array([version, version], np.int32), "header": np.array(json.dumps(header).encode(), object)}
 
 
 def _read_head(where: str, tensors: Mapping[str, Array]) -> Any:

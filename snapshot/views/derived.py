@@ -42,7 +42,7 @@ class Derived(View):
         resolvers = [parent.resolver for parent in self.parents]
         if len(resolvers) == 1:
             return resolvers[0]
-        return Resolver([cls for r in resolvers for cls in r.classes], all(r.allow_pickle for r in resolvers))
+        return Resolver.of_all(resolvers)
 
     @property
     def versions(self) -> list[Stored]:

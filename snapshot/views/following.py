@@ -131,7 +131,7 @@ class Following(Supply):
 
     def resolver(self) -> Resolver:
         resolvers = [provider.resolver() for provider in self.providers]
-        return Resolver([cls for r in resolvers for cls in r.classes], all(r.allow_pickle for r in resolvers))
+        return Resolver.of_all(resolvers)
 
     def explain(self) -> Explanation:
         found = {parent: parent.explain() for parent in dict.fromkeys(self._parents)}

@@ -37,7 +37,8 @@ class StoredView(View):
         self.count, self.weight = stored.spans.count, stored.spans.weight
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopened, (self._provider.portable(), self.stored.version, self.resolver.classes, self.stored.key)
+        known = self.resolver.classes, self.resolver.importable
+        return _reopened, (self._provider.portable(), self.stored.version, *known, self.stored.key)
 
     @property
     def spans(self) -> SpanTable:
@@ -107,8 +108,9 @@ def by_structure(elements: Iterator[Any], allow_pickle: bool) -> Iterator[Column
         yield from to_columns(run, allow_pickle)
 
 
-def _reopened(provider: Provider, version: Version, classes: list[type], key: str) -> StoredView:
-    return StoredView(provider, Stored(version, Resolver(classes, provider.allow_pickle), provider.cache, key))
+def _reopened(provider: Provider, version: Version, classes: list[type], importable: list[Any], key: str) -> StoredView:
+    resolver = Resolver(classes, provider.allow_pickle, importable)
+    return StoredView(provider, Stored(version, resolver, provider.cache, key))
 
 
 class StoredSupply(Supply):

@@ -1,6 +1,7 @@
 """What a release stored still opens, and what it offered still works."""
 
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -8,7 +9,10 @@ from pathlib import Path
 import pytest
 
 import snapshot
+from snapshot.formats import inputs as kinds
 from snapshot.formats.values.encoder import encode
+from snapshot.inputs.masks import Matcher
+from snapshot.readers import catalog
 from tests.frozen import contents, pins, rare
 from tests.support import assert_same
 
@@ -16,7 +20,7 @@ FIRST = Path(__file__).parent / "v1"
 PINS = json.loads((FIRST / "pins.json").read_text())
 
 
-@pytest.fixture(params=["v1", "v2"])
+@pytest.fixture(params=["v1", "v2", "v3"])
 def stored(tmp_path, request):
     return shutil.copytree(FIRST.with_name(request.param), tmp_path / "stored")
 
@@ -57,6 +61,17 @@ def test_a_checkpoint_restores(stored):
     assert_same(list(batches), list(fresh)[5:])
 
 
+def test_every_kind_of_input_opens():
+    """Its pipeline held the string "absent/a.txt", imported a module that uses NumPy, and read standard input."""
+    (path,) = (FIRST.with_name("v3") / "inputs").glob("kinds/*/2*")
+    inputs = catalog.locate(str(path), None, None).manifest.inputs
+    assert {item.kind for item in inputs} >= {kinds.UNCHECKED, kinds.GUESS, kinds.FACT, kinds.IMPORT}
+    Path("absent").mkdir()
+    Path("absent/a.txt").touch()
+    masked = [os.path.split(item.path) for item in inputs.of_kind(kinds.GUESS)]
+    assert "absent/a.txt" in [match for place in masked for match in Matcher().matches(*place)]
+
+
 @pytest.mark.filterwarnings("ignore:.*skipped because")
 def test_failures_open_and_are_reused(tmp_path):
     root = shutil.copytree(FIRST.with_name("v2") / "cache", tmp_path / "cache")
@@ -73,10 +88,10 @@ def test_keys_stay_until_the_algorithm_is_raised(root):
         if "3.11" not in name:
             assert key == PINS["keys"][name], name
         elif sys.version_info[:2] == (3, 11):
-            assert key == json.loads((FIRST.with_name("v2") / "pins.json").read_text())["keys"][name], name
+            assert key == json.loads((FIRST.with_name("v3") / "pins.json").read_text())["keys"][name], name
 
 
-@pytest.mark.parametrize("version", ["v1", "v2"])
+@pytest.mark.parametrize("version", ["v1", "v2", "v3"])
 def test_public_signatures_only_grow(version):
     now = pins.signatures()
     for name, old in json.loads((FIRST.with_name(version) / "pins.json").read_text())["signatures"].items():

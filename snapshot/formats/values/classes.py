@@ -1,7 +1,8 @@
-"""Finds the classes that stored values name, without ever importing a module for it."""
+"""Finds the classes that stored values name, and imports no module for it but those that the pipeline would."""
 
+import importlib
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from weakref import WeakValueDictionary
 
 from snapshot.errors import warn
@@ -23,10 +24,22 @@ def reference(cls: type) -> str:
 class Resolver:
     """What a reader may do: which classes it knows beyond the loaded modules, and whether it unpickles."""
 
-    def __init__(self, classes: Iterable[type] = (), allow_pickle: bool = False) -> None:
+    def __init__(
+        self, classes: Iterable[type] = (), allow_pickle: bool = False, importable: Iterable[Container[str]] = ()
+    ) -> None:
+        """`importable` are the modules that the pipeline's own code imports as it runs."""
         self._sources = [list(classes)]
         self._found: dict[tuple[str, object], type | None] = {}
         self.allow_pickle = allow_pickle
+        self.importable = list(importable)
+
+    @classmethod
+    def of_all(cls, resolvers: list["Resolver"]) -> "Resolver":
+        return cls(
+            [known for resolver in resolvers for known in resolver.classes],
+            all(resolver.allow_pickle for resolver in resolvers),
+            [modules for resolver in resolvers for modules in resolver.importable],
+        )
 
     @property
     def classes(self) -> list[type]:
@@ -51,6 +64,8 @@ class Resolver:
         module, _, qualname = name.partition(":")
         known = self.classes
         yield from (cls for cls in known if _name_of(cls) == name)
+        if module not in sys.modules and any(module in modules for modules in self.importable):
+            importlib.import_module(module)
         members = getattr(sys.modules.get(module), "__dict__", {})
         is_library = module.partition(".")[0] in sys.stdlib_module_names or "-packages" in str(members.get("__file__"))
         # The pipeline's own class comes before any other, even after it moved to another module.
