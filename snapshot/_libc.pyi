@@ -1,17 +1,19 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-# What was done, its flags or port, its errno, the thread, the path or other text, and the file's mode, size,
-# modification time, change time and inode.
-Note: TypeAlias = tuple[int, int, int, int, str, tuple[int, ...]]
+# What was done, its flags, its errno, who did it, the folder that a relative path is in, the path or other text (for
+# a connection, the bytes of its address), and the file's mode, size, modification time, change time and inode.
+Note: TypeAlias = tuple[int, int, int, int, str, Any, tuple[int, ...]]
 
-unhandled: memoryview  # The bytes of a count of the notes that `collect` has not finished with.
+unhandled: memoryview  # The bytes of a count of the notes that `done` has not been called for.
 
 def start() -> None: ...
 def stop() -> None: ...
-def pause(flag: bool, /) -> bool: ...  # For this thread. It returns what the flag was.
-def collect(handler: Callable[[list[Note]], None], /) -> None: ...
-def audit(handler: Callable[[str, tuple[Any, ...]], None] | None, events: tuple[str, ...], /) -> None: ...
+def attend(actor: int, attention: int, /) -> None: ...  # Who is running on this thread, and how much of it is seen.
+def take(notes: list[Note], /) -> bool: ...  # Appends those that wait. False if some were lost.
+def done() -> None: ...  # With all that were taken.
+def hook(handler: Callable[[str, tuple[Any, ...]], None], events: tuple[str, ...], /) -> None: ...  # Only once.
+def audit(is_on: bool, /) -> None: ...
 
 # For each path and its size, or -1 not to read it: its size, modification time, change time and inode afterwards, its
 # content, and a descriptor that must stay open or -1.

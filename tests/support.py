@@ -121,6 +121,14 @@ class Log:
         return entries
 
 
+def library(name, code, *flags):
+    """Compiles a shared library in the working folder, which finds the others there. Returns its path."""
+    Path(f"{name}.c").write_text(code)
+    command = ["cc", "-shared", "-fPIC", "-w", "-D_GNU_SOURCE", f"{name}.c", "-o", f"{name}.so", *flags]
+    subprocess.run([*command, "-L.", "-Wl,-rpath,$ORIGIN"], check=True, env=environment(LD_PRELOAD=""))
+    return os.path.abspath(f"{name}.so")
+
+
 def shards(root):
     return sorted(path for path in Path(root).rglob("*.arrows*") if path.suffix != ".tmp")
 

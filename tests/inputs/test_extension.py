@@ -12,7 +12,7 @@ import pytest
 
 from snapshot import SnapshotDataset, _extension
 from snapshot.errors import SnapshotWarning
-from tests.support import environment, run
+from tests.support import environment, library, run
 
 libc = _extension.libc
 pytestmark = pytest.mark.skipif(
@@ -53,18 +53,16 @@ void *(*volatile slot)(const char *, const char *) = (void *)fopen;
 
 
 def compiled(name="reader", *flags):
-    Path("reader.c").write_text(READER)
-    command = ["cc", "-shared", "-fPIC", "-w", "-D_GNU_SOURCE", *flags, "reader.c", "-o", f"{name}.so"]
-    subprocess.run(command, check=True, env=environment(LD_PRELOAD=""))
-    return os.path.abspath(f"{name}.so")
+    return library(name, READER, *flags)
 
 
 def noted():
     """What was done to each relative path, or in the working folder."""
     notes = []
-    libc.collect(notes.extend)
-    paths = ((what, error, text.removeprefix(os.getcwd() + "/")) for what, _, error, _, text, _ in notes)
-    return [note for note in paths if not note[2].startswith("/")]
+    assert libc.take(notes)
+    libc.done()
+    paths = ((what, error, os.path.join(folder, text)) for what, _, error, _, folder, text, _ in notes)
+    return [(what, error, os.path.relpath(path)) for what, error, path in paths if path.startswith(os.getcwd())]
 
 
 @pytest.fixture
@@ -72,7 +70,7 @@ def observing():
     Path("a").write_text("x")
     yield libc.start
     libc.stop()
-    libc.collect(len)
+    noted()
 
 
 @pytest.mark.parametrize("is_loaded_first", [False, True])
@@ -90,7 +88,7 @@ def test_calls_are_noted_and_give_what_they_would(observing, flags, is_loaded_fi
     assert (reader.first_byte(b"a"), reader.first_byte(b"gone"), ctypes.get_errno()) == (120, -1, errno.ENOENT)
     assert (reader.exists(b"a"), reader.exists(None), ctypes.get_errno()) == (1, 0, errno.EFAULT)
     assert (reader.create(b"new", 0o600), reader.inside(b"d", b"b"), reader.finds_itself()) == (0, 0, 1)
-    assert noted() == [(0, 0, "a"), (0, errno.ENOENT, "gone"), (2, 0, "a"), (0, 0, "new"), (1, 0, "d"), (0, 0, "d/b")]
+    assert noted() == [(0, 0, "a"), (0, errno.ENOENT, "gone"), (3, 0, "a"), (0, 0, "new"), (1, 0, "d"), (0, 0, "d/b")]
     libc.stop()
     assert (reader.first_byte(b"a"), os.stat("new").st_mode & 0o777, noted()) == (120, 0o600, [])
 
