@@ -23,12 +23,17 @@ class Learned:
         self.started = time.time_ns()
         self.warned: set[str] = set()  # The topics of `warn_once`.
         self.earlier_keys: dict[str, str] = {}  # From a pipeline's key after a pass to its key before that pass.
+        self.earlier_digests: dict[tuple[str, bytes], bytes] = {}  # The same for an input, by key and later digest.
         self.marked_used: dict[str, float] = {}  # When each version's last use was noted for `gc`.
         self.given: dict[str, str] = {}  # For each dataset's folder, the version that its code gave last.
         self.pipelines: dict[tuple[str, ...], Any] = {}  # What each pipeline has read, and memory may still serve.
         self.cache_reads: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # By `functools` cache.
         self.cache_entries: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # Made in a pass.
         self.sources: dict[str, Any] = {}  # The user's source files that no key followed, as they were first seen.
+        self.imports: dict[tuple[str, str], Any] = {}  # What a module's import read, by working folder and name.
+        self.lazy_imports: dict[tuple[int, str], str] = {}  # What each name stood for, by the id of its namespace.
+        self.lazy_modules: set[str] = set()  # Those that a key has met before their first use had loaded them.
+        self.generators: dict[str, Any] = {}  # The global random ones that are loaded, by library.
         self.memory_folders: dict[str, bool] = {}  # Whether each is kept in memory, and not on a disk.
         self.reached: set[str] = set()  # The servers that have answered.
         self.hosts: dict[str, str] = {}  # The name by which each address was looked up.
@@ -43,6 +48,7 @@ class Held:
         self.observers: list[Any] = []  # Those that are running.
         self.recorders: list[Any] = []  # Loop over a copy, since another thread may start or stop one.
         self.collecting = threading.RLock()  # While the extension's notes are handed to the recorders.
+        self.binding = threading.RLock()  # While the extension holds the loader's list, which a fork would keep locked.
         self.carryovers: weakref.WeakSet[Any] = weakref.WeakSet()  # Of the passes that have not ended.
         self.builders: weakref.WeakSet[Any] = weakref.WeakSet()
         self.claimants: dict[str, int] = {}  # The thread that began each build.
@@ -58,6 +64,7 @@ class Held:
     def let_go(self) -> None:
         for builder in self.builders:
             builder.disown()
+        self.binding, self.collecting = threading.RLock(), threading.RLock()  # Stopping an observer takes them.
         for observer in self.observers:
             observer.stop()
         for file in self.locked_files:  # The child would keep its parent's locks alive after the parent's death.
@@ -71,7 +78,11 @@ class Held:
 learned, held = Learned(), Held()
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=held.let_go)
+    os.register_at_fork(
+        before=lambda: held.binding.acquire(),
+        after_in_parent=lambda: held.binding.release(),
+        after_in_child=held.let_go,
+    )
 
 
 def warn_once(topic: str, message: str) -> None:

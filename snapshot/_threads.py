@@ -1,13 +1,15 @@
 """Background threads that survive `fork` and interpreter shutdown, and that input tracking knows as ours."""
 
+import gc
 import os
+import sys
 import threading
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from snapshot import _extension
+from snapshot._running import PAUSED, here
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -16,17 +18,29 @@ PREFIX = "snapshot-"
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 CPU_THREADS = max(2, min(CORES, 8))
 
+# The garbage collector moves its phase to the end. A callback written in Python would run signal handlers, and
+# whatever they raise there is lost.
+_phases = OrderedDict.fromkeys(["start", "stop"])
+_note_phase: Any = _phases.move_to_end
 
-_this_thread = threading.local()
+
+def is_collecting_garbage() -> bool:
+    """Then this thread may be anywhere, and hold any lock, so it must not wait. Known once a thread has started."""
+    return next(reversed(_phases)) == "start"
+
+
+def _follow_the_collector() -> None:
+    if _note_phase not in gc.callbacks:
+        gc.callbacks.append(_note_phase)
 
 
 def on_our_thread() -> bool:
-    return hasattr(_this_thread, "is_ours")
+    return here().is_ours
 
 
 def _become_ours() -> None:
-    _this_thread.is_ours = True
-    _extension.pause(True)
+    here().is_ours = True
+    here().attend(PAUSED)
 
 
 def start(role: str, work: Callable[[], None], daemon: bool) -> threading.Thread:
@@ -34,6 +48,7 @@ def start(role: str, work: Callable[[], None], daemon: bool) -> threading.Thread
         _become_ours()
         work()
 
+    _follow_the_collector()
     thread = threading.Thread(target=run, name=PREFIX + role, daemon=daemon)
     thread.start()
     return thread
@@ -47,9 +62,11 @@ class Pool:
         self._threads = threads
         self._executor: ThreadPoolExecutor | None = None
         self._pid = 0
+        self._is_finalizing = sys.is_finalizing  # By then this module's names may be gone.
 
     def submit(self, function: Callable[..., R], *args: Any) -> Future[R]:
         if self._executor is None or self._pid != os.getpid():
+            _follow_the_collector()
             self._executor = ThreadPoolExecutor(self._threads, PREFIX + self._role, _become_ours)
             self._pid = os.getpid()
         try:
@@ -64,9 +81,9 @@ class Pool:
 
     def close(self) -> None:
         executor, self._executor = self._executor, None
-        if executor is not None and self._pid == os.getpid():
-            # The garbage collector may close an iterator from one of the threads that would be joined.
-            executor.shutdown(wait=not on_our_thread(), cancel_futures=True)
+        if executor is not None and not self._is_finalizing() and self._pid == os.getpid():
+            # An iterator may be dropped on one of the threads that would be joined.
+            executor.shutdown(wait=not on_our_thread() and not is_collecting_garbage(), cancel_futures=True)
 
 
 def map_ahead(

@@ -17,6 +17,7 @@ from torch._utils import ExceptionWrapper
 from torch.utils.data import DataLoader
 
 from snapshot._checks import whole_number
+from snapshot._threads import is_collecting_garbage
 from snapshot.dataset import SnapshotDataset, supply_of
 from snapshot.errors import UsageError
 from snapshot.formats.block import to_columns
@@ -218,7 +219,7 @@ class SnapshotLoader(DataLoader):  # type: ignore[misc]
                 )
             course.end_epoch()
         finally:
-            if not self.persistent_workers and hasattr(results, "_shutdown_workers"):
+            if not self.persistent_workers and hasattr(results, "_shutdown_workers") and not is_collecting_garbage():
                 results._shutdown_workers()  # A traceback would keep them alive until the garbage collector runs.
             if turn == self._turn:
                 self._interrupt()
