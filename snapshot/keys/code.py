@@ -17,7 +17,7 @@ from snapshot.keys.fields import CAPTURED, Fields, Place, Scope, is_users_functi
 from snapshot.keys.ignoring import IgnoredNames
 from snapshot.keys.mentions import Role
 from snapshot.keys.modules import MISSING, Modules
-from snapshot.keys.reach import Site, Slot
+from snapshot.keys.reach import Followed, Site, Slot
 from snapshot.keys.upstream import UPSTREAM, Upstream
 from snapshot.keys.uses import ATTRIBUTE, CALL, WHOLE, Access, Use, attributes
 from snapshot.keys.values import CACHE, IGNORED, PRIMITIVES, Unhashable, ValueHasher, digest_of
@@ -50,6 +50,8 @@ class Walker(ValueHasher):
         self.classes: list[type] = []
         self.modules: set[str] = set()  # The user's, with code that was reached.
         self.bindings: dict[str, dict[str, Any]] = {}  # Attributes reached through the user's module objects.
+        self.followed: list[Followed] = []  # By `imports.follow_loaded`. They are not in the key,
+        self.imported_parts: dict[str, str] = {}  # and nor are their parts.
         self._digests: list[Any] = []
         self._docs: list[Any] = []
         self._inner_names: list[str] = []
@@ -93,6 +95,29 @@ class Walker(ValueHasher):
             place.label, role, name, lambda: self.fields.parameter(*bound or (function, name, value, place))
         )
 
+    def module_used(self, module: str, use: Use, scope: Scope) -> None:
+        """What one use of a loaded module reaches."""
+        step = f"import {module}"
+        self._root(step, Role.VALUE, "", lambda: self.in_modules.loaded(sys.modules[module], use, scope))
+
+    def member(self, namespace: dict[str, Any], name: str) -> None:
+        """A global that counts whole."""
+        self._root(f"global {name}", Role.VALUE, name, lambda: self.in_modules.member(namespace, name))
+
+    def statements(self, code: types.CodeType, namespace: dict[str, Any]) -> None:
+        """The code at the top of a module."""
+        self._root(file_of(namespace), Role.VALUE, "", lambda: self._body(code, namespace, {}, None))
+
+    def absorb(self, other: "Walker") -> None:
+        """Takes in what another walk met, and leaves this one's digest as it is."""
+        self.reach.absorb(other.reach)
+        self.mentions.absorb(other.mentions)
+        self.classes += other.classes
+        self.modules |= other.modules
+        self.imported_parts = other.parts | self.imported_parts
+        for module, members in other.bindings.items():
+            self.bindings.setdefault(module, {}).update(members)
+
     def _root(self, label: str, role: Role, name: str, work: Callable[[], bytes]) -> bytes:
         self.role, self.where, self._route = role, label, []
         with self._explained([label]):
@@ -124,7 +149,7 @@ class Walker(ValueHasher):
                     hints = [definitions.signature(function) for function in self._functions[functions:]]
                     functions = len(self._functions)
                     self._digests.append(self.piece("a signature", "annotations", hints))
-        extras: dict[str, Any] = known.settings(self.reach.packages, self._used, self.reach.uses_default_database)
+        extras: dict[str, Any] = known.settings(self.reach.packages, self._used)
         extras |= known.looked_into(self.tokenizers, self._used)
         if self._used & _READS_DOCSTRINGS or ("apply_chat_template" in self._used and "tools" in self.mentions.read):
             extras["a docstring"] = self._docs
@@ -228,7 +253,7 @@ class Walker(ValueHasher):
 
     def methods(self, cls: type) -> bytes:
         if cls not in self._methods:
-            walker = _MethodWalker(self.ignore)
+            walker = LenientWalker(self.ignore)
             walker._vouched, walker.ignored_names = (*self._vouched, cls), self.ignored_names
             for base in (base for base in cls.__mro__ if packages.of_module(base.__module__) is None):
                 for name, member in sorted(vars(base).items()):
@@ -237,22 +262,24 @@ class Walker(ValueHasher):
             self._methods[cls] = walker.finish()
             self.parts = walker.parts | self.parts
             self.reach.ignored += walker.reach.ignored
+            self.reach.waiting |= {key: use._replace(is_lenient=True) for key, use in walker.reach.waiting.items()}
         return self._methods[cls]
 
     def origin(self, value: Any) -> bytes:
         name = getattr(value, "__module__", None)
         module = sys.modules.get(name) if isinstance(name, str) else None
-        if module is None or (packages.of_module(name) is None and not definitions.is_compiled(vars(module))):
+        is_compiled = definitions.is_compiled(packages.members(module))
+        if module is None or (packages.of_module(name) is None and not is_compiled):
             return b""
         return self.value(module)
 
     def code(self, value: Any) -> bytes:
+        if issubclass(type(value), types.ModuleType):  # Asking a lazy one for its class would load it.
+            return self.in_modules.whole(value)
         if isinstance(value, types.FunctionType):
             return self._function(value)
         if isinstance(value, type):
             return self._class(value)
-        if isinstance(value, types.ModuleType):
-            return self.in_modules.whole(value)
         if isinstance(value, types.CodeType):
             return analyze(value).digest + analyze(value).spelling
         return self._generator(value)
@@ -263,7 +290,7 @@ class Walker(ValueHasher):
             return
         self.reach.packages.add((module or package.name).partition(".")[0])
         # After an upgrade under a running process, the version on disk is not the one that runs.
-        running = getattr(sys.modules.get((module or "").partition(".")[0]), "__dict__", {}).get("__version__")
+        running = packages.members_of((module or "").partition(".")[0]).get("__version__")
         if isinstance(running, str) and not package.version.startswith(str(running)):
             package = packages.Package(package.name, f"{running!s} (installed: {package.version})")
         self._packages.add(package)
@@ -325,13 +352,13 @@ class Walker(ValueHasher):
 
     def note_name(self, label: str, holder: Any, name: str, value: Any) -> None:
         """Nobody rebinds the name of a module or of what a library defines, and each slot costs time at every step."""
-        is_definition = isinstance(value, types.FunctionType | types.BuiltinFunctionType | type)
-        if not isinstance(value, types.ModuleType) and not (is_definition and is_published(value)):
+        if isinstance(value, types.ModuleType):
+            return
+        if not (isinstance(value, types.FunctionType | types.BuiltinFunctionType | type) and is_published(value)):
             self.reach.names.append(Slot(label, holder, name))
 
     def _body(self, code: types.CodeType, namespace: dict[str, Any], cells: Mapping[str, Any], owner: Any) -> bytes:
         analysis, file = analyze(code), file_of(namespace)
-        definitions.resolve_lazy_imports(namespace, analysis.globals)
         self.modules.add(namespace.get("__name__", ""))
         self.note(f"function `{code.co_qualname}` in {file}", analysis.digest + analysis.spelling)
         self._docs += analysis.docs
@@ -376,6 +403,8 @@ class Walker(ValueHasher):
             return digest_of(self.left_out(namespace.get(name)), firsts)
         if name not in namespace:
             return digest_of(MISSING, name, firsts)
+        if (origin := self.in_modules.lazily(namespace, name, uses)) is not None:
+            return digest_of(origin, firsts)
         label = f"global `{name}` in {file_of(namespace)}"
         value = "__main__" if name == "__name__" and namespace[name] == "__mp_main__" else namespace[name]
         self.note_name(label, namespace, name, value)
@@ -452,8 +481,8 @@ class Walker(ValueHasher):
         )
 
 
-class _MethodWalker(Walker):
-    """For the methods of an object with `__fingerprint__`. A global that cannot be hashed is left out whole."""
+class LenientWalker(Walker):
+    """For code that something else vouches for, such as `__fingerprint__`. What cannot be hashed is left out whole."""
 
     def piece(self, *arguments: Any, **keywords: Any) -> bytes:
         try:

@@ -10,7 +10,6 @@ from typing import Any
 
 from snapshot.keys import packages
 
-_LAZY_IMPORT = getattr(types, "LazyImportType", None)  # From Python 3.15.
 _NOTEBOOK = ("_i", "_o", "_d", "_exit_code", "In", "Out", "exit", "quit", "get_ipython")
 
 
@@ -28,14 +27,6 @@ def member_names(namespace: Mapping[str, Any]) -> list[str]:
     if "get_ipython" in namespace:
         names = [name for name in names if name.strip("_0123456789") and name.rstrip("0123456789ih") not in _NOTEBOOK]
     return [name for name in names if name.isidentifier()]
-
-
-def resolve_lazy_imports(namespace: dict[str, Any], names: Iterable[str]) -> None:
-    """Does what the first use of each name would. Otherwise the key would depend on whether that has happened."""
-    for name in list(names) if _LAZY_IMPORT else ():
-        if type(namespace.get(name)) is _LAZY_IMPORT:
-            with suppress(Exception):  # The code will find that too, if it gets there.
-                namespace[name] = namespace[name].resolve()
 
 
 def closure(function: types.FunctionType) -> dict[str, Any]:
@@ -82,7 +73,7 @@ def is_generated(code: types.CodeType) -> bool:
 def modules_meant(literals: list[str], chosen: list[str], held: Iterable[str], package: str | None) -> list[str]:
     """The modules that calls of `import_module` may name, given the `literals` with which their arguments start.
 
-    Importing runs a module, so only `chosen` strings are tried. Others that are `held` count if already imported.
+    The `chosen` strings count even if nothing is loaded under them yet, and others that are `held` only if it is.
     """
     meant, held = [], sorted(held)
     for start in literals or [""]:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from snapshot.formats.values import records
-from snapshot.keys import definitions, known, omega, packages
+from snapshot.keys import definitions, known, lazy, omega, packages
 from snapshot.keys.bytecode import Analysis, analyze
 from snapshot.keys.reach import Slot
 from snapshot.keys.upstream import UPSTREAM, Upstream
@@ -342,6 +342,8 @@ def _resolved(callee: Callee, scope: Scope) -> tuple[Any, Any]:
     is_global, root, chain = callee.function
     found, owner = (scope.namespace if is_global else scope.variables).get(root, _ABSENT), _ABSENT
     for kind, name in chain:
+        if lazy.name_of_module(found) is not None:
+            return _ABSENT, _ABSENT
         if kind != ATTRIBUTE or not (isinstance(found, types.ModuleType) or _has_fields(found)):
             return _ABSENT, _ABSENT
         parent, found = found, inspect.getattr_static(found, name, _ABSENT)

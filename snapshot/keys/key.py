@@ -14,8 +14,9 @@ from typing import Any
 from snapshot._process import learned
 from snapshot.errors import FingerprintError
 from snapshot.formats.manifest import Identity
-from snapshot.keys import data, packages
+from snapshot.keys import data, imports, labels, packages
 from snapshot.keys.code import Walker
+from snapshot.keys.locating import Importable
 from snapshot.keys.mentions import Role
 from snapshot.keys.reach import Reach
 from snapshot.keys.upstream import Upstream
@@ -23,9 +24,10 @@ from snapshot.keys.values import PRIMITIVES, digest_of
 from snapshot.storage.base import redact
 
 # Raise it whenever a change could give an old key to a different pipeline, or old snapshots may lack inputs.
-ALGORITHM = 2
+ALGORITHM = 3
 _ALGORITHM_WITHOUT_CODE = 1  # Under `fingerprint=` no code is walked and no input is discovered.
 
+STDIN = "/dev/stdin"
 WITH_GAPS = " with gaps"  # After the key of a dataset that skips items, as other pipelines see it.
 
 _in_progress = threading.local()
@@ -37,6 +39,7 @@ class Fingerprint:
     work_key: str  # Of `preprocess` alone, or the key itself where there is none.
     source: Walker
     preprocess: Walker
+    key_parts: dict[str, str]  # As in `identity`, with plain labels.
 
     @property
     def key(self) -> str:
@@ -49,6 +52,33 @@ class Fingerprint:
     @property
     def reaches(self) -> list[Reach]:
         return [self.source.reach, self.preprocess.reach]
+
+    @property
+    def parts(self) -> dict[str, str]:
+        """With those of the modules that it imports as it runs, as far as they have been followed."""
+        return self.source.imported_parts | self.preprocess.imported_parts | self.key_parts
+
+    @property
+    def importable(self) -> Importable:
+        return Importable(name for reach in self.reaches for name in imports.awaited(reach))
+
+    def follow_imports(self, takes_unfinished: bool = False) -> None:
+        """Takes in the modules that have been loaded since."""
+        imports.follow_loaded(self.source, takes_unfinished)
+        imports.follow_loaded(self.preprocess, takes_unfinished)
+
+    def is_like(self, other: "Fingerprint") -> bool:
+        """Whether the key is the same, and so is all that both have followed of imported modules."""
+        return self.key == other.key and all(map(_agree, self.reaches, other.reaches))
+
+    def works_like(self, other: "Fingerprint") -> bool:
+        """The same for `preprocess` alone."""
+        return self.work_key == other.work_key and _agree(self.preprocess.reach, other.preprocess.reach)
+
+
+def _agree(a: Reach, b: Reach) -> bool:
+    fixed = (pair for pair in list(a.imported.items()) if pair[0] not in a.growing)
+    return all(b.imported.get(label, digest) == digest for label, digest in fixed)
 
 
 def original(key: str) -> str:
@@ -67,7 +97,7 @@ def equivalents(key: str) -> list[str]:
 
 
 def differing(a: Fingerprint, b: Fingerprint) -> set[str]:
-    return {label for label, _ in a.identity.parts.items() ^ b.identity.parts.items()}
+    return {label for label, _ in a.parts.items() ^ b.parts.items()}
 
 
 def take_for_one(start: Fingerprint, end: Fingerprint) -> None:
@@ -76,6 +106,9 @@ def take_for_one(start: Fingerprint, end: Fingerprint) -> None:
     for before, after in ((start.key, end.key), (start.work_key, end.work_key)):
         if after not in earlier and after not in earlier.values() and after != before:
             earlier[after] = original(before)
+    for reach, later in zip(start.reaches, end.reaches):
+        for label, digest in reach.imported.items():
+            learned.earlier_digests[original(start.key), later.imported.get(label, digest)] = digest
 
 
 @dataclass
@@ -101,6 +134,8 @@ class Recipe(Upstream):
     def ignored_paths(self) -> list[str]:
         values = [*self.ignore, *(v for name, (v, _) in _call(self.source)[1].items() if self._ignores(name))]
         texts = [v for v in values if isinstance(v, str) and not v.isidentifier()]
+        if self._ignores("stdin") or any(value is sys.stdin for value in values):
+            texts.append(STDIN)
         return texts + [os.fspath(v) for v in values if isinstance(v, os.PathLike)]
 
     def _ignores(self, name: str) -> bool:
@@ -140,8 +175,10 @@ class Recipe(Upstream):
         followed = {"__main__"}.union(*(walker.modules for walker in walkers))
 
         def is_in_another_module(name: str) -> bool:
-            """The pass may get that one by a computed name."""
-            others = (other for other, module in list(sys.modules.items()) if name in getattr(module, "__dict__", ()))
+            """The pass may get that one by a computed name, or have yet to import it."""
+            if any(reach.waiting for reach in found.reaches) and found.importable.modules:
+                return True
+            others = (other for other in list(sys.modules) if name in packages.members_of(other))
             return any(other not in followed and packages.of_module(other) is None for other in others)
 
         def matches(item: Any) -> bool:
@@ -185,8 +222,12 @@ class Recipe(Upstream):
         for label, digest in preprocess.parts.items():
             parts[label if parts.get(label, digest) == digest else f"{label} (in `preprocess`)"] = digest
         collection = parts.get(_ITEMS, "") if not isinstance(self.source, Upstream) else ""
-        identity = Identity(key, digest_of(arguments).hex()[:16], collection, parts)
-        return Fingerprint(identity, key if self.preprocess is None else work_key, source, preprocess)
+        read = source.mentions.read | preprocess.mentions.read
+        stored_parts = {labels.masked(label, read): digest for label, digest in parts.items()}
+        identity = Identity(key, digest_of(arguments).hex()[:16], collection, stored_parts)
+        found = Fingerprint(identity, key if self.preprocess is None else work_key, source, preprocess, parts)
+        found.follow_imports(takes_unfinished=True)
+        return found
 
     def _walk(self, walker: Walker, role: str, target: Any) -> list[tuple[str, bytes]]:
         """Returns the arguments that the caller chose."""

@@ -17,7 +17,7 @@ from typing import Any
 from xxhash import xxh3_128
 
 from snapshot.formats.values.records import state_of
-from snapshot.keys import databases, plans
+from snapshot.keys import plans
 
 # By the top-level package and name of any base class.
 _INERT = frozenset(
@@ -33,7 +33,9 @@ _INERT = frozenset(
 _DEVICES = ("cpu", "cuda", "xpu")
 _ON_TORCH = ("torch", "torchvision", "torchaudio", "timm", "sentence_transformers")
 _RANDOM_COMPOSES = {("monai", name) for name in ("OneOf", "RandomOrder", "SomeOf")}
-_LOCAL_TIME = ("fromtimestamp", "timestamp", "astimezone", "localtime", "mktime", "ctime", "tzlocal")
+WITH_SETTINGS = (*_ON_TORCH, "jax", "yaml", "omegaconf")  # The packages that `settings` and `registered` know.
+LOCAL_TIME = ("fromtimestamp", "timestamp", "astimezone", "localtime", "mktime", "ctime", "tzlocal")
+_TABLES = {("pandas", "DataFrame"), ("polars", "DataFrame"), ("polars", "LazyFrame"), ("pyarrow", "Table")}
 _COMPILERS = ("numba", "jax", "jaxlib", "tensorflow")
 _TOKENIZER_SCRATCH = frozenset(
     {"_tokenizer", "deprecation_warnings", "cache", "tokens_trie", "name_or_path", "init_kwargs"}
@@ -74,6 +76,11 @@ def is_inert(value: Any, bases: set[tuple[str, str]]) -> bool:
     return ("tqdm", "tqdm") in bases and getattr(value, "iterable", None) is None
 
 
+def is_table(value: Any) -> bool:
+    """Whether a query of DuckDB can name it."""
+    return (type(value).__module__.partition(".")[0], type(value).__name__) in _TABLES
+
+
 def is_tokenizer(value: Any) -> bool:
     return ("transformers", "PreTrainedTokenizerBase") in lineage(type(value))
 
@@ -111,7 +118,7 @@ def autocasts(torch: Any) -> dict[str, Any]:
     return found | ({"cuda": torch.get_autocast_gpu_dtype()} if torch.is_autocast_enabled() else {})
 
 
-def settings(packages: set[str], used: set[str], uses_default_database: bool) -> dict[str, str]:
+def settings(packages: set[str], used: set[str]) -> dict[str, str]:
     """Settings around the pass that change what these packages compute, where they are not at their defaults."""
     found = {}
     if not packages.isdisjoint(_ON_TORCH) and (torch := sys.modules.get("torch")) is not None:
@@ -121,10 +128,8 @@ def settings(packages: set[str], used: set[str], uses_default_database: bool) ->
             found["torch's autocast"] = str(casts)
     if "jax" in packages and (jax := sys.modules.get("jax")) is not None and jax.config.jax_enable_x64:
         found["JAX's jax_enable_x64"] = "True"
-    if not used.isdisjoint(_LOCAL_TIME) and (time.timezone or time.daylight):
+    if not used.isdisjoint(LOCAL_TIME) and (time.timezone or time.daylight):
         found["the time zone"] = str((time.tzname, time.timezone, time.altzone))
-    if uses_default_database and (defined := databases.contents()):
-        found["DuckDB's default connection"] = defined
     if "Decimal" in used and (decimal := sys.modules.get("decimal")) is not None:
         now, default = ((context.prec, context.rounding) for context in (decimal.getcontext(), decimal.Context()))
         found |= {"the decimal context": str(now)} if now != default else {}

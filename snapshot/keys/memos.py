@@ -6,17 +6,17 @@ computed unseen, perhaps from a file, so a pass that uses it takes it for an inp
 
 import gc
 import re
-import sys
 from collections.abc import Iterable
 from typing import Any
 
 from snapshot.errors import FingerprintError
+from snapshot.keys import imports
 from snapshot.keys.code import Walker
-from snapshot.keys.packages import SCRIPTS
+from snapshot.keys.packages import SCRIPTS, members_of
 from snapshot.keys.reach import Reach
 from snapshot.keys.values import Unhashable, digest_of
 
-DIGEST_BYTES = 8
+DIGEST_BYTES = imports.DIGEST_BYTES
 _GLOBAL = re.compile(r"global `(.+)` of the module `(.+)`")
 
 
@@ -55,7 +55,7 @@ def settings_of(cls: type) -> dict[str, Any]:
 
 def is_loaded(label: str) -> bool:
     """Whether the module of that global is. Nothing is imported for a name that was stored."""
-    return (match := _GLOBAL.fullmatch(label)) is not None and match[2] in sys.modules
+    return (match := _GLOBAL.fullmatch(label)) is not None and imports.is_loaded(match[2])
 
 
 def entries(cache: Any) -> dict[Any, Any]:
@@ -82,7 +82,9 @@ def maker_of(cache: Any, ignore: Iterable[Any]) -> bytes | None:
     try:
         walker.called("its function", function, ["__call__"])
         walker.root("its owners", sorted(map(walker.sort_key, owners.values())))
-        return walker.finish()
+        digest = walker.finish()
+        imports.follow_loaded(walker, takes_unfinished=True)
+        return digest_of(digest, sorted(walker.reach.imported.items()))
     except (FingerprintError, Unhashable, RecursionError):
         return None
 
@@ -97,15 +99,17 @@ def digests(results: Iterable[Any]) -> set[bytes] | None:
 
 
 def held_under(label: str, reaches: Iterable[Reach]) -> set[bytes]:
-    """The digests of all that the caches or properties with this label hold now."""
+    """The digests of all that the caches, properties or modules with this label hold now."""
     if match := _GLOBAL.fullmatch(label):
-        members = getattr(sys.modules.get(match[2]), "__dict__", {})
+        members = members_of(match[2])
         if match[1] not in members:
             return set()
         value = members[match[1]]
         return set(filter(None, [of_value(settings_of(value) if is_defined_in(match[2], value) else value)]))
     results: list[Any] = []
     for reach in reaches:
+        if label in reach.imported:
+            return {reach.imported[label]}
         results += reach.properties.get(label, ())
         results += [entry for cache in reach.caches if label_of(cache) == label for entry in entries(cache).items()]
     return digests(results) or set()

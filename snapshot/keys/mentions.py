@@ -57,7 +57,15 @@ class Mentions:
                 if isinstance(item, str):
                     self.add(item, role)
 
+    def absorb(self, other: "Mentions") -> None:
+        for text, role in other.roles.items():
+            self.add(text, role, is_path=text in other.paths)
+        self._bulk += other._bulk
+        self.read |= other.read
+        for text, fields in other._fields.items():
+            self._fields[text] |= fields
+
     def __iter__(self) -> Iterator[tuple[str, Role]]:
-        yield from self.roles.items()
+        yield from list(self.roles.items())
         for items in self._bulk:
             yield from ((str(item), Role.DATA) for item in items if isinstance(item, str) and len(item) <= MAX_LENGTH)

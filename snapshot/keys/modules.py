@@ -1,19 +1,19 @@
 """What code reaches through modules, through imports, and by names that it holds in strings."""
 
-import importlib
+import importlib.util
 import os
 import sys
 import types
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
-from snapshot.keys import databases, definitions, environment, packages, randomness
+from snapshot.keys import definitions, environment, known, lazy, packages, randomness
 from snapshot.keys.bytecode import IMPORTS_BY_NAME, NAMED_IN_A_QUERY, Analysis, Import, analyze
 from snapshot.keys.definitions import file_of
 from snapshot.keys.fields import Scope, is_users_function, receiver
 from snapshot.keys.mentions import Role
-from snapshot.keys.reach import Site
+from snapshot.keys.reach import Deferred, Site
 from snapshot.keys.uses import ATTRIBUTE, PASS, WHOLE, Use, attributes
 from snapshot.keys.values import CACHE, IGNORED, PRIMITIVES, digest_of
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from snapshot.keys.code import Walker
 
 MISSING = b"missing"
+_LATER = b"imported as it runs"
 _READS_GLOBALS = frozenset({"globals", "eval", "exec"})
 _READS_ENVIRONMENT = frozenset({"environ", "getenv", "environb", "getenvb"})
 _MOST_HELPERS = 2  # Through which the name of a module is followed. Past them, its file is an input.
@@ -38,19 +39,14 @@ class Modules:
     def named_in_queries(self) -> list[Any]:
         """Of the globals that pandas or DuckDB may look up for a query. One from a file may name any table."""
         walker, digests = self._walker, []
-        asks_database = bool(self._querying) and walker.reach.uses_default_database
-        has_views = asks_database and databases.has_arrow_views()
-        has_functions = asks_database and databases.has_python_functions()
         for namespace, texts, builds in list(self._querying.values()):
             names = {
                 name
                 for text in (*texts, *(walker.mentions.roles if builds else ()))
                 for name in NAMED_IN_A_QUERY.findall(text)
             }
-            if has_views or (builds and "duckdb" in walker.reach.packages):
-                names.update(name for name, value in namespace.items() if name[0] != "_" and databases.is_table(value))
-            if has_functions:
-                names.update(name for name, value in namespace.items() if is_users_function(value))
+            if builds and "duckdb" in walker.reach.packages:
+                names.update(name for name, value in namespace.items() if name[0] != "_" and known.is_table(value))
             for name in sorted(names & namespace.keys()):
                 if (id(namespace), name) not in self._queried and name not in walker.ignored_names:
                     self._queried.add((id(namespace), name))
@@ -60,22 +56,31 @@ class Modules:
 
     def use(self, value: types.ModuleType, use: Use, scope: Scope) -> bytes:
         """Of a module whose attribute is named in the code, only that attribute counts."""
+        if (name := lazy.name_of_module(value)) is not None:
+            return self._deferred(name, [use], scope.namespace)
+        return self.loaded(value, use, scope)
+
+    def loaded(self, value: types.ModuleType, use: Use, scope: Scope) -> bytes:
         chain = [access.name for access in takewhile(lambda access: access.kind == ATTRIBUTE, use.chain)]
         if not chain:
-            return self._walker.value(value)
+            return self._all_of(value)
         name, members = chain[0], vars(value)
         if packages.of_module(value.__name__) is not None:
             return self._of_library(value, chain)
         if name in self._walker.ignored_names:
             return self._walker.left_out(members.get(name))
-        definitions.resolve_lazy_imports(members, [name])
         if name not in members or name == "__dict__":
-            return self._walker.value(value) if "__getattr__" in members or name.startswith("__") else MISSING
+            return self._all_of(value) if "__getattr__" in members or name.startswith("__") else MISSING
+        if (origin := self.lazily(members, name, [Use(use.chain[1:], use.line)])) is not None:
+            return origin
         self._walker.bindings.setdefault(value.__name__, {})[name] = members[name]
         self._walker.globals.append(name)
         label = f"global `{name}` in {file_of(members)}"
         self._walker.note_name(label, members, name, members[name])
         return self._walker.piece(label, f".{name}", members[name], [Use(use.chain[1:], use.line)], scope)
+
+    def _all_of(self, module: types.ModuleType) -> bytes:
+        return self._walker.value(module) if lazy.name_of_module(module) is None else self._whole_loaded(module)
 
     def _of_library(self, module: types.ModuleType, chain: list[str]) -> bytes:
         """Its version stands for it, except for settings and patches. Some names show a draw or a query."""
@@ -97,6 +102,8 @@ class Modules:
         if module is sys and name == "stdin" and "isatty" not in chain and name not in self._walker.ignored_names:
             return self._walker.step(".stdin", setting)
         counts = type(setting) in PRIMITIVES or setting is sys.argv or is_users_function(setting)
+        if counts and not name.startswith("__"):
+            self._walker.reach.settings.add((package, name))
         return digest_of(
             self._walker.value(module),
             self._walker.within(Role.DATA, setting) if counts and setting is not None else b"",
@@ -118,6 +125,8 @@ class Modules:
                     self._walker.note(f"environment variable {name}", digest)
                     digests.append((name, digest))
         if not analysis.names.isdisjoint(_QUERIES):
+            if id(namespace) not in self._querying:
+                self._walker.reach.querying.append(namespace)
             _, earlier, builds = self._querying.get(id(namespace), (None, [], False))
             self._querying[id(namespace)] = namespace, earlier + texts, builds or analysis.builds_queries
         if (
@@ -128,6 +137,7 @@ class Modules:
         ):
             self.unseeded = self.unseeded or self._walker.site
         if analysis.parses_arguments and "argv" not in self._walker.ignored_names:
+            self._walker.reach.settings.add(("sys", "argv"))
             digests.append(self._walker.piece("the command line", "sys.argv", sys.argv[1:]))
         modules = []
         if not analysis.names.isdisjoint(IMPORTS_BY_NAME):
@@ -157,7 +167,7 @@ class Modules:
         ]
 
     def named_by(self, text: str, use: Use, scope: Scope, depth: int = 0) -> list[bytes]:
-        """The modules that this use of a string imports. Left to the pass, the import would seem to change the key."""
+        """Of the installed modules that this use of a string imports. The user's own are noted for later."""
         starts = [] if use.chain or use.line not in scope.imports else [scope.imports[use.line]]
         if use.chain and use.chain[0].kind == PASS:
             callee = use.chain[0].name
@@ -177,26 +187,51 @@ class Modules:
     def _by_name(self, names: list[str], namespace: Mapping[str, Any]) -> list[bytes]:
         names = [name for name in names if all(map(str.isidentifier, name.split(".")))]
         self._walker.reach.imported_by_name.update(names)
-        return [self.imported(Import(name, 0, False, (), None), Analysis(), namespace) for name in names]
+        digests = [self.imported(Import(name, 0, False, (), None), Analysis(), namespace) for name in names]
+        return [digest for digest in digests if digest != _LATER]  # Which of those there are depends on what is loaded.
 
     def imported(self, statement: Import, analysis: Analysis, namespace: Mapping[str, Any]) -> bytes:
         if statement.module in self._walker.ignored_names:
             return IGNORED
-        if not statement.level and (package := packages.of_module(statement.module)) is not None:
-            self._walker.note_package(package)
-            self._walker.reach.packages.add(statement.module.partition(".")[0])
-            return b"package"
-        wanted = () if statement.from_top else statement.attributes or ("__name__",)
         try:
-            # The user's own module is imported now rather than a moment later: its code cannot be seen otherwise.
-            module = importlib.__import__(statement.module, namespace, None, wanted, statement.level)
-        except Exception:
+            module = importlib.util.resolve_name("." * statement.level + statement.module, namespace.get("__package__"))
+        except ImportError:
             return MISSING
         uses = analysis.variables.get(statement.variable or "") or WHOLE
         uses = [Use(attributes(*statement.attributes) + use.chain, use.line) for use in uses]
-        return self._walker.piece("", f"import {statement.module}", module, uses, Scope(namespace))
+        if module in packages.SCRIPTS:
+            return self._walker.piece("", f"import {module}", sys.modules.get(module), uses, Scope(namespace))
+        for name in statement.attributes[:1] if packages.of_module(module) is not None else ():
+            setting = packages.members_of(module).get(name, ())
+            if type(setting) in PRIMITIVES or setting is sys.argv:
+                self._walker.reach.settings.add((module, name))
+        is_from_top = statement.from_top and packages.of_module(module) is None
+        return self._deferred(module.partition(".")[0] if is_from_top else module, uses, namespace)
+
+    def lazily(self, namespace: Mapping[str, Any], name: str, uses: Iterable[Use]) -> bytes | None:
+        """For a name whose first use imports a module. None for any other."""
+        if not (origins := lazy.origins(namespace, name)):
+            return None
+        for module, path in origins:
+            self._deferred(module, [Use(attributes(*path) + use.chain, use.line) for use in uses], namespace)
+        return digest_of("lazy", origins)
+
+    def _deferred(self, module: str, uses: Iterable[Use], namespace: Mapping[str, Any]) -> bytes:
+        """An installed package counts by its version. The user's own code is left to `imports.follow_loaded`."""
+        if (package := packages.of_module(module)) is not None:
+            self._walker.note_package(package)
+            self._walker.reach.packages.add(module.partition(".")[0])
+            return b"package"
+        for use in uses:
+            self._walker.reach.waiting[module, use.chain, id(namespace)] = Deferred(module, use, namespace)
+        return _LATER
 
     def whole(self, module: types.ModuleType) -> bytes:
+        if (name := lazy.name_of_module(module)) is not None:
+            return digest_of(name, self._deferred(name, WHOLE, {}))
+        return self._whole_loaded(module)
+
+    def _whole_loaded(self, module: types.ModuleType) -> bytes:
         if (package := packages.of_module(module.__name__)) is not None:
             self._walker.note_package(package, module.__name__)
             return digest_of("module", module.__name__)
@@ -205,13 +240,16 @@ class Modules:
 
     def _members(self, namespace: dict[str, Any]) -> bytes:
         names = [name for name in definitions.member_names(namespace) if name not in self._walker.ignored_names]
-        definitions.resolve_lazy_imports(namespace, names)
-        self._walker.bindings.setdefault(namespace.get("__name__", ""), {}).update(
-            {name: namespace[name] for name in names}
-        )
-        file = file_of(namespace)
+        bindings = self._walker.bindings.setdefault(namespace.get("__name__", ""), {})
+        bindings.update({name: namespace[name] for name in names if not lazy.origins(namespace, name)})
         if definitions.is_compiled(namespace):
             return packages.digest_of_compiled(namespace["__file__"])
-        return digest_of(
-            [(n, self._walker.piece(f"global `{n}` in {file}", f"global {n}", namespace[n])) for n in names]
-        )
+        return digest_of([(name, self.member(namespace, name)) for name in names])
+
+    def member(self, namespace: dict[str, Any], name: str) -> bytes:
+        """Of a global that counts whole."""
+        if name in self._walker.ignored_names:
+            return IGNORED
+        if (origin := self.lazily(namespace, name, WHOLE)) is not None:
+            return origin
+        return self._walker.piece(f"global `{name}` in {file_of(namespace)}", f"global {name}", namespace[name])

@@ -6,7 +6,7 @@ import re
 import sys
 import sysconfig
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_hexdigest, xxh3_128_digest
 
@@ -25,6 +25,20 @@ _STANDARD = os.path.dirname(os.__file__) + os.sep, sysconfig.get_path("platstdli
 _SITE = re.compile(r"[\\/](?:site|dist)-packages[\\/]")
 
 
+def members(module: Any) -> dict[str, Any]:
+    """Its namespace. Asking in the usual way would load a module that waits for its first use."""
+    try:
+        found: dict[str, Any] = object.__getattribute__(module, "__dict__")
+    except AttributeError:
+        return {}
+    return found
+
+
+def members_of(name: str) -> dict[str, Any]:
+    """Empty if no such module is loaded."""
+    return members(sys.modules.get(name))
+
+
 def of_module(name: str | None) -> Package | None:
     """The package that provides a module, found without importing it. None for the user's own."""
     if not name or name in SCRIPTS:
@@ -32,13 +46,13 @@ def of_module(name: str | None) -> Package | None:
     top = name.partition(".")[0]
     # A module may be missing, or have no file, as the submodules of C extensions do: then its parent decides.
     while name:
-        if file := getattr(sys.modules.get(name), "__dict__", {}).get("__file__"):
+        if file := members_of(name).get("__file__"):
             return of_file(file)
         name = name.rpartition(".")[0]
     if top in sys.builtin_module_names:
         return PYTHON
     try:
-        spec = importlib.util.find_spec(top)
+        spec = members_of(top).get("__spec__") if top in sys.modules else importlib.util.find_spec(top)
     except (ImportError, ValueError):
         spec = None
     if spec is None or spec.origin == "frozen":
@@ -67,6 +81,17 @@ def of_file(file: str) -> Package | None:
         if file.startswith(folder) and (owner := _owner(folder, file[len(folder) :].replace(os.sep, "/"))):
             return owner
     return None
+
+
+def is_in_a_library_folder(path: str) -> bool:
+    """Whether it lies where this Python has its standard library or its packages."""
+    return os.path.join(path, "").startswith(_library_folders())
+
+
+@lru_cache(1)
+def _library_folders() -> tuple[str, ...]:
+    folders = [*_STANDARD, *(entry for entry in sys.path if _SITE.search(os.path.join(entry, "")))]
+    return tuple(os.path.join(spelled(folder), "") for folder in folders for spelled in (str, os.path.realpath))
 
 
 def digest_of_compiled(file: str) -> bytes:

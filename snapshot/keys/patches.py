@@ -3,6 +3,7 @@
 import sys
 import types
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any
 
 from snapshot.keys import packages
@@ -34,9 +35,15 @@ def _users_code(member: Any) -> list[Any]:
 
 def _classes(package: str) -> list[type]:
     """Those at its top level, and their bases."""
-    members = list(getattr(sys.modules.get(package), "__dict__", {}).values())
+    members = list(packages.members_of(package).values())
     bases = {id(base): base for member in members if issubclass(type(member), type) for base in member.__mro__}
     return list(bases.values())
+
+
+def on(package: str) -> list[tuple[str, list[Any]]]:
+    """Every patch to its classes, whatever its name."""
+    names = {name for cls in _classes(package) for name in vars(cls)}
+    return sorted((patch for patch in named({package}, names) if patch[0].startswith(f"{package}.")), key=itemgetter(0))
 
 
 def named(reached: set[str], used: set[str]) -> Iterator[tuple[str, list[Any]]]:

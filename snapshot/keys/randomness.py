@@ -39,46 +39,6 @@ def mark(generator: Any) -> bytes:
     return pickle.dumps(state_of(generator))
 
 
-def python_mark() -> int:
-    return hash(random.getstate())
-
-
-def torch_mark(generator: Any) -> int:
-    return hash(generator.get_state().numpy().tobytes())
-
-
-def global_marks() -> dict[str, int]:
-    """By library, a number that changes when its global generator is used."""
-    marks = {"random": python_mark()}
-    if (numpy := sys.modules.get("numpy.random")) is not None and hasattr(numpy, "get_state"):
-        marks["numpy.random"] = hash(pickle.dumps(numpy.get_state(legacy=False)))
-    if (generator := getattr(sys.modules.get("torch"), "default_generator", None)) is not None:
-        marks["torch"] = torch_mark(generator)
-    return marks
-
-
-def drawn_since(marks: dict[str, int], idle: dict[int, int]) -> list[str]:
-    """`idle` leads from the mark before each draw that cannot reach the elements to the mark after it."""
-    return [name for name, now in global_marks().items() if not _leads_to(marks.get(name, now), now, idle)]
-
-
-def _leads_to(mark: int, end: int, steps: dict[int, int]) -> bool:
-    for _ in range(len(steps)):
-        if mark == end or mark not in steps:
-            break
-        mark = steps[mark]
-    return mark == end
-
-
-def around_a_loaders_seed() -> tuple[int, int]:
-    """The marks of torch's global generator now, and after a `DataLoader` has drawn the seed for its workers."""
-    torch = sys.modules["torch"]
-    copy = torch.Generator().set_state(torch.default_generator.get_state())
-    before = torch_mark(copy)
-    torch.empty((), dtype=torch.int64, device="cpu").random_(generator=copy)
-    return before, torch_mark(copy)
-
-
 def is_stateful_in_tensorflow(chain: list[str]) -> bool:
     """For the attributes after `tf`."""
     return len(chain) > 1 and not chain[1].startswith(("stateless_", "Generator", "set_seed", "experimental"))

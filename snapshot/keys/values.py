@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128, xxh3_128_digest
 
+from snapshot._signals import is_from_a_handler
 from snapshot.errors import SnapshotError
 from snapshot.formats.values import arrays, frames, libraries, records, standard
 from snapshot.formats.values.limits import Refusal, key_step, type_name
@@ -163,6 +164,8 @@ class ValueHasher(ABC):
         except (Unhashable, SnapshotError, RecursionError, MemoryError):
             raise
         except Exception as error:  # Proxies, closed files and the like may refuse to be looked at.
+            if is_from_a_handler(error):
+                raise
             raise Unhashable(value, f"{type(error).__name__}: {error}") from error
         finally:
             del self._open[identity]

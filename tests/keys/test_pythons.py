@@ -13,7 +13,6 @@ from tests.support import write
 HINTS = "import typing\nclass Row{}:\n x: int\ng = lambda: typing.get_type_hints(Row)"
 BASES = ("", "(typing.TypedDict)", "(typing.NamedTuple)")
 FROM_3_14 = pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are evaluated at once")
-FROM_3_15 = pytest.mark.skipif(sys.version_info < (3, 15), reason="lazy imports are new in 3.15")
 
 
 @pytest.mark.parametrize(
@@ -31,24 +30,11 @@ FROM_3_15 = pytest.mark.skipif(sys.version_info < (3, 15), reason="lazy imports 
         ("import itertools\nc = itertools.chain([1], [2])\ng = lambda: c", "2", "3", False),
         pytest.param("import inspect\ndef f(a: Tensor): pass\ng = lambda: inspect.signature(f)", "Tensor", "Other", False, marks=FROM_3_14),
         pytest.param("import dataclasses\n@dataclasses.dataclass\nclass N:\n n: N | None = None\ng = lambda: N", "= None", "= 1", False, marks=FROM_3_14),
-        pytest.param("lazy import colorsys\ng = lambda: colorsys.ONE_THIRD", "g =", "colorsys.ONE_SIXTH\ng =", True, marks=FROM_3_15),
     ],
 )  # fmt: skip
 def test_edits(source, old, new, is_same):
     assert key_of(source) == key_of(source)
     assert (key_of(source) == key_of(source.replace(old, new))) == is_same
-
-
-@FROM_3_15
-def test_a_lazy_import_of_ones_own_module_is_followed(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    keys = set()
-    for number in (1, 22):
-        write({"later.py": f"def f(): return {number}"})
-        keys.add(key_of("lazy from later import f\ng = lambda: [f()]"))
-        del sys.modules["later"]
-    assert len(keys) == 2
 
 
 @pytest.mark.parametrize("has_extension", [False, True])
