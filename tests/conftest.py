@@ -33,6 +33,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.delenv("SNAPSHOT_LOCAL_CACHE", raising=False)
     learned.warned.clear()
     learned.earlier_keys.clear()
+    learned.earlier_digests.clear()
 
 
 @pytest.fixture

@@ -1,12 +1,11 @@
 """What each thread is doing just now, and for which pipelines. A replay needs no more of `inputs` than this."""
 
-import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Protocol
 
-from snapshot import _extension, _threads
 from snapshot._process import held
+from snapshot._running import PAUSED, here
 from snapshot.formats.inputs import Input
 
 
@@ -20,28 +19,21 @@ class Downstream(Protocol):
     def adopt(self, token: Any, inputs: Callable[[], Iterable[Input]]) -> None: ...
 
 
-class _Local(threading.local):
-    def __init__(self) -> None:
-        self.paused = _threads.on_our_thread()
-        self.quoted: set[str] = set()  # Source files that a traceback is about to open.
-        self.importing = ""  # The library that this thread was importing at its last audit event.
-        self.random_mark = 0  # Of Python's global generator at that event.
-        self.is_catching_up = False  # Whether it is in such an event, collecting the extension's notes.
-        self.host = ""  # The name that it last looked up.
-
-
-local = _Local()
-
-
 @contextmanager
-def paused() -> Iterator[None]:
-    """What this thread reads meanwhile is the library's own business."""
-    before, before_in_c, local.paused = local.paused, _extension.pause(True), True
+def attending(attention: int) -> Iterator[None]:
+    """So much is seen of this thread meanwhile."""
+    running = here()
+    before = running.attention
     try:
+        running.attend(attention)
         yield
     finally:
-        local.paused = before
-        _extension.pause(before_in_c)
+        running.attend(before)
+
+
+def paused() -> AbstractContextManager[None]:
+    """What this thread reads meanwhile is the library's own business."""
+    return attending(PAUSED)
 
 
 def downstream() -> list[Downstream]:

@@ -42,26 +42,31 @@ def _reads_in_c(cache: Any) -> bool:
 class Caches:
     """Those that one pipeline reaches, during one pass from the working folder `cwd`."""
 
-    def __init__(self, functions: Iterable[Any], cwd: str, ignore: list[Any]) -> None:
-        self._ignore = ignore
+    def __init__(self, cwd: str, ignore: list[Any]) -> None:
+        self._cwd, self._ignore = cwd, ignore
         self.by_code: dict[Any, list[Cache]] = {}
         self._all: list[Cache] = []
-        for function in dict.fromkeys(functions):
-            info, reads = function.cache_info(), learned.cache_reads.setdefault(function, {}).setdefault(cwd, {})
+        self.common: set[InputId] = set()  # Read for a result that every item gets, whichever of them names the file.
+        self._answered: dict[int, Cache] = {}
+
+    def include(self, functions: Iterable[Any], are_new: bool) -> None:
+        """If they `are_new`, an import has just made them, and all that they hold was made in sight."""
+        known = {cache.function for cache in self._all}
+        for function in dict.fromkeys(function for function in functions if function not in known):
+            info, reads = function.cache_info(), learned.cache_reads.setdefault(function, {}).setdefault(self._cwd, {})
             maker, seen = learned.cache_entries.get(function, (None, set()))
             if not info.currsize:
                 reads.clear()
-            if not info.currsize or (seen and memos.maker_of(function, ignore) != maker):
+            if not info.currsize or (seen and memos.maker_of(function, self._ignore) != maker):
                 seen = set()  # What it holds was made with other values than the key now has.
-            unseen = {key: result for key, result in memos.entries(function).items() if hash(key) not in seen}
+            entries = {} if are_new else memos.entries(function)
+            unseen = {key: result for key, result in entries.items() if hash(key) not in seen}
             code = getattr(inspect.unwrap(function), "__code__", None)
             takes_nothing = code is not None and not any(inspect.getargs(code))
             self._all.append(
                 Cache(function, info, info, reads, takes_nothing, _reads_in_c(function), unseen, set(map(hash, unseen)))
             )
             self.by_code.setdefault(code, []).append(self._all[-1])
-        self.common: set[InputId] = set()  # Read for a result that every item gets, whichever of them names the file.
-        self._answered: dict[int, Cache] = {}
 
     def begin_with(self, first: "Caches") -> None:
         """For a worker thread that starts after the `first`: what that one has added since was made in sight."""

@@ -1,6 +1,5 @@
 """Tells from the call stack on whose behalf something is read."""
 
-import os
 from collections.abc import Iterator
 from itertools import takewhile
 from types import FrameType
@@ -15,6 +14,8 @@ _POOLS: dict[object, tuple[str, ...]] = {
     "concurrent.futures.thread": ("_worker",),
     "multiprocessing.pool": ("worker", "_handle_tasks", "_handle_results"),
 }
+_QUOTERS = frozenset({"inspect", "traceback", "warnings", "_py_warnings"})
+_GET_LINES = frozenset({"linecache", "tokenize"})
 _NOTABLE = {*_MACHINERY, *_IMPORTERS, "linecache"}
 
 
@@ -62,6 +63,11 @@ def library_being_imported(frame: FrameType | None) -> str:
     return found
 
 
+def is_import_by_user(start: FrameType | None) -> bool:
+    """Whether the user's own code has asked for the import that `start` is in."""
+    return all(module in _IMPORTERS or module.startswith("importlib") for module in libraries(start))
+
+
 def module_being_loaded(frame: FrameType) -> str:
     """Its name, if `frame` is the importer's own."""
     is_importers = frame.f_globals.get("__name__") in _IMPORTERS
@@ -77,22 +83,39 @@ def is_plain(frame: FrameType | None) -> bool:
     return True
 
 
+def wants_lines_as_data(start: FrameType) -> bool:
+    """For a call of `linecache`: whether the user's code has asked for that text, and not for a traceback."""
+    between = list(takewhile(lambda frame: not is_users(frame), frames(start)))
+    modules = {frame.f_globals.get("__name__") for frame in between} - _GET_LINES
+    return not modules or (modules == {"inspect"} and between[-1].f_code.co_name.startswith("getsource"))
+
+
+def _is_quoted(start: FrameType, path: str) -> bool:
+    """For a file that `linecache` opens: whether a library wants the lines of running code, as to show them."""
+    if wants_lines_as_data(start):
+        return False
+    callers = list(frames(start))
+    return any(frame.f_globals.get("__name__") in _QUOTERS or frame.f_code.co_filename == path for frame in callers)
+
+
+def _source_being_loaded(frame: FrameType, path: str) -> str | None:
+    """For a file that the importer opens, which may be the bytecode of that source."""
+    source = getattr(frame.f_locals.get("self"), "path", path)
+    return source if isinstance(source, str) and packages.of_file(source) is None else None
+
+
 def input_path(start: FrameType, kind: int, path: str) -> str | None:
     """Leaves out what imports and tracebacks read, except the source of the user's own modules."""
     if is_plain(start):
         return path
     for frame in frames(start):
         module = frame.f_globals.get("__name__")
-        if module in _MACHINERY or (module == "linecache" and path.endswith((".py", ".pyx", ">"))):
+        if module in _MACHINERY or (module == "linecache" and _is_quoted(start, path)):
             return None
         if frame is start and frame.f_back is not None and frame.f_back.f_globals.get("__name__") == "pkgutil":
             continue  # `get_data` reads through the importer.
         if module in _IMPORTERS:
-            if kind == FILE and path.endswith((".py", ".pyc")) and frame is start:
-                folder, file = os.path.split(path)
-                path = os.path.join(folder.removesuffix("__pycache__"), file.partition(".")[0] + ".py")
-                return path if packages.of_file(path) is None else None
-            return None
+            return _source_being_loaded(frame, path) if kind == FILE and frame is start else None
         if frame.f_code.co_name == "<module>" and is_users(frame):
             break
     return path

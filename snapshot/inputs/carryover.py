@@ -57,7 +57,8 @@ class Carryover:
         if history not in (self._work, self._source):
             return {}
         self._recorder.ownership.share_unfinished()
-        read, seen = self._findings.read.copy(), self._findings.seen
+        # What an import has read lives on in a module, whose values are inputs of their own.
+        read, seen = self._findings.read - self._findings.imported, self._findings.seen
         shared = self._findings.shared.copy() if self._has_items else {}
         if history is self._work:
             chosen = set() if self.has_new_workers else read.intersection(shared)

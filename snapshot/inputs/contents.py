@@ -11,6 +11,7 @@ import sys
 from xxhash import xxh3_128
 
 from snapshot._process import held
+from snapshot._signals import tolerating
 
 if sys.platform != "win32":
     import fcntl
@@ -67,7 +68,6 @@ def _is_locked(descriptor: int) -> bool:
     """Only Linux can be asked in a way that shows this process's own locks."""
     if sys.platform != "linux":
         return False
-    try:
+    with tolerating(OSError):
         return not fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _ANY_LOCK).startswith(_NO_LOCK)
-    except OSError:
-        return False
+    return False

@@ -10,6 +10,7 @@ from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from snapshot._process import held
+from snapshot._running import here
 from snapshot.inputs import callers
 from snapshot.keys import definitions, packages
 from snapshot.keys.reach import Reach
@@ -26,10 +27,11 @@ class Standing(IntEnum):
 
 
 class Crew:
-    """The thread that drives a pass, and those that help it. Threads are known by `threading.get_ident()`."""
+    """The thread that drives a pass, and those that help it. Threads are known by `here().ident`."""
 
     def __init__(self, reaches: list[Reach]) -> None:
         self.stepping = 0  # The thread that is running the pipeline's code, if any is.
+        self.importers: list[int] = []  # Any that are importing a module which the pipeline's code would.
         self._reaches = reaches
         self._driver, self._owns_driver = 0, False
         self._born: weakref.WeakKeyDictionary[threading.Thread, bool] = weakref.WeakKeyDictionary()  # To the crew?
@@ -37,21 +39,23 @@ class Crew:
 
     def begin(self, owns_thread: bool) -> None:
         """This thread drives. With `owns_thread` it is a worker's, and other crews keep off it."""
-        self._driver, self._owns_driver = threading.get_ident(), owns_thread
+        self._driver, self._owns_driver = here().ident, owns_thread
 
     def note_birth(self, child: threading.Thread, frame: FrameType) -> None:
-        self._born[child] = self.standing(threading.get_ident(), frame) > Standing.PERHAPS
+        self._born[child] = self.standing(here().ident, frame) > Standing.PERHAPS
 
     def reads_datasets_here(self) -> bool:
         """Whether a dataset that is being read on this thread is an upstream of the pipeline."""
         uses_datasets = any(reach.uses_datasets for reach in self._reaches)
-        standing = self.standing(threading.get_ident(), sys._getframe(), may_build=uses_datasets)
+        standing = self.standing(here().ident, sys._getframe(), may_build=uses_datasets)
         return standing >= (Standing.PERHAPS if uses_datasets else Standing.WORKING)
 
     def standing(self, ident: int, frame: FrameType | None, may_build: bool = False) -> Standing:
         """Without a `frame`, the thread is judged by where it is now. With `may_build` it may drive another pass."""
         if ident == self.stepping:
             return Standing.WORKING
+        if ident in self.importers:
+            return Standing.LIKELY
         if ident == self._driver:
             return Standing.OUTSIDE
         others = [recorder.crew for recorder in held.recorders.copy() if recorder.crew is not self]

@@ -43,6 +43,7 @@ class Findings:
     # What was observed.
     seen: Inputs = field(default_factory=dict)  # As first seen, or as taken over with a reused result.
     read: set[InputId] = field(default_factory=set)  # Those that this pass really looked at.
+    imported: set[InputId] = field(default_factory=set)  # Those of them that only an import looked at.
     rewritten: set[InputId] = field(default_factory=set)  # Files that were different when they were opened again.
 
     # What is watched because a string names it.

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from snapshot.formats.inputs import ABSENT, FILE, Input
+from snapshot.formats.inputs import ABSENT, FILE, GUESS, Input
 from snapshot.inputs import named
 from snapshot.inputs.named import Finder
 from snapshot.inputs.outputs import Outputs
@@ -82,7 +82,7 @@ class Guesser:
                 continue
             is_path = text in mentions.paths
             for item in self.at(text, is_path) if is_data else self._named(text, role, is_path, self._finder.folders):
-                yield item, not is_data and item.kind == FILE and not os.path.isdir(text)
+                yield item, not is_data and item.kind in (FILE, GUESS) and not os.path.isdir(text)
         for folder in self._finder.too_large.intersection(self._finder.folders):
             for text in deliberate:
                 if os.path.isfile(path := os.path.join(folder, text)):
@@ -115,7 +115,7 @@ class Guesser:
             return []
         try:
             if (path := local_path(text)) is None:
-                return self._finder.url(text)
+                return []
             if role > Role.DATA and os.path.isdir(path):
                 folders.append(path)
             if (found := self._finder.path(path, named.MAX_ENTRIES)) is not None:
@@ -124,7 +124,7 @@ class Guesser:
                 folder, name = os.path.split(path)  # It may be just text, so it must not start a crawl.
                 is_glob = "*" in name and "**" not in name and folder.strip("/") and os.path.isdir(folder)
                 return self._finder.pattern(path, named.MAX_ENTRIES) if is_glob else []
-            found = self._finder.observe(FILE, path) if is_path or _LOOKS_LIKE_A_FILE.fullmatch(path) else []
+            found = self._finder.guess(path) if is_path or _LOOKS_LIKE_A_FILE.fullmatch(path) else []
             if (match := _PATTERN.fullmatch(path)) and os.path.dirname(path).strip("/"):
                 if match[1] is None:
                     found += self._finder.pattern(path, named.MAX_ENTRIES)
@@ -165,7 +165,7 @@ class Guesser:
             folder.strip("./") and os.path.splitext(name)[1][1:].isalnum() and os.path.isdir(folder)
         ):
             return []
-        return [item for item in self._finder.observe(FILE, path) if item.size == ABSENT]
+        return [] if os.path.exists(path) else self._finder.guess(path)
 
     def fetched(self, names: tuple[str, ...], own: list[Input], outputs: Outputs) -> list[Input]:
         """If the pipeline made every file that an item names, they were fetched for a reader written in C."""

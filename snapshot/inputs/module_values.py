@@ -6,7 +6,7 @@ Nothing observed that, so its values are inputs, as the results in a cache are.
 
 import ast
 import sys
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from importlib.util import resolve_name
 from operator import attrgetter
@@ -14,14 +14,14 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from snapshot.errors import FingerprintError
-from snapshot.formats.inputs import AS_WRITTEN, FILE, MEMO, Input
+from snapshot.formats.inputs import AS_WRITTEN, FILE, MEMO, Input, InputId
 from snapshot.inputs import blind_spots, sources
-from snapshot.inputs.findings import Findings
+from snapshot.inputs.findings import Findings, Inputs
 from snapshot.inputs.places import Places
 from snapshot.inputs.reads import Reads
-from snapshot.keys import known, memos
+from snapshot.keys import imports, known, memos
 from snapshot.keys.code import Walker
-from snapshot.keys.packages import SCRIPTS
+from snapshot.keys.packages import SCRIPTS, members_of
 from snapshot.keys.values import CACHE
 
 
@@ -47,7 +47,7 @@ def _imported(module: str, body: list[ast.stmt]) -> dict[str, Any]:
         if isinstance(node, ast.ImportFrom):
             with suppress(ImportError):
                 origin = resolve_name("." * node.level + (node.module or ""), sys.modules[module].__package__)
-                members = getattr(sys.modules.get(origin), "__dict__", {})
+                members = members_of(origin)
                 imported |= {a.asname or a.name: members[a.name] for a in node.names if a.name in members}
     return imported
 
@@ -60,10 +60,6 @@ def _is_data(value: Any) -> bool:
 
 def _is_placeholder(literal: Any) -> bool:
     return literal is None or (isinstance(literal, list | dict) and not literal)
-
-
-def _is_being_imported(module: str) -> bool:
-    return getattr(vars(sys.modules[module]).get("__spec__"), "_initializing", False)
 
 
 def _reached_from(module: str, member: str, ignore: list[Any]) -> set[str] | None:
@@ -86,6 +82,7 @@ class ModuleValues:
         self._met: set[tuple[str, str]] = set()
         self._looked_at = set(SCRIPTS)  # Their globals are mostly the training's own.
         self._noted: dict[str, Input] = {}  # By label.
+        self._after_import: dict[str, bytes] = {}  # The digests of those that an import has changed.
         self._replaced: dict[str, list[str]] = {}  # By module: the labels of those that have lost the file's value.
 
     def begin_in_driver(self) -> None:
@@ -103,6 +100,10 @@ class ModuleValues:
                 if each in self._earlier:
                     self._add(each, file, wanted)
 
+    def earlier_file(self, module: str) -> str | None:
+        """That of a module that was loaded before the pass."""
+        return sources.loaded_from(module) if module in self._earlier else None
+
     def note_file(self, path: str) -> list[str]:
         """For a source file that a worker used. Returns the labels of the values that have lost the file's."""
         if self._by_file is None:
@@ -110,13 +111,34 @@ class ModuleValues:
         self.note(module := self._by_file.get(path, ""))
         return self._replaced.get(module, [])
 
+    def inputs(self) -> Inputs:
+        return {item.identity: item for item in self._noted.values()}
+
+    def leave_out(self, modules: Iterable[str]) -> None:
+        """Those whose import was observed count whole already."""
+        self._looked_at.update(modules)
+
+    def assigned(self, modules: Iterable[str]) -> dict[tuple[str, str], Any]:
+        """For workers: the globals of those modules that no longer have their file's value, by module and name."""
+        found: dict[tuple[str, str], Any] = {}
+        for module in self._earlier.intersection(modules):
+            self.note(module)
+            labels = self._replaced.get(module, ())
+            members = members_of(module).items()
+            found |= {(module, name): value for name, value in members if memos.label_of_global(module, name) in labels}
+        return found
+
+    def note_sent(self, module: str, name: str) -> None:
+        """Workers have that value."""
+        self._replaced[module].remove(memos.label_of_global(module, name))
+
     def note_imports(self) -> None:
-        """Those of the pass itself were observed. But another run may load such a module first, and assign to it."""
+        """For modules that the pass has run without an import. Another run may load one first, and assign to it."""
         for module in set(sys.modules) - self._looked_at:
             located = (path := sources.loaded_from(module)) and self._places.locate(path)
             if not path or not located:
                 self._looked_at.add(module)
-            elif (FILE, *located) in self._findings.seen and not _is_being_imported(module):
+            elif (FILE, *located) in self._findings.seen and not imports.is_being_imported(module):
                 self._looked_at.add(module)
                 self._add(module, path, None)
 
@@ -164,6 +186,16 @@ class ModuleValues:
             self._noted[label] = Input(MEMO, label, "", AS_WRITTEN * is_as_written, 0, 0, digest)
             self._reads.add_for_all(self._noted[label])
 
+    def take_changes(self, noted: Container[InputId]) -> list[tuple[Input, bytes]]:
+        """What an import has just made of these, as a plugin does that registers itself. That is no state."""
+        changes = []
+        for item in (item for item in list(self._noted.values()) if item.identity in noted):
+            for now in memos.held_under(item.path, ()) - {item.detail}:
+                self._after_import[item.path] = now
+                changes.append((item, now))
+        return changes
+
     def changed(self) -> list[Input]:
         """Those that the pass has changed."""
-        return [item for item in list(self._noted.values()) if item.detail not in memos.held_under(item.path, ())]
+        noted = list(self._noted.values())
+        return [i for i in noted if self._after_import.get(i.path, i.detail) not in memos.held_under(i.path, ())]

@@ -1,4 +1,4 @@
-"""Stamps what a string names outright: `inputs=`, a word of a command, a file or URL among the pipeline's values."""
+"""Stamps what a string names outright: `inputs=`, a word of a command, a file among the pipeline's values."""
 
 import glob
 import logging
@@ -12,10 +12,13 @@ from itertools import islice
 from typing import Any
 
 from snapshot._process import warn_once
+from snapshot._signals import is_from_a_handler, tolerating
 from snapshot.errors import NotFoundError, SnapshotError
-from snapshot.formats.inputs import FILE, GLOB, TREE, Input
-from snapshot.inputs import stamps, urls
+from snapshot.formats.inputs import ABSENT, FILE, GLOB, GUESS, TREE, Input
+from snapshot.inputs import masks, stamps, streams, urls
+from snapshot.inputs.activity import paused
 from snapshot.inputs.places import Places
+from snapshot.keys import packages
 from snapshot.keys.mentions import MAX_LENGTH, Mentions, Role
 from snapshot.storage.base import redact
 from snapshot.storage.locations import local_path
@@ -28,8 +31,11 @@ def _open_logs() -> set[tuple[int, int]]:
     """The files that logging and redirected output write to. They were opened earlier, so no event tells."""
     loggers = [logging.root, *list(logging.root.manager.loggerDict.values())]
     handlers = [handler for logger in loggers for handler in getattr(logger, "handlers", ())]
-    places: list[Any] = [1, 2, *(h.baseFilename for h in handlers if isinstance(h, logging.FileHandler))]
-    return {(s.st_dev, s.st_ino) for s in map(stamps.status, places) if s and stat.S_ISREG(s.st_mode)}
+    found = [stamps.status(handler.baseFilename) for handler in handlers if isinstance(handler, logging.FileHandler)]
+    for descriptor in (1, 2):
+        with tolerating(OSError, AssertionError):  # pyfakefs asserts that a descriptor is a file of its own.
+            found.append(os.fstat(descriptor))
+    return {(each.st_dev, each.st_ino) for each in found if each and stat.S_ISREG(each.st_mode)}
 
 
 class Finder:
@@ -39,8 +45,9 @@ class Finder:
         self._listings: dict[str, set[str]] = {}
         self.too_large: set[str] = set()
         self.urls: list[str] = []  # Those that are watched. An item's own is the latest.
+        self._watched: dict[str, list[Input]] = {}  # By each URL that the pipeline has fetched.
         self._logs = _open_logs()
-        self.scripts = {getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())}
+        self.scripts = {packages.members(module).get("__file__") for module in list(sys.modules.values())}
 
     def observe(self, kind: int, path: str) -> list[Input]:
         if kind == FILE:
@@ -48,6 +55,17 @@ class Finder:
         located = self._places.locate(path)
         item = None if located is None else self._inspector.observe(kind, *located)
         return [] if item is None else [item]
+
+    def guess(self, path: str, is_pattern: bool = False) -> list[Input]:
+        """For a string that may be a path, and at which there is nothing."""
+        folder, mask = masks.masked(path, is_pattern)
+        if self._places.locate(path) is None or (located := self._places.locate(folder)) is None:
+            return []
+        stored = os.path.join(located[0], mask)
+        if is_pattern:
+            return list(filter(None, [self._inspector.observe(GUESS, stored, located[1])]))
+        self._inspector.guessed[stored] = os.path.abspath(path)
+        return [Input(GUESS, stored, located[1], ABSENT, 0, 0, b"")]
 
     def file(self, path: str, found: os.stat_result | None) -> list[Input]:
         if self._logs and found and (found.st_dev, found.st_ino) in self._logs:
@@ -68,18 +86,22 @@ class Finder:
             if found is None or (found.st_dev, found.st_ino) in visited or self._places.locate(current) is None:
                 continue
             visited.add((found.st_dev, found.st_ino))
-            try:
+            with tolerating(OSError):
                 with os.scandir(current) as scan:
                     entries = {entry.name: entry for entry in islice(scan, None if limit is None else limit + 1)}
                 if limit is not None and len(files) + len(folders) + len(entries) > limit + 1:
                     raise OverflowError(folder)
                 for name in entries.keys() & self._inspector.listing(TREE, os.path.abspath(current)):
                     (folders if entries[name].is_dir() else files).append(entries[name].path)
-            except OSError:
-                continue
+        if limit is not None:  # The folder is a guess, and the program's own code is in the key.
+            files = [path for path in files if not self._is_the_programs(path)]
         return [
             i for kind, paths in ((TREE, folders), (FILE, files)) for p in sorted(paths) for i in self.observe(kind, p)
         ]
+
+    def _is_the_programs(self, path: str) -> bool:
+        is_a_notebook = path.endswith(".ipynb") and "ipykernel" in sys.modules  # It does not tell which one it runs.
+        return is_a_notebook or os.path.abspath(path) in self.scripts
 
     def path(self, path: str, limit: int | None) -> list[Input] | None:
         """None if there is no such thing."""
@@ -100,6 +122,8 @@ class Finder:
         matches = list(islice(self._inspector.matches(pattern), None if limit is None else limit + 1))
         if limit is not None and len(matches) > limit:
             raise OverflowError(pattern)
+        if limit is not None and not matches:
+            return self.guess(pattern, is_pattern=True)
         found = [item for path in matches for item in self.path(path, limit) or ()]
         return [*filter(None, [self._inspector.observe(GLOB, pattern)]), *found]
 
@@ -108,6 +132,8 @@ class Finder:
             if (path := local_path(text)) is None:
                 item = self._watch(text, None)
                 found = [item] if item.detail or glob.has_magic(text) else None
+            elif stream := self._stream(path):
+                found = [streams.as_input(stream)]
             elif (found := self.path(path, None)) is None and glob.has_magic(path):
                 found = self.pattern(path, None)
             if found is None:
@@ -116,17 +142,21 @@ class Finder:
                 self.folders.append(path)
             yield from found
 
-    def files_and_urls(self, mentions: Mentions) -> Iterator[Input]:
-        """What single values name. A reader may have opened such a file before the pass, and no URL is observed."""
-        for text, role in mentions:
-            if "://" in text and local_path(text) is None:
-                yield from self.url(text)
-            elif role > Role.DATA and text not in self.scripts and not mentions.is_unread(text):
+    @staticmethod
+    def _stream(path: str) -> str | None:
+        found = stamps.status(path)
+        is_stream = found is not None and streams.is_stream(path, found.st_mode, is_users=True)
+        return streams.by_descriptor(path) or (path if is_stream else None)
+
+    def files(self, mentions: Mentions) -> Iterator[Input]:
+        """What single values name. A reader may have opened such a file before the pass."""
+        for text, role in list(mentions.roles.items()):
+            if role > Role.DATA and text not in self.scripts and not mentions.is_unread(text):
                 yield from self.file_at(text)
 
     def file_at(self, text: str) -> list[Input]:
-        if (path := local_path(text)) is None:
-            return self.url(text)
+        if (path := local_path(text)) is None or streams.by_descriptor(path):
+            return []
         found = stamps.status(path)
         return self.file(path, found) if found is not None and stat.S_ISREG(found.st_mode) else []
 
@@ -142,7 +172,18 @@ class Finder:
                     found += self.observe(FILE, path) if there is None else there
         return found
 
+    def watched(self, url: str) -> list[Input]:
+        """Nothing unless the pipeline has fetched it."""
+        self._inspector.learn_url(url)
+        return self._watched.get(url, [])
+
     def url(self, url: str) -> list[Input]:
+        """For one that the pipeline is about to fetch."""
+        if url not in self._watched:
+            self._watched[url] = self._stamp(url)
+        return self._watched[url]
+
+    def _stamp(self, url: str) -> list[Input]:
         if (
             url.startswith(urls.WEB)
             or any(map(str.isspace, url))
@@ -159,6 +200,8 @@ class Finder:
         except OverflowError:  # A read there is then a blind spot.
             return []
         except (OSError, SnapshotError) as error:
+            if is_from_a_handler(error):
+                raise
             warn_once(f"url {url}", f"{redact(url)} cannot be watched for changes: {redact(str(error))}")
             return []
 
@@ -182,10 +225,10 @@ class Finder:
 
     def listing(self, folder: str) -> set[str]:
         if folder not in self._listings:
-            try:
-                self._listings[folder] = set(os.listdir(folder or "."))
-            except (OSError, ValueError):
-                self._listings[folder] = set()
+            names: list[str] = []
+            with paused(), tolerating(OSError, ValueError):
+                names = os.listdir(folder or ".")
+            self._listings[folder] = set(names)
         return self._listings[folder]
 
     def candidates(self, text: str) -> list[str]:

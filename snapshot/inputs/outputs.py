@@ -2,9 +2,9 @@
 
 import os
 import stat
-from contextlib import suppress
 
-from snapshot.formats.inputs import ABSENT, ENTRY, FILE, GLOB, PATHLESS, Input
+from snapshot._signals import tolerating
+from snapshot.formats.inputs import ABSENT, ENTRY, FILE, GLOB, GUESS, PATHLESS, Input
 from snapshot.inputs.contents import content
 from snapshot.inputs.findings import Findings
 from snapshot.inputs.places import Places
@@ -52,6 +52,10 @@ class Outputs:
         if self._overwritten.get(item.path) == item.mtime:
             self.scratch.discard(item.path)
 
+    def has_made(self, path: str) -> bool:
+        """Whether it has made that path, or the folder that it is in."""
+        return path in self.scratch or os.path.dirname(path) in self.scratch
+
     def has_written_in(self, folder: str) -> bool:
         return folder in self.paths or ("" if folder == "." else folder) in self._folders
 
@@ -71,7 +75,7 @@ class Outputs:
             found = status(place := self._inspector.absolute(path))
             if found is not None and stat.S_ISREG(found.st_mode):
                 known, stamp = self._digests.get(path), (found.st_size, found.st_mtime_ns)
-                with suppress(OSError):
+                with tolerating(OSError):
                     if known is None or known[0] != stamp:
                         known = self._digests[path] = stamp, content(place)
                         is_fresh = True
@@ -83,7 +87,7 @@ class Outputs:
         path = item.path
         if item.kind in PATHLESS:
             return False
-        if item.kind == GLOB:
+        if item.kind in (GLOB, GUESS):
             return self._was_temporary(path)
         if item.identity not in self._seen:
             return path in self.paths

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from typing import TypeAlias
 
 from snapshot.formats.inputs import ABSENT, ENTRY, FILE, FOLDER, PATHLESS, STATUS, UNTRUSTED, Input, InputId
+from snapshot.inputs.activity import paused
 from snapshot.inputs.caches import Caches
 from snapshot.inputs.findings import Findings, History, Inputs
 from snapshot.inputs.guessing import SMALL_FOLDER, Guesser
@@ -17,6 +18,7 @@ from snapshot.inputs.kinship import Kinship, count_kinds, kind_of
 from snapshot.inputs.named import Finder
 from snapshot.inputs.outputs import Outputs
 from snapshot.inputs.places import Places
+from snapshot.storage.locations import local_path
 
 Names: TypeAlias = tuple[str, ...]  # The strings in a source item.
 
@@ -53,17 +55,29 @@ class Ownership:
         self._is_named_yet = self.guesser is not None or "://" in "".join(map("".join, names))
         self._in_flight = [(own, self.named_by(own) if self._is_named_yet else {}) for own in names]
 
+    def names_in_flight(self) -> list[str]:
+        return [name for names, _ in self._in_flight for name in names]
+
+    def give(self, name: str, item: Input) -> bool:
+        """To the items in flight that have this string. Returns whether there is any."""
+        owners = [owned for names, owned in self._in_flight if name in names]
+        for owned in owners:
+            owned.update(self._take_up([item]))
+        return bool(owners)
+
     def end_one(self, names: Names) -> Inputs:
         """Like `end`, for a single item. `begin` is needed only if it has names."""
         read = self.unsorted
         history = self._history
         if not (history.kindred or history.folders or self._caches.by_code or self._is_named_yet):
             if not read and not (names and self.named_by(names)):
+                self._in_flight = []
                 return {}
             if len(read) == len(names) == 1 and (place := self._places.locate(names[0])) and (FILE, *place) in read:
                 identity, item = read.popitem()  # The usual case: an item is a path, and that is opened.
                 self._findings.owned.add(identity)
                 self._named_ids.add(identity)
+                self._in_flight = []
                 return {identity: item}
         if not names:
             self._in_flight, self._is_named_yet = [((), {})], False
@@ -97,12 +111,20 @@ class Ownership:
                     self._findings.shared.setdefault(item.identity, item)
 
     def named_by(self, names: Names) -> Inputs:
-        """The files and URLs that an item's strings name. They are its own, whether it opens them or not."""
-        finder, guesser, owned = self._finder, self.guesser, Inputs()
-        if finder is None:
-            return owned
-        paths = [path for name in names for path in (guesser or finder).candidates(name)]
+        """The files that an item's strings name. They are its own, whether it opens them or not."""
+        if (finder := self._finder) is None:
+            return {}
+        if not (paths := [path for name in names for path in (self.guesser or finder).candidates(name)]):
+            return {}
+        with paused():  # A pipeline that is reading this one would take our looks for its own.
+            return self._at(paths, names, finder)
+
+    def _at(self, paths: list[str], names: Names, finder: Finder) -> Inputs:
+        guesser, owned = self.guesser, Inputs()
         for path in paths:
+            if "://" in path and local_path(path) is None:  # It may get from memory what another item has fetched.
+                owned.update(self._take_up(finder.watched(path)))
+                continue
             if (
                 guesser
                 and len(paths) > 1

@@ -12,9 +12,13 @@ _UPWARD = f"{os.sep}.."
 class Places:
     def __init__(self, inspector: stamps.Inspector, ignored: Iterable[str]) -> None:
         self.inspector = inspector
-        self._left_out = _SYSTEM + tuple(os.path.join(inspector.absolute(os.path.normpath(p)), "") for p in ignored)
+        self._ignored = tuple(os.path.join(inspector.absolute(os.path.normpath(p)), "") for p in ignored)
+        self._left_out = _SYSTEM + self._ignored
         self._root = inspector.root or ()
         self._last: tuple[str | None, str, tuple[str, str] | None] = None, "", None
+
+    def is_ignored(self, path: str) -> bool:
+        return os.path.join(self.inspector.absolute(path), "").startswith(self._ignored)
 
     def locate(self, path: str) -> tuple[str, str] | None:
         """A path as it is stored, and its home; None if it is of no interest."""

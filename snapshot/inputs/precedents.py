@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from snapshot.formats.inputs import FILE, Input
+from snapshot.formats.inputs import FILE, GUESS, URL, Input
 from snapshot.formats.manifest import Work
 from snapshot.inputs.coverage import Coverage
 from snapshot.inputs.ownership import Names
@@ -42,7 +42,8 @@ class Precedents:
     def has_all_named(self, names: Iterable[Names], stored: list[Input]) -> bool:
         """An item may name a file that did not exist when its result was made."""
         known = {item.path for item in stored}
-        named = [path for own in names if own for _, path, _ in self._recorder.ownership.named_by(own)]
+        found = (identity for own in names if own for identity in self._recorder.ownership.named_by(own))
+        named = [path for kind, path, _ in found if kind not in (GUESS, URL)]
         return all(path in known or path in self._outputs for path in named)
 
     def adopt(self, own: list[Input], shared: list[Input]) -> None:

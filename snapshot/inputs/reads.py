@@ -12,21 +12,24 @@ from snapshot.formats.inputs import (
     ENVIRONMENT,
     FILE,
     FOLDER,
+    GLOB,
     MEMO,
     STATUS,
     SURROUNDING,
     UNTRUSTED,
     Input,
 )
-from snapshot.inputs import blind_spots, stamps
+from snapshot.inputs import blind_spots, callers, facts, links, stamps, streams
 from snapshot.inputs.caches import Caches
 from snapshot.inputs.findings import Findings, Inputs
-from snapshot.inputs.observers import APPEND, ASSIGN, WRITE
+from snapshot.inputs.observers import APPEND, ASSIGN, RESOLVE, WALK, WRITE
 from snapshot.inputs.outputs import Outputs
 from snapshot.inputs.places import Places
 from snapshot.inputs.stamps import Stamp
+from snapshot.inputs.working_folder import WorkingFolder
 from snapshot.keys import memos
 from snapshot.keys.environment import ALL_VARIABLES
+from snapshot.keys.key import STDIN
 
 _OF_NAMES = (SURROUNDING, ENVIRONMENT, ASSIGN)
 _READ_SIZES = frozenset({"st_size", "getsize", "ST_SIZE", "get_file_info", "ls", "du", "sizes"})
@@ -36,31 +39,49 @@ _ASK_IF_ABSENT = frozenset({"exists", "isfile", "is_file", "lexists", "FileNotFo
 
 
 class Reads:
-    def __init__(
-        self, findings: Findings, places: Places, outputs: Outputs, caches: Caches, used: set[str] | None
-    ) -> None:
-        """`used` are the names in the pipeline's code. Without them nothing is discovered but its surroundings."""
+    def __init__(self, findings: Findings, places: Places, outputs: Outputs, caches: Caches, discovers: bool) -> None:
+        """Unless it `discovers`, it notes nothing but the pipeline's surroundings."""
         self._findings, self._places, self._outputs, self._caches = findings, places, outputs, caches
-        self._inspector, self._discovers = places.inspector, used is not None
-        # A call of `stat` does not show which of its answers is wanted.
-        self._wants_times = not _READ_TIMES.isdisjoint(used or ())
-        self._wants_sizes = self._wants_times or not _READ_SIZES.isdisjoint(used or ())
-        self._makes_if_absent = not _ASK_IF_ABSENT.isdisjoint(used or ())
+        self._inspector, self._discovers = places.inspector, discovers
+        self._wants_times = self._wants_sizes = self._makes_if_absent = False
+        self.working_folder = WorkingFolder(self._inspector.cwd, self._note_working_folder)
         self._names_at_start = self._inspector.observe(ENVIRONMENT, ALL_VARIABLES)  # A replay would set none.
         self._assigned: set[str] = set()  # Variables that the pipeline has set itself.
         self._logs: set[str] = set()  # Files that it has appended to. Whether they exist decides only a header.
         self.of_item: Inputs | None = None  # While `preprocess` has control: where its reads are collected.
+        self.of_import: Inputs | None = None  # The same, while a module of the user's is imported.
+        self.sources_of_import: dict[str, Input] = {}  # By path. They wait, since their modules may stand for them.
         # What this step has tested, or named to a subprocess. It is an input unless the step goes on to change it.
         self.pending: list[Input] = []
+
+    def expect(self, used: set[str]) -> None:
+        """`used` are the names in the pipeline's code. A call of `stat` does not show which answer is wanted."""
+        self._wants_times = not _READ_TIMES.isdisjoint(used)
+        self._wants_sizes = self._wants_times or not _READ_SIZES.isdisjoint(used)
+        self._makes_if_absent = not _ASK_IF_ABSENT.isdisjoint(used)
 
     def add(self, item: Input) -> None:
         findings = self._findings
         item = findings.seen.setdefault(identity := item[:3], item)
+        if (of_import := self.of_import) is not None:
+            self._add_for_import(item, of_import)
+            return
         findings.read.add(identity)
+        findings.imported.discard(identity)
         if findings.history is not None and item.kind == FILE:
             findings.history.opened[identity] = item
         if (of_item := self.of_item) is not None:
             of_item[identity] = item
+
+    def _add_for_import(self, item: Input, of_import: Inputs) -> None:
+        """A module serves all later items too."""
+        findings = self._findings
+        of_import[item.identity] = item
+        if item.identity not in findings.read:
+            findings.imported.add(item.identity)
+            findings.read.add(item.identity)
+        if self.of_item is not None:
+            findings.shared.setdefault(item.identity, item)
 
     def add_from(self, item: Input, frame: FrameType | None) -> None:
         """A cache that is making a result in that frame may later serve it to another pipeline."""
@@ -71,10 +92,26 @@ class Reads:
         """An input that no item can have for itself."""
         self._findings.shared[item.identity] = self._findings.seen.setdefault(item.identity, item)
         self._findings.announce([item])
+        if (of_import := self.of_import) is not None:
+            of_import[item.identity] = item
+
+    def note_failure(self, reason: str) -> None:
+        self.add_for_all(streams.unchecked(f"not all that the pipeline read could be recorded ({reason})"))
+
+    def note_stdin(self, frame: FrameType | None) -> None:
+        self._note_stream(STDIN, frame)
+
+    def _note_stream(self, name: str, frame: FrameType | None) -> None:
+        if self._discovers and not self._places.is_ignored(name) and not self._outputs.has_made(name):
+            self.add_from(streams.as_input(name), frame)
+
+    def _note_working_folder(self) -> None:
+        if self._discovers:
+            self.add_for_all(facts.as_input(facts.WORKING_FOLDER, facts.of_folder(self._inspector.cwd)))
 
     def add_code(self, path: str, stamp: Stamp | None, for_items: bool) -> None:
         """A source file that the pipeline may use at any step."""
-        if (located := self._places.locate(path)) and (item := self._file(path, located, stamp)):
+        if (located := self._places.locate(path)) and (item := self._file(path, located, stamp, None)):
             self.add(item)
             if for_items:
                 self.add_for_all(item)
@@ -94,18 +131,58 @@ class Reads:
             self._note_name(kind, path, frame)
             return
         # Nothing can have a zero byte in its name, and one ends a stored path.
-        if not self._discovers or "\0" in path or (located := self._places.locate(path)) is None:
+        if not self._discovers or "\0" in path:
+            return
+        if kind == FILE and path.startswith(("/dev/", "/proc/")) and (stream := streams.by_descriptor(path)):
+            self._note_stream(stream, frame)
+            return
+        if kind == RESOLVE or (os.pardir in path and kind not in (WRITE, APPEND)):
+            self._note_links(path, stamp if kind == RESOLVE else None, frame)
+        if (located := self._places.locate(path)) is None:
             return
         if kind in (WRITE, APPEND):
             self._note_output(located[0], is_log=kind == APPEND)
             return
-        item = self._file(path, located, stamp) if kind == FILE else self._other(kind, path, located, stamp)
+        if located[0].startswith(os.pardir):
+            self.working_folder.note_relative([located[0]])
+        elif self.working_folder.has_been_left and kind in (FILE, FOLDER, GLOB):
+            self.working_folder.note_absolute(located[0])
+        if kind == WALK:
+            self._note_walk(path, frame)
+            return
+        if kind == RESOLVE:  # That also shows whether it exists.
+            kind, stamp = ENTRY, None
+        item = self._file(path, located, stamp, frame) if kind == FILE else self._other(kind, path, located, stamp)
         if item is None:
+            return
+        if self.of_import is not None and frame is not None and callers.module_being_loaded(frame):
+            self.sources_of_import.setdefault(path, item)
             return
         if self._caches.by_code:
             is_outdated = item.identity in self._findings.rewritten or item.size == ABSENT
             self._caches.note((is_outdated and self._inspector.observe(*item.identity)) or item, frame)
         (self.pending.append if kind == ENTRY else self.add)(item)
+
+    def _note_links(self, path: str, stamp: Stamp | None, frame: FrameType | None) -> None:
+        """A `stamp` is of what the path led to as it was resolved."""
+        found = stamps.status(path) if stamp is not None and stamp.st_mode else None
+        has_moved = found is not None and stamp is not None and found.st_ino != stamp.st_ino
+        for link in links.on_the_way(path):
+            if (located := self._places.locate(link)) is not None:
+                item = stamps.observe_entry(*located, link)
+                self.add_from(item._replace(size=UNTRUSTED) if has_moved else item, frame)
+
+    def _note_walk(self, top: str, frame: FrameType | None) -> None:
+        """The walker is given each file's size too."""
+        self.note(FOLDER, top, frame)
+        for folder, folders, files in os.walk(top):
+            folders[:] = [name for name in folders if self._places.locate(os.path.join(folder, name))]
+            for name in folders:
+                self.note(FOLDER, os.path.join(folder, name), frame)
+            for path in (os.path.join(folder, name) for name in files):
+                located, found = self._places.locate(path), stamps.status(path)
+                if located is not None and found is not None and located[0] not in self._outputs.paths:
+                    self.add_from(Input(STATUS, *located, found.st_size, 0, 0, b""), frame)
 
     def _note_name(self, kind: int, name: str, frame: FrameType | None) -> None:
         if kind == ASSIGN:
@@ -116,8 +193,14 @@ class Reads:
             assert item is not None
             self.add_from(item, frame)
 
-    def _file(self, path: str, located: tuple[str, str], stamp: Stamp | None) -> Input | None:
+    def _file(self, path: str, located: tuple[str, str], stamp: Stamp | None, frame: FrameType | None) -> Input | None:
         found = stamps.status(path) if stamp is None else stamp if stamp.st_mode else None
+        if found is not None and not stat.S_ISREG(found.st_mode):
+            if streams.is_stream(path, found.st_mode, is_users=frame is not None and callers.is_users(frame)):
+                self._note_stream(located[0], frame)
+            elif stat.S_ISDIR(found.st_mode):  # What is opened inside it is known by its real path.
+                self._note_links(path, None, frame)
+            return None
         if (item := self._findings.seen.get((FILE, *located))) is None:
             return stamps.observe_file(located[0], located[1], path, found)
         if found is not None and item.size >= 0 and (found.st_size, found.st_mtime_ns) != (item.size, item.mtime):

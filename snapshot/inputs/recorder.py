@@ -5,19 +5,22 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from threading import get_ident
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar
 
 from snapshot import _extension
 from snapshot._extension import unhandled
-from snapshot.formats.inputs import AS_WRITTEN, BLIND_SPOT, ENTRY, FILE, GLOB, TREE, Input
-from snapshot.inputs import blind_spots, callers, network, sources, stamps, switchboard
+from snapshot._running import here
+from snapshot.formats.inputs import AS_WRITTEN, BLIND_SPOT, ENTRY, FILE, GLOB, IMPORT, TREE, Input
+from snapshot.inputs import blind_spots, callers, generators, network, sources, stamps, switchboard
 from snapshot.inputs.activity import Downstream, downstream, paused
 from snapshot.inputs.caches import Caches
 from snapshot.inputs.crew import Crew
-from snapshot.inputs.findings import Findings
+from snapshot.inputs.fetches import Fetches
+from snapshot.inputs.findings import Findings, Inputs
 from snapshot.inputs.guessing import READERS_IN_C, Guesser
+from snapshot.inputs.imports import Imports
+from snapshot.inputs.in_memory import InMemory
 from snapshot.inputs.module_values import ModuleValues
 from snapshot.inputs.named import Finder
 from snapshot.inputs.outputs import Outputs
@@ -44,6 +47,14 @@ class Scope(NamedTuple):
     ignored: list[str]  # Paths.
 
 
+class Handover(NamedTuple):
+    """What the driver's recorder has found before its workers start."""
+
+    folders: list[str]  # Those that the pipeline names.
+    urls: list[str]  # Those that it watches.
+    uses: set[str]  # Of modules that it has loaded, by label.
+
+
 class Recorder:
     """Collects inputs between `start` and `stop`. All of the pipeline's code must run in one of the `step` methods."""
 
@@ -52,17 +63,21 @@ class Recorder:
         self._reaches = reaches = fingerprint.reaches
         self._places = places = Places(inspector, scope.ignored)
         self.crew, self.finder = Crew(reaches), Finder(places)
-        functions = [cache for reach in reaches for cache in reach.caches]
+        self.caches = Caches(inspector.cwd, fingerprint.source.ignore)
         with paused():
-            self.caches = Caches(functions, inspector.cwd, fingerprint.source.ignore)
+            self.caches.include((cache for reach in reaches for cache in reach.caches), are_new=False)
+            generators.refresh()
         self._followed = [sources.followed_by(walker) for walker in (fingerprint.source, fingerprint.preprocess)]
         self.outputs = Outputs(findings, places)
         self.ownership = Ownership(
             findings, places, self.outputs, self.caches, self.finder if scope.discovers else None
         )
-        used = reaches[0].used | reaches[1].used if scope.discovers else None
-        self.reads = Reads(findings, places, self.outputs, self.caches, used)
-        self._module_values = ModuleValues(self.reads, findings, places, fingerprint.source.ignore)
+        self.reads = Reads(findings, places, self.outputs, self.caches, scope.discovers)
+        self.module_values = ModuleValues(self.reads, findings, places, fingerprint.source.ignore)
+        self.imports = Imports(fingerprint, self.reads, findings, inspector, self.module_values)
+        self.fetches = Fetches(self.finder, findings, self.reads, self.ownership, self.caches)
+        self.imports.on_urls = lambda urls: self.fetches.hold(urls, for_items=False)
+        self.in_memory = InMemory(self.reads, findings, inspector)
         settler = Settler(findings, inspector, self.outputs)
         self.settle, self.work_ahead = settler.settle, settler.work_ahead
         self._mentions: list[tuple[Mentions, bool]] = []  # Each with whether it is of `preprocess`.
@@ -70,10 +85,11 @@ class Recorder:
         self._commanded: set[tuple[str, str]] = set()  # The words of commands that name many files.
         self.feeds: list[Downstream] = []  # The recorders of the pipelines that read this one.
         self.blind_spots: list[Input] = []  # Those that this recorder found itself.
-        self.idle_draws: dict[int, int] = {}  # A global generator's marks around draws that cannot reach the elements.
+        self.idle_draws = generators.IdleDraws()
+        self._is_in_worker = False
 
     def watch_named(self, declared: Iterable[str], by_preprocess: Mentions, by_source: Mentions | None) -> None:
-        """Before the pass: stamps what `inputs=` names, and the files and URLs among the pipeline's values."""
+        """Before the pass: stamps what `inputs=` names, and the files among the pipeline's values."""
         findings = self.findings
         with paused():
             for item in self.finder.declared(declared):
@@ -85,35 +101,65 @@ class Recorder:
             for label, results in (pair for reach in self._reaches for pair in reach.properties.items()):
                 if any(label.endswith(f".{name}`") for reach in self._reaches for name in reach.used):
                     self.reads.add_memo(label, results)
-            self._watch_modules()
+            self.module_values.begin_in_driver()
+            self.imports.follow(on_news=lambda: None)
+            self._watch_reach()
+
+    def handover(self) -> Handover:
+        return Handover(list(self.finder.folders), list(self.finder.urls), set(self._reaches[1].imported))
+
+    def join(self, mentions: Mentions, handover: Handover) -> None:
+        """In a worker, in place of `watch_named`, which the driver has done."""
+        self.finder.folders, self.finder.urls = list(handover.folders), list(handover.urls)
+        self.imports.noted_elsewhere, self._is_in_worker = handover.uses, True
+        if self.scope.discovers:
+            self._mentions = [(mentions, True)]
+            self._expect_reach()
             if _extension.libc is None:
-                self._guess()
+                self.ownership.guesser = Guesser(self.finder, self._places, self._note_too_many)
                 self._note_readers_in_c()
-                return
-            for mentions, for_items in self._mentions:
-                for item in self.finder.files_and_urls(mentions):
-                    findings.named.setdefault(item.identity, item)
-                    findings.unassigned.update({item.identity: item} if for_items else {})
+
+    def follow_imports(self) -> None:
+        """Once a module of the user's has been loaded, the pipeline may reach more."""
+        self.imports.follow(on_news=self._watch_imported)
+
+    def _watch_imported(self) -> None:
+        self.caches.include((cache for reach in self._reaches for cache in reach.caches), are_new=True)
+        self._watch_reach()
+
+    def _expect_reach(self) -> None:
+        self.reads.expect(self._reaches[0].used | self._reaches[1].used)
+        for mentions, for_items in self._mentions:
+            self.fetches.hold((text for text, _ in mentions), for_items)
+            self.reads.working_folder.note_relative(list(mentions.roles))
+
+    def _watch_reach(self) -> None:
+        """Stamps what the pipeline's code and values may lead to unseen."""
+        findings = self.findings
+        self._expect_reach()
+        self._watch_modules()
+        if not self._is_in_worker and any(reach.uses_default_database for reach in self._reaches):
+            self.in_memory.note_database(for_items=self._reaches[1].uses_default_database)
+        if _extension.libc is None:
+            self._note_readers_in_c()
+        if _extension.libc is None or self.ownership.guesser is not None:
+            self._guess_from_values()
+            return
+        for mentions, for_items in self._mentions:
+            for item in self.finder.files(mentions):
+                findings.named.setdefault(item.identity, item)
+                if for_items:
+                    findings.unassigned.setdefault(item.identity, item)
 
     def _watch_modules(self) -> None:
         """Code that may take any module gets all their files, and the values of those with a member that it names."""
-        self._module_values.begin_in_driver()
         source, preprocess = self._reaches
         if source.takes_any_module or preprocess.takes_any_module:
             named = {name for name in source.used | preprocess.used if not name.startswith("__")}
             for module, path, stamp in sources.behind_all():
                 self.reads.add_code(path, stamp, for_items=preprocess.takes_any_module)
                 if not named.isdisjoint(vars(sys.modules[module])):
-                    self._module_values.note(module)
-
-    def join(self, mentions: Mentions, folders: list[str], urls: list[str]) -> None:
-        """In a worker, in place of `watch_named`, which the driver has done."""
-        self.finder.folders, self.finder.urls = list(folders), list(urls)
-        if _extension.libc is not None:
-            self._mentions = [(mentions, True)]
-        elif self.scope.discovers:
-            self._guess()
-            self._note_readers_in_c()
+                    self.module_values.note(module)
 
     def _note_readers_in_c(self) -> None:
         for reader in sorted(READERS_IN_C & (self._reaches[0].packages | self._reaches[1].packages)):
@@ -121,10 +167,12 @@ class Recorder:
 
     def _guess(self) -> None:
         """From now on something reads unseen, so all that a string names is watched."""
-        if self.ownership.guesser is not None:
-            return
+        if self.ownership.guesser is None:
+            self._guess_from_values()
+
+    def _guess_from_values(self) -> None:
         findings, finder = self.findings, self.finder
-        guesser = self.ownership.guesser = Guesser(finder, self._places, self._note_too_many)
+        guesser = self.ownership.guesser = self.ownership.guesser or Guesser(finder, self._places, self._note_too_many)
         for mentions, for_items in self._mentions:
             folders = list(finder.folders)
             for item, is_direct in guesser.mentioned(mentions):
@@ -140,17 +188,21 @@ class Recorder:
         self.crew.begin(owns_thread)
         self.feeds = downstream()
         switchboard.connect(self)
+        if self.scope.discovers:  # Another thread may have imported something while this recorder was stopped.
+            with paused():
+                self.follow_imports()
 
     def stop(self) -> None:
         self.crew.stepping = 0
         switchboard.disconnect(self)
+        self.imports.watchers.clear()
         with paused():
             self.reads.end_step()
 
     def step(self, function: Callable[..., T], *arguments: Any) -> T:
         """Calls code of the source."""
         switchboard.collect()
-        self.crew.stepping = get_ident()
+        self.crew.stepping = here().ident
         try:
             return function(*arguments)
         finally:
@@ -158,18 +210,18 @@ class Recorder:
 
     def steps(self, iterator: Iterator[T]) -> Iterator[T]:
         """Like `step(next, iterator)` again and again, but quicker."""
-        crew, pending, has_caches = self.crew, self.reads.pending, bool(self.caches.by_code)
+        crew, pending, caches = self.crew, self.reads.pending, self.caches.by_code
         try:
             switchboard.collect()
-            crew.stepping = get_ident()
+            crew.stepping = here().ident
             for value in iterator:
-                if unhandled[0] or pending or has_caches:
+                if unhandled[0] or pending or caches:
                     self._end_step()
                 crew.stepping = 0
                 yield value
                 if unhandled[0]:
                     switchboard.collect()
-                crew.stepping = get_ident()
+                crew.stepping = here().ident
         finally:
             if crew.stepping:
                 self._end_step()
@@ -179,7 +231,7 @@ class Recorder:
         crew, reads = self.crew, self.reads
         if unhandled[0]:
             switchboard.collect()
-        reads.of_item, crew.stepping = self.ownership.unsorted, get_ident()
+        reads.of_item, crew.stepping = self.ownership.unsorted, here().ident
         try:
             return function(argument)
         finally:
@@ -208,26 +260,36 @@ class Recorder:
 
     def note_code(self, module: str, path: str, member: str, frame: FrameType | None) -> None:
         """Results of `preprocess` are reused whatever becomes of the source, so the source's key is no help to them."""
-        is_source = self.findings.history is None or (self.reads.of_item is None and self.crew.stepping == get_ident())
+        is_source = self.findings.history is None or (self.reads.of_item is None and self.crew.stepping == here().ident)
         followed = self._followed if is_source else self._followed[1:]
         if self.scope.discovers and all(known.isdisjoint([(module, ""), (module, member)]) for known in followed):
             for _, file, stamp in sources.behind(module, path):
                 self.reads.note(FILE, file, frame, stamp)
             with paused():
-                self._module_values.note(module, member)
+                self.module_values.note(module, member)
 
     def note_imports(self) -> None:
         """Before inputs are written down."""
         if self.scope.discovers:
             with paused():
-                self._module_values.note_imports()
+                self.module_values.note_imports()
 
     def note_code_of_worker(self, path: str, is_in_driver: bool) -> None:
         """Another process has imported the module for itself."""
         with paused():
-            replaced = self._module_values.note_file(self.inspector.absolute(path))
+            replaced = self.module_values.note_file(self.inspector.absolute(path))
         for label in () if is_in_driver else replaced:
             self.note_blind_spot("state", f"{blind_spots.WORKERS_LACK} the value which was assigned to {label}")
+
+    def takes_over_import(self, item: Input) -> bool:
+        """For a worker's import of a module that the script has loaded here. Its file and values stand for it."""
+        path = self.module_values.earlier_file(item.path) if item.kind == IMPORT else None
+        if path is not None:
+            with paused():
+                _, file, stamp = next(sources.behind(item.path, path))
+                self.reads.add_code(file, stamp, for_items=True)
+            self.note_code_of_worker(path, is_in_driver=False)
+        return path is not None
 
     def note_load(self, folder: str) -> None:
         """The pipeline has chosen among the versions in a dataset's folder. In its own root no observer sees that."""
@@ -287,12 +349,18 @@ class Recorder:
         """Every input so far, as it is stored."""
         self.note_imports()
         with paused():  # As inputs, their values at the start would never be met again in this process.
-            changed = self._module_values.changed() if final else []
+            changed = self.module_values.changed() if final else []
         if labels := [item.path for item in changed if item.size != AS_WRITTEN]:
             self.note_blind_spot("state", f"changes {', '.join(labels[:5])}")
+        with paused():
+            if final:
+                self.in_memory.forgive_own_changes()
         found = self.findings.everything()
         for item in changed:
             del found[item.identity]
-        # That a file exists says nothing more than its content does.
-        telling = (i for i in found.values() if i.kind != ENTRY or i.size or (FILE, i.path, i.home) not in found)
-        return self.settle(telling, final)
+        return self.settle((item for item in found.values() if not _is_implied(item, found)), final)
+
+
+def _is_implied(item: Input, found: Inputs) -> bool:
+    """That a file exists says nothing more than its content does. Where a link leads does."""
+    return item.kind == ENTRY and not item.size and len(item.detail) < 2 and (FILE, item.path, item.home) in found

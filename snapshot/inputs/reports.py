@@ -94,13 +94,14 @@ def take_in(recorder: Recorder, report: WorkerReport, owned: Iterable[Input]) ->
     for item in report.shared + owned:
         if item.kind == FILE and item.path.endswith(".py"):
             recorder.note_code_of_worker(item.path, report.is_in_driver)
-    for item in report.shared:
+    shared = [item for item in report.shared if report.is_in_driver or not recorder.takes_over_import(item)]
+    for item in shared:
         known = _merge(findings.shared, item)
         _merge(findings.seen, known if known.size == UNTRUSTED else item)
         findings.read.add(item.identity)
     for item in report.named:
         findings.unassigned.setdefault(item.identity, findings.named.setdefault(item.identity, item))
-    findings.announce(report.shared + report.named)
+    findings.announce(shared + report.named)
     for item in owned:
         recorder.outputs.note_read(item)
         findings.owned.add(item.identity)

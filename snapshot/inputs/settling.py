@@ -5,10 +5,10 @@ from contextlib import suppress
 from itertools import islice
 
 from snapshot import _extension
-from snapshot.formats.inputs import ABSENT, FILE, UNTRUSTED, Input, InputId
+from snapshot.formats.inputs import FILE, GUESS, UNTRUSTED, Input, InputId
 from snapshot.inputs.findings import Findings, Inputs
 from snapshot.inputs.outputs import Outputs
-from snapshot.inputs.stamps import LOGS, Inspector, status
+from snapshot.inputs.stamps import Inspector, status
 
 # Of files that only lie in a named folder, and may never be read. Past this, a new time counts as an edit.
 _NEARBY_CONTENT_BYTES = 2 << 30
@@ -44,9 +44,9 @@ class Settler:
 
     def _one(self, item: Input, final: bool) -> Input | None:
         findings, inspector, identity, wants_digest = self._findings, self._inspector, item.identity, True
+        if item.kind == GUESS:  # If somebody has written at a guessed path, it was no input.
+            return None if item.path in inspector.guessed and status(inspector.guessed[item.path]) else item
         if identity not in findings.seen:
-            if item.size == ABSENT and status(inspector.absolute(item.path)) and not item.path.endswith(LOGS):
-                return None  # Only a guess at a path, and now somebody has written there.
             wants_digest = identity not in findings.nearby or (final and self._can_afford(item))
         if identity in findings.rewritten and item.path not in self._outputs.paths:
             item = item._replace(size=UNTRUSTED)

@@ -4,18 +4,17 @@ No key has followed that code, so the files are inputs: its own, and those of th
 """
 
 import ast
-import importlib.util
 import inspect
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from snapshot._process import learned
+from snapshot._signals import is_from_a_handler
 from snapshot.inputs import stamps
 from snapshot.inputs.stamps import Stamp
-from snapshot.keys import packages
+from snapshot.keys import imports, locating, packages
 from snapshot.keys.code import Walker
 
 
@@ -28,13 +27,14 @@ class _Source(NamedTuple):
 
 def loaded_from(name: str) -> str | None:
     """The file of a module of the user's that is loaded."""
-    path = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+    path = packages.members_of(name).get("__file__") if imports.is_loaded(name) else None
     return path if isinstance(path, str) and packages.of_module(name) is None else None
 
 
 def followed_by(walker: Walker) -> set[tuple[str, str]]:
     """What needs no such input: the classes in a key, and the modules that it counts whole or ignores."""
-    modules = [*walker.reach.imported_by_name, *(name for name in walker.ignore if isinstance(name, str))]
+    modules = [name for name in walker.reach.imported_by_name if imports.is_loaded(name)]
+    modules += [name for name in walker.ignore if isinstance(name, str)]
     return {(name, "") for name in modules} | {(cls.__module__, cls.__qualname__) for cls in walker.classes}
 
 
@@ -79,10 +79,12 @@ def _source(name: str, path: str) -> _Source | None:
         tree = ast.parse(text)
         if found.st_mtime_ns > learned.started and not _is_running(tree, path, namespace):
             stamp = stamps.outdated(found)
-    except (OSError, SyntaxError, ValueError):
+    except (OSError, SyntaxError, ValueError) as error:
+        if is_from_a_handler(error):
+            raise
         return known
-    package = name if path.endswith("__init__.py") else name.rpartition(".")[0]
-    source = learned.sources[path] = _Source(namespace.get("__spec__"), text, stamp, list(_imports(tree, package)))
+    imported = list(locating.imported_in(tree, name, path))
+    source = learned.sources[path] = _Source(namespace.get("__spec__"), text, stamp, imported)
     return source
 
 
@@ -96,14 +98,3 @@ def _is_running(tree: ast.Module, path: str, namespace: dict[str, Any]) -> bool:
     functions = (inspect.unwrap(value) for value in values if type(value) in (FunctionType, staticmethod, classmethod))
     running = {function.__code__ for function in functions if type(function) is FunctionType}
     return {code for code in running if code.co_filename == path} <= set(codes)
-
-
-def _imports(tree: ast.Module, package: str) -> Iterator[str]:
-    """Every name that may be that of a module, from imports inside functions too."""
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (name for alias in node.names for name in (alias.name, alias.name.partition(".")[0]))
-        elif isinstance(node, ast.ImportFrom):
-            with suppress(ImportError):
-                module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-                yield from (module, *(f"{module}.{alias.name}" for alias in node.names))

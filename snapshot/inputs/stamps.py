@@ -6,12 +6,13 @@ import stat
 import sys
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
 from xxhash import xxh3_128_digest
 
 from snapshot import _extension
+from snapshot._process import learned
+from snapshot._signals import is_from_a_handler, tolerating
 from snapshot.errors import SnapshotError
 from snapshot.formats.inputs import (
     ABSENT,
@@ -19,24 +20,31 @@ from snapshot.formats.inputs import (
     BLIND_SPOT,
     ENTRY,
     ENVIRONMENT,
+    FACT,
     FILE,
     FOLDER,
     GLOB,
+    GUESS,
+    IMPORT,
     MEMO,
     PATHLESS,
     RECHECK,
     STATUS,
     SURROUNDING,
     TREE,
+    UNCHECKED,
     UNTRUSTED,
     URL,
+    WAS_CUT,
     Input,
 )
-from snapshot.inputs import surroundings, urls
+from snapshot.inputs import facts, imported, links, masks, surroundings, urls
+from snapshot.inputs.activity import paused
 from snapshot.inputs.contents import content, keep
+from snapshot.keys import key as keys
 from snapshot.keys import memos
 from snapshot.keys.environment import variable
-from snapshot.keys.reach import Reach
+from snapshot.keys.key import Fingerprint
 from snapshot.storage import layout
 from snapshot.storage.base import redact
 
@@ -45,7 +53,7 @@ VERSIONS = os.path.join("*", "*", layout.INDEX)  # In a dataset's folder. The on
 BYTECODE = "__pycache__"  # Imports make and fill such folders at any time.
 _TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_100_000_000  # Of a file system's clock; the second is FAT's.
 _INODE_MASK = (1 << 62) - 1
-_NOT_DATA = (".py", ".pyc", ".ipynb", ".ipynb_checkpoints", ".git")
+_OF_TOOLS = (".git", ".ipynb_checkpoints")  # Folders that tools keep beside the data. Nobody means them by naming it.
 plain_stat = os.stat  # Without the extension, that name is wrapped while a pass computes.
 
 
@@ -69,7 +77,9 @@ def is_absolute(path: str) -> bool:
 def status(path: str) -> os.stat_result | None:
     try:
         return plain_stat(path)
-    except (OSError, ValueError):
+    except (OSError, ValueError) as error:
+        if is_from_a_handler(error):
+            raise
         return None
 
 
@@ -116,16 +126,14 @@ def observe_file(path: str, home: str, place: str, found: Status | None) -> Inpu
         return None
     ctime, detail = _change_time(found), b""
     if ctime == RECHECK or is_log:  # Under root, SQLite resets the owner of its log.
-        with suppress(OSError):
+        with tolerating(OSError):
             detail = content(place)
     return Input(FILE, path, home, found.st_size, found.st_mtime_ns, ctime, detail)
 
 
 def observe_entry(path: str, home: str, place: str) -> Input:
     """Its detail says whether it is a folder, and then where it leads if it is a link."""
-    target = b""
-    with suppress(OSError, ValueError):
-        target = os.fsencode(os.readlink(place))
+    target = os.fsencode(links.target_of(place))
     if (found := status(place)) is None and not target:
         return Input(ENTRY, path, home, ABSENT, 0, 0, b"")
     kind = b"-" if found is None else b"d" if stat.S_ISDIR(found.st_mode) else b"f"
@@ -133,6 +141,8 @@ def observe_entry(path: str, home: str, place: str) -> Input:
 
 
 def describe(item: Input) -> str:
+    if item.kind == IMPORT:
+        return f"the module `{item.path}`"
     return f"environment variable {item.path}" if item.kind == ENVIRONMENT else item.path
 
 
@@ -150,13 +160,12 @@ class Inspector:
     """Looks at inputs on behalf of one dataset, from the working folder at the time of its making."""
 
     def __init__(
-        self,
-        root: str | None,
-        named_urls: Iterable[str] = (),
-        options: Mapping[str, Any] | None = None,
-        reaches: Iterable[Reach] = (),
+        self, root: str | None, named_urls: Iterable[str], options: Mapping[str, Any] | None, fingerprint: Fingerprint
     ) -> None:
-        self._reaches = list(reaches)
+        self._fingerprint = fingerprint
+        self._matcher = masks.Matcher()
+        self._held_homes: dict[str, bool] = {}
+        self.guessed: dict[str, str] = {}  # The paths behind the masks that this pass has made.
         self.cwd = os.getcwd()
         self.prefix = os.path.join(self.cwd, "")
         self.root = root if root is None or "://" in root else os.path.abspath(root)
@@ -181,7 +190,7 @@ class Inspector:
     def listing(self, kind: int, absolute: str) -> list[str]:
         names = [name for name in os.listdir(absolute) if name != BYTECODE]
         if kind == TREE:
-            names = [name for name in names if not name.endswith(_NOT_DATA)]
+            names = [name for name in names if name not in _OF_TOOLS]
         if self.root is not None and (absolute.startswith(self.root) or os.path.dirname(self.root) == absolute):
             names = [name for name in names if not self._hides(absolute, name)]
         return names
@@ -204,6 +213,9 @@ class Inspector:
             return Input(
                 kind, path, home, *times, _joined(self.matches(path, None if place == self.absolute(path) else home))
             )
+        if kind == GUESS:
+            with paused():  # The listings are nobody's inputs.
+                return Input(kind, path, home, ABSENT, 0, 0, _joined(self._matcher.matches(*os.path.split(place))))
         if kind == ENTRY:
             return observe_entry(path, home, place)
         found = status(place)
@@ -216,25 +228,32 @@ class Inspector:
         if not stat.S_ISDIR(found.st_mode):
             return None
         ctime, detail = _change_time(found), b""
-        with suppress(OSError):
+        with tolerating(OSError):
             detail = _joined(self.listing(kind, place))
         return Input(kind, path, home, found.st_size, found.st_mtime_ns, ctime, detail)
 
     def observe_url(self, url: str, limit: int | None = None) -> Input:
         """Raises `OverflowError` past `limit` objects."""
         stored, meant = self._urls.learn(url)
-        return Input(URL, stored, "", 0, 0, 0, _joined(urls.lines(meant, self.root, self.options, limit)))
+        size = 0 if meant == [stored] else WAS_CUT
+        return Input(URL, stored, "", size, 0, 0, _joined(urls.lines(meant, self.root, self.options, limit)))
+
+    def learn_url(self, url: str) -> None:
+        """With the login and query that its stored name lacks."""
+        self._urls.learn(url)
+
+    def _lacks_login(self, item: Input) -> bool:
+        """Without it we would ask the server for something that the program never does."""
+        return item.kind == URL and item.size == WAS_CUT and not self._urls.has_in_full(item.path)
 
     def settle(self, item: Input, outputs: Collection[str], read_content: bool = True) -> Input:
         """Completes an observation, or marks it untrusted if the input has changed since."""
-        if item.kind in PATHLESS or item.size == UNTRUSTED:
+        if item.kind in PATHLESS or item.size == UNTRUSTED or self._lacks_login(item):
             return item
         if item.kind == FILE and item.size >= 0:
-            place = self.absolute(item.path)
-            try:
+            place, digest = self.absolute(item.path), b""
+            with tolerating(OSError):
                 digest = content(place, item.size) if read_content and not item.detail else b""
-            except OSError:
-                digest = b""
             if stands(item, status(place)):
                 return Input(*item[:6], digest) if digest else item
         why, fresh = self.check(item, outputs)
@@ -260,28 +279,63 @@ class Inspector:
 
     def check(self, item: Input, outputs: Collection[str]) -> tuple[list[str], Input]:
         """How the input differs now, and if it does not, the same input with its present times."""
+        if item.kind == UNCHECKED:
+            return [item.path], item
         if item.size == UNTRUSTED:
             return [f"{item.path} changed while the snapshot was being written"], item
+        if self._lacks_login(item):
+            return [f"{item.path} cannot be checked until the source gives its login or query"], item
         if item.kind in PATHLESS:
             return [] if self._holds(item) else [f"{describe(item)} changed"], item
         places = [self.absolute(item.path)]
         if item.home and item.home != self.cwd:
             # Whether the path follows the working folder is not known, so both readings must hold.
             places.append(os.path.normpath(os.path.join(item.home, item.path)))
-            places = [place for place in places if status(item.home if item.kind == GLOB else place)] or places[:1]
+            if not self._holds_a_path_in(item.home):
+                places = [place for place in places if status(_anchor(item, place))] or places[:1]
         for place in reversed(places):
             why, fresh = self._check_at(item, place, outputs)
             if why:
                 break
         return why, fresh
 
+    def _holds_a_path_in(self, home: str) -> bool:
+        """Then the pipeline still goes there, even if the folder is gone."""
+        if home not in self._held_homes:
+            walkers = self._fingerprint.source, self._fingerprint.preprocess
+            texts = (text for walker in walkers for text, _ in walker.mentions)
+            self._held_homes[home] = any(f"{text}{os.sep}".startswith(os.path.join(home, "")) for text in texts)
+        return self._held_homes[home]
+
+    def digests_now(self, item: Input) -> set[bytes]:
+        """For an input in memory: all that it is now. Empty if it is not there, or cannot be told."""
+        if item.kind == MEMO:
+            return memos.held_under(item.path, self._fingerprint.reaches)
+        if item.kind == IMPORT:
+            digest = imported.members_now(item, self._fingerprint.source.ignore)
+        else:
+            digest = facts.digest_now(item.path, self._fingerprint.reaches)
+        return set() if digest is None else {digest}
+
+    def forgive(self, item: Input, now: bytes) -> None:
+        """For the rest of the process, what the pipeline itself has made of that input counts as the same."""
+        then = imported.members_then(item) if item.kind == IMPORT else item.detail
+        learned.earlier_digests[keys.original(self._fingerprint.key), now] = then
+
     def _holds(self, item: Input) -> bool:
+        if item.kind not in (MEMO, FACT, IMPORT):
+            return item.kind == BLIND_SPOT or self.observe(item.kind, item.path) == item
         if item.kind == MEMO and item.size == AS_WRITTEN and not memos.is_loaded(item.path):
             return True
-        if item.kind == MEMO:  # A cache may hold more than it did, but a result that is not there cannot be compared.
-            step, now = memos.DIGEST_BYTES, memos.held_under(item.path, self._reaches)
-            return all(item.detail[at : at + step] in now for at in range(0, len(item.detail), step))
-        return item.kind == BLIND_SPOT or self.observe(item.kind, item.path) == item
+        key, now = keys.original(self._fingerprint.key), self.digests_now(item)
+        now |= {learned.earlier_digests.get((key, digest), digest) for digest in now}
+        if item.kind == IMPORT:
+            return imported.members_then(item) in now if now else imported.would_be_the_same(item)
+        if item.kind == FACT:
+            return item.detail in now
+        # A cache may hold more than it did, but a result that is not there cannot be compared.
+        step = memos.DIGEST_BYTES
+        return all(item.detail[at : at + step] in now for at in range(0, len(item.detail), step))
 
     def _check_at(self, item: Input, place: str, outputs: Collection[str]) -> tuple[list[str], Input]:
         kind, path = item.kind, item.path
@@ -293,6 +347,8 @@ class Inspector:
             if kind == FILE and now is not None and now.size == item.size >= 0 and item.detail and not now.detail:
                 now = now._replace(detail=content(place))
         except (OSError, SnapshotError) as error:
+            if is_from_a_handler(error):
+                raise
             return [f"{path} cannot be checked ({redact(str(error))})"], item
         if now is None or (now.size == ABSENT) != (item.size == ABSENT):
             if item.size == ABSENT and path in outputs and not path.endswith(LOGS):
@@ -317,13 +373,20 @@ class Inspector:
         return set() if now is None else _entries(now).keys() - _entries(listing)
 
 
+def _anchor(item: Input, place: str) -> str:
+    """What must exist for that reading of an input to be meant."""
+    if item.kind == GLOB:
+        return item.home
+    return os.path.dirname(place) if item.kind == GUESS else place
+
+
 def _entries(listing: Input) -> dict[str, str]:
     """Each path, with what tells its versions apart if it is a URL."""
     names = os.fsdecode(listing.detail).split("\0") if listing.detail else []
     if listing.kind == URL:
         lines = (line.rpartition("\t") for line in names)
         return {urls.spelled(listing.path, name): tag for name, _, tag in lines}
-    folder = "" if listing.kind == GLOB else listing.path
+    folder = {GLOB: "", GUESS: os.path.dirname(listing.path)}.get(listing.kind, listing.path)
     return {os.path.normpath(os.path.join(folder, name)): "" for name in names}
 
 

@@ -9,20 +9,30 @@ from snapshot._process import held
 from snapshot.inputs import callers
 from snapshot.inputs.activity import paused
 from snapshot.inputs.crew import Standing
-from snapshot.inputs.observers import APPEND, WRITE, Actor, Observer, calls
+from snapshot.inputs.observers import APPEND, WRITE, Actor, Observer, calls, greenlets
 from snapshot.inputs.observers.arrow import ArrowObserver
-from snapshot.inputs.observers.audit import AuditObserver
+from snapshot.inputs.observers.audit import AuditObserver, are_opens_seen
 from snapshot.inputs.observers.environment import EnvironmentObserver
 from snapshot.inputs.observers.existence import ExistenceObserver
+from snapshot.inputs.observers.fetching import FetchObserver
+from snapshot.inputs.observers.importing import ImportObserver
 from snapshot.inputs.observers.native import NativeObserver
+from snapshot.inputs.observers.stdin import StdinObserver
+from snapshot.inputs.observers.swapping import CallObserver
 from snapshot.inputs.stamps import Stamp
 
 _NATIVE = NativeObserver()
-_SURROUNDINGS, _OTHER_PROCESSES = calls.CallObserver(calls.SURROUNDINGS), calls.CallObserver(calls.OTHER_PROCESSES)
-_IDLE_DRAWS, _FROM_MEMORY = calls.CallObserver(calls.IDLE_DRAWS), calls.CallObserver(calls.FROM_MEMORY)
-_ALWAYS: list[Observer] = [AuditObserver(), _SURROUNDINGS, _IDLE_DRAWS]
-_FOR_DISCOVERY: list[Observer] = [EnvironmentObserver(), _OTHER_PROCESSES, _FROM_MEMORY]
-_WITHOUT_EXTENSION: list[Observer] = [ArrowObserver(), ExistenceObserver()]
+_ALWAYS: list[Observer] = [
+    AuditObserver(),
+    ImportObserver(),
+    CallObserver(calls.SURROUNDINGS + calls.IDLE_DRAWS + calls.THREADS),
+]
+_FOR_DISCOVERY: list[Observer] = [
+    EnvironmentObserver(),
+    FetchObserver(),
+    CallObserver(calls.OTHER_PROCESSES + calls.FROM_MEMORY),
+]
+_WITHOUT_EXTENSION: list[Observer] = [ArrowObserver(), ExistenceObserver(), StdinObserver()]
 # They run a program only to learn about the machine, or to clean up after others.
 _ASK_THE_MACHINE = ("ctypes.util", "platform", "uuid", "cpuinfo", "loky.backend.context", "resource_tracker")
 
@@ -85,18 +95,67 @@ class _Switchboard:
         for recorder in _recorders(actor, Standing.PERHAPS) if actor.thread else held.recorders.copy():
             recorder.note_blindness(deed)
 
-    def drew_idly(self, before: int, after: int) -> None:
+    def fetching(self, actor: Actor, url: str) -> None:
+        for recorder in _fetchers(actor):
+            recorder.fetches.note_url(url, actor.frame)
+
+    def reading_from(self, actor: Actor, system: Any, path: str) -> None:
+        for recorder in _fetchers(actor):
+            recorder.fetches.note_path(system, path, actor.frame)
+
+    def logging_in(self, actor: Actor, cls: Any, arguments: tuple[Any, ...]) -> None:
+        for recorder in _fetchers(actor):
+            recorder.fetches.note_login(cls, arguments, actor.frame)
+
+    def read_command_line(self, actor: Actor) -> None:
+        for recorder in _recorders(actor, Standing.PERHAPS):
+            recorder.imports.note_command_line()
+
+    def read_stdin(self, actor: Actor) -> None:
+        for recorder in _recorders(actor, Standing.LIKELY):
+            recorder.reads.note_stdin(actor.frame)
+
+    def failed(self, reason: str) -> None:
         for recorder in held.recorders.copy():
-            recorder.idle_draws[before] = after
+            recorder.reads.note_failure(reason)
 
-    def thread_started(self, actor: Actor, target: Any) -> None:
-        if isinstance(target, threading.Thread):
-            for recorder in held.recorders.copy():
-                recorder.crew.note_birth(target, actor.frame)
+    def drew_idly(self, before: list[bytes], after: list[bytes]) -> None:
+        for recorder in held.recorders.copy():
+            recorder.idle_draws.note(before, after)
 
-    def importing(self) -> None:
-        for observer in (_SURROUNDINGS, _OTHER_PROCESSES, _IDLE_DRAWS, _FROM_MEMORY):
-            observer.refresh()
+    def thread_started(self, actor: Actor, thread: Any) -> None:
+        for recorder in held.recorders.copy():
+            recorder.crew.note_birth(thread, actor.frame)
+
+    def import_began(self, actor: Actor, module: str) -> None:
+        collect()
+        for recorder in held.recorders.copy():
+            is_the_crews = recorder.crew.standing(*actor) >= Standing.PERHAPS
+            if recorder.scope.discovers and (is_the_crews or recorder.imports.awaits(module)):
+                recorder.crew.importers.append(actor.thread)
+                recorder.imports.begin(actor.thread, module, is_by_user=callers.is_import_by_user(actor.frame))
+
+    def import_ended(self, actor: Actor, module: str) -> None:
+        collect()
+        recorders = [recorder for recorder in held.recorders.copy() if recorder.scope.discovers]
+        for recorder in recorders:
+            if recorder.imports.end(actor.thread, module):
+                recorder.crew.importers.remove(actor.thread)
+        for recorder in recorders:
+            recorder.follow_imports()
+
+    def modules_loaded(self) -> None:
+        for observer in held.observers.copy():
+            if isinstance(observer, CallObserver):
+                observer.refresh()
+
+
+_SWITCHBOARD = _Switchboard()
+
+
+def _fetchers(actor: Actor) -> list[Any]:
+    holders = [recorder for recorder in held.recorders.copy() if recorder.fetches.has_urls]
+    return [recorder for recorder in holders if recorder.crew.standing(*actor) >= Standing.PERHAPS]
 
 
 def _touches_count(crew: Any, actor: Actor, kind: int) -> bool:
@@ -115,11 +174,14 @@ def connect(recorder: Any) -> None:
         wanted += _FOR_DISCOVERY + (_WITHOUT_EXTENSION if _extension.libc is None else [_NATIVE])
     with held.observing, paused():
         collect()
+        greenlets.follow()
         held.recorders.append(recorder)
         for observer in wanted:
             if observer not in held.observers:
                 held.observers.append(observer)
-                observer.start(_Switchboard())
+                observer.start(_SWITCHBOARD)
+    if recorder.scope.discovers and not are_opens_seen():
+        recorder.reads.note_failure("something has replaced `open`")
 
 
 def disconnect(recorder: Any) -> None:
@@ -129,6 +191,8 @@ def disconnect(recorder: Any) -> None:
             held.recorders.remove(recorder)
         while held.observers and not held.recorders:
             held.observers.pop().stop()
+        if not held.recorders:
+            greenlets.leave()
 
 
 @atexit.register

@@ -22,12 +22,19 @@ class Known:
     """A URL is stored without its login and query, so those come from the pipeline. Several may then have one name."""
 
     def __init__(self, urls: Iterable[str]) -> None:
+        """`urls` are gone through when the first is needed, since they may come from millions of rows."""
+        self._unread = iter(urls)
         self._by_name: dict[str, set[str]] = {}
-        for url in urls:
-            self._by_name.setdefault(redact(url), set()).add(url)
+
+    def has_in_full(self, name: str) -> bool:
+        """Whether it knows what was cut from a stored name."""
+        return self.learn(name)[1] != [name]
 
     def learn(self, url: str) -> tuple[str, list[str]]:
         """Of a URL or a stored name: that name, and all that it stands for."""
+        unread, self._unread = self._unread, iter(())
+        for other in unread:
+            self._by_name.setdefault(redact(other), set()).add(other)
         meant = self._by_name.setdefault(name := redact(url), set())
         meant.update([url] * (url != name))
         return name, sorted(meant) or [name]

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection
 
-from snapshot.formats.inputs import BLIND_SPOT, ENVIRONMENT, FILE, TREE, InputTable
+from snapshot._signals import is_from_a_handler
+from snapshot.formats.inputs import BLIND_SPOT, ENVIRONMENT, FILE, TREE, Input, InputTable
 from snapshot.formats.wire import Array
 from snapshot.inputs import stamps
 from snapshot.inputs.stamps import Inspector, change_mark
@@ -26,8 +27,9 @@ def input_changes(
                 found = stat(path)
                 if change_mark(found) == ctime and found.st_mtime_ns == mtime and found.st_size == size:
                     continue
-            except OSError:
-                pass
+            except OSError as error:
+                if is_from_a_handler(error):
+                    raise
         why, fresh = inspector.check(inputs[index], outputs)
         changes.update(dict.fromkeys(why))
         if why and not every:
@@ -38,7 +40,7 @@ def input_changes(
     return list(changes), times
 
 
-def stored_input_changes(before: InputTable, after: InputTable) -> list[str]:
+def stored_input_changes(before: list[Input], after: list[Input]) -> list[str]:
     """How the inputs of two stored versions differ."""
     old, new = (
         {(i.kind, i.path): (i.size if i.kind == FILE else 0, i.detail or i.mtime) for i in t if i.kind != BLIND_SPOT}

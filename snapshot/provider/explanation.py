@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from snapshot import _extension
+
 _SHOWN = 20
 
 
@@ -23,17 +25,17 @@ class Explanation:
 
     def __str__(self) -> str:
         if self.complete:
-            doubts = (f"  - {note}" for note in self.blind_spots)
-            return "\n".join(
-                [
-                    f"Up to date: replays {self.path}",
-                    *["But not all could be followed:"][: len(self.blind_spots)],
-                    *doubts,
-                ]
-            )
-        lines = [f"  - {reason}" for reason in self.reasons[:_SHOWN]]
-        lines += [f"  - and {len(self.reasons) - _SHOWN} more"] * (len(self.reasons) > _SHOWN)
-        return "\n".join(["Must compute" + (f"; compared with {self.path}:" if self.path else ":"), *lines])
+            lines = [f"Up to date: replays {self.path}"]
+            if self.blind_spots:
+                lines += ["But not all could be followed:", *(f"  - {note}" for note in self.blind_spots)]
+        else:
+            lines = [f"Must compute; compared with {self.path}:" if self.path else "Must compute:"]
+            lines += [f"  - {reason}" for reason in self.reasons[:_SHOWN]]
+            if len(self.reasons) > _SHOWN:
+                lines.append(f"  - and {len(self.reasons) - _SHOWN} more")
+        if _extension.failure:
+            lines.append(_extension.failure)
+        return "\n".join(lines)
 
     def _repr_pretty_(self, printer: object, cycle: bool) -> None:
         printer.text(str(self))  # type: ignore[attr-defined]

@@ -4,11 +4,13 @@ import copy
 import os
 import weakref
 from collections.abc import Generator
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from snapshot._process import warn_once
+from snapshot._signals import is_from_a_handler, tolerating
 from snapshot.errors import CorruptError, NotFoundError, UsageError, warn
 from snapshot.formats.block import OldTally, Tally
 from snapshot.formats.shard import Format
@@ -80,12 +82,10 @@ class PipelineProvider(Provider):
 
     def _look(self, fingerprint: Fingerprint | None = None, retries: bool = False) -> Lookup:
         fingerprint = fingerprint or self.fingerprint()
-        urls = [text for walker in (fingerprint.source, fingerprint.preprocess) for text in walker.mentions.roles]
-        urls = [text for text in urls if "://" in text and not text.startswith(WEB)] + list(self.recipe.inputs)
-        inspector = Inspector(self.root.root, urls, self.settings.storage_options, fingerprint.reaches)
-        lookup = Lookup(
-            fingerprint, inspector, ElementReader(self.store, Resolver(fingerprint.classes, self.allow_pickle))
-        )
+        texts = (text for walker in (fingerprint.source, fingerprint.preprocess) for text, _ in walker.mentions)
+        urls = chain((text for text in texts if "://" in text and not text.startswith(WEB)), self.recipe.inputs)
+        inspector = Inspector(self.root.root, urls, self.settings.storage_options, fingerprint)
+        lookup = Lookup(fingerprint, inspector, ElementReader(self.store, self._resolver_for(fingerprint)))
         version, lookup.retries, takes_gaps = None, retries, self.recipe.skips and not retries
         with activity.paused():
             try:
@@ -93,7 +93,7 @@ class PipelineProvider(Provider):
                     self.store, fingerprint, inspector, checks_inputs=self.mode != "read", takes_gaps=takes_gaps
                 )
             except OSError as error:
-                if self.mode == "read" or isinstance(error, Unreachable):
+                if self.mode == "read" or isinstance(error, Unreachable) or is_from_a_handler(error):
                     raise  # Otherwise the pass will find that it cannot write either, and say so.
         if self.mode == "read" and lookup.damage is not None:
             raise lookup.damage
@@ -130,7 +130,7 @@ class PipelineProvider(Provider):
         self._check_can_run()
         shows = progress.is_watched() if self.settings.shows_progress is None else self.settings.shows_progress
         why = "a file is damaged" if repairs else 'mode="write"' if self.mode == "write" else ""
-        with activity.paused(), suppress(OSError):
+        with activity.paused(), tolerating(OSError):
             why = why or self._explain(lookup, every=False).summary
 
         def find() -> Version | None:
@@ -253,7 +253,11 @@ class PipelineProvider(Provider):
     def resolver(self) -> Resolver:
         if self.mode == "passthrough":
             return Resolver((), allow_pickle=True)
-        return Resolver(self.fingerprint().classes, self.allow_pickle)
+        return self._resolver_for(self.fingerprint())
+
+    def _resolver_for(self, fingerprint: Fingerprint) -> Resolver:
+        with activity.paused():
+            return Resolver(fingerprint.classes, self.allow_pickle, [fingerprint.importable])
 
     def _materialized(self, lookup: Lookup, repairs: bool = False) -> Stored:
         builder = self._builder(lookup, streams=False, repairs=repairs)
@@ -283,7 +287,7 @@ class PipelineProvider(Provider):
 
     def _retire(self, stored: Stored) -> None:
         """Once a rebuild is published, the damaged version must not be found by anybody."""
-        with activity.paused(), suppress(OSError):
+        with activity.paused(), tolerating(OSError):
             for name in (layout.INDEX, layout.DATA):
                 self.store.remove(f"{stored.version.home}/{name}")
 

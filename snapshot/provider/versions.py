@@ -10,6 +10,7 @@ from snapshot.formats.inputs import SURROUNDING
 from snapshot.inputs import blind_spots
 from snapshot.inputs.stamps import Inspector
 from snapshot.keys import key as keys
+from snapshot.keys import labels
 from snapshot.keys.differences import part_changes, restless_value
 from snapshot.keys.key import Fingerprint
 from snapshot.provider.explanation import Explanation
@@ -98,12 +99,14 @@ def compare(
                 break
             history.append(version.manifest.identity.parts)
             changes = part_changes(version.manifest.identity.parts, fingerprint.identity.parts, escapes)
+            changes = [labels.spelled(change, fingerprint.key_parts) for change in changes]
             candidates.append((changes or ["the way its parts fit together changed"], version))
     is_users = not layout.is_stage(store.last_names[1])
     if is_users and not own and not every and (value := restless_value(history)) is not None:
         warn_once(
             f"restless {store.root}",
-            f"{store.where()} is computed again and again because of one value that is new each time: {value}. "
+            f"{store.where()} is computed again and again because of one value that is new each time: "
+            f"{labels.spelled(value, fingerprint.key_parts)}. "
             "If it does not decide the elements, as a time or a run's id does not, pass its name in ignore=[...].",
         )
     if not candidates:

@@ -5,7 +5,10 @@ from typing import Any, NamedTuple, Protocol
 
 from snapshot.inputs.stamps import Stamp
 
-WRITE, APPEND, ASSIGN = -1, -2, -3  # Uses of a path and of a variable, beside the kinds of input in `formats.inputs`.
+# Uses of a path and of a variable, beside the kinds of input in `formats.inputs`.
+WRITE, APPEND, ASSIGN = -1, -2, -3
+RESOLVE = -4  # It asked where the links in a path lead.
+WALK = -5  # It went through all below a folder.
 
 
 class Actor(NamedTuple):
@@ -36,20 +39,42 @@ class Listener(Protocol):
     def missed(self, actor: Actor, deed: str) -> None:
         """C code did something that cannot be followed."""
 
-    def drew_idly(self, before: int, after: int) -> None:
-        """A global random generator went from one mark to the other by a draw that cannot reach the elements."""
+    def fetching(self, actor: Actor, url: str) -> None:
+        """A reader has been given this URL."""
 
-    def thread_started(self, actor: Actor, target: Any) -> None: ...
+    def reading_from(self, actor: Actor, system: Any, path: str) -> None:
+        """An fsspec file system is about to look at that path."""
 
-    def importing(self) -> None:
-        """Modules may have been loaded, or are about to be."""
+    def logging_in(self, actor: Actor, cls: Any, arguments: tuple[Any, ...]) -> None:
+        """An fsspec file system of that class is being made."""
+
+    def read_command_line(self, actor: Actor) -> None: ...
+
+    def read_stdin(self, actor: Actor) -> None: ...
+
+    def failed(self, reason: str) -> None:
+        """A report could not be made, so an input may be missing."""
+
+    def drew_idly(self, before: list[bytes], after: list[bytes]) -> None:
+        """The global random generators went from these marks to those by draws that cannot reach the elements."""
+
+    def thread_started(self, actor: Actor, thread: Any) -> None: ...
+
+    def import_began(self, actor: Actor, module: str) -> None:
+        """Of a module that no installed package provides."""
+
+    def import_ended(self, actor: Actor, module: str) -> None:
+        """Of the same, whether it has worked or not."""
+
+    def modules_loaded(self) -> None:
+        """By anybody, this library too."""
 
     def collect(self) -> None:
         """Has the extension report what is waiting, so that reports come in order."""
 
 
 class Observer(Protocol):
-    """It changes no call's result, and reports nothing while `activity.local.paused` is set."""
+    """It changes no call's result, and reports nothing of a thread that is paused."""
 
     def start(self, listener: Listener) -> None: ...
 

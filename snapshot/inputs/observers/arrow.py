@@ -11,15 +11,14 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
-from threading import get_ident
 from types import CodeType, FrameType
 from typing import Any
 
+from snapshot._running import PAUSED, here
 from snapshot.formats.inputs import FILE, GLOB, TREE
 from snapshot.inputs import callers
-from snapshot.inputs.activity import local, paused
 from snapshot.inputs.observers import WRITE, Actor, Listener
+from snapshot.inputs.observers.reporting import reporting
 
 _READERS = ("pyarrow", "polars")
 _WRITING = re.compile(r"(?:^|[._])(?:write|sink_|to_(?:parquet|feather|orc))|Writer\.")
@@ -32,8 +31,8 @@ class ArrowObserver:
         @functools.wraps(_expanduser)
         def expanduser(path: Any) -> Any:
             expanded = _expanduser(path)
-            if not local.paused:
-                with paused(), suppress(TypeError, ValueError, OSError):
+            if here().attention != PAUSED:
+                with reporting(listener):
                     _report(listener, os.fsdecode(expanded), sys._getframe(1))
             return expanded
 
@@ -46,7 +45,7 @@ class ArrowObserver:
 
 
 def _report(listener: Listener, path: str, start: FrameType) -> None:
-    frame, names, actor = start, [], Actor(get_ident(), start)
+    frame, names, actor = start, [], Actor(here().ident, start)
     while frame.f_back is not None and str(frame.f_globals.get("__name__")).partition(".")[0] in _READERS:
         names.append(frame.f_code.co_qualname)
         frame = frame.f_back

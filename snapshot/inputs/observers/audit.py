@@ -4,39 +4,63 @@ import functools
 import glob
 import operator
 import os
+import re
 import shlex
+import stat
 import sys
 from collections.abc import Callable
-from threading import get_ident
 from types import FrameType
 from typing import Any, TypeAlias
 
 from snapshot import _extension
 from snapshot._process import learned
+from snapshot._running import PAUSED, WATCHED, here
+from snapshot._signals import tolerating
 from snapshot.formats.inputs import FILE, FOLDER, GLOB
 from snapshot.inputs import callers, sources, stamps
-from snapshot.inputs.activity import local
-from snapshot.inputs.observers import APPEND, WRITE, Actor, Listener
-from snapshot.keys import packages, randomness
+from snapshot.inputs.activity import attending
+from snapshot.inputs.observers import APPEND, RESOLVE, WRITE, Actor, Listener, reporting
+from snapshot.keys.key import STDIN
 
 Uses: TypeAlias = list[tuple[int, Any]]
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC | os.O_EXCL
 _GLOBBERS = frozenset({"glob", "pathlib", "pathlib._local", "pathlib._abc"})
 _MATCHERS = ("_iglob", "_select_from", "select_")
+_ASSIGNMENT = re.compile(r"\w+=")  # Before a shell's command. Its value may be a secret.
 _SHELLS = ("sh", "bash", "dash", "zsh")
+
+
+def _is_path(value: Any) -> bool:
+    """Anything else is a descriptor, or something that the call itself will refuse."""
+    return isinstance(value, str | bytes | os.PathLike)
 
 
 def _opened(arguments: tuple[Any, ...]) -> Uses:
     path, _, flags = arguments
     reads = not flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL)
-    use = APPEND if flags & os.O_APPEND and not reads else WRITE
-    return [(FILE, path)] * reads + [(use, path)] * bool(flags & (os.O_WRONLY | os.O_RDWR))
+    if isinstance(path, int):
+        return _through_descriptor(path) if reads else []
+    uses: Uses = [(FILE, path)] if reads else []
+    if flags & (os.O_WRONLY | os.O_RDWR):
+        uses.append((APPEND if flags & os.O_APPEND and not reads else WRITE, path))
+    return uses
+
+
+def _through_descriptor(descriptor: int) -> Uses:
+    """Only what the parent process has handed over counts. Python's own pipes are not inheritable."""
+    with tolerating(OSError):
+        found = os.fstat(descriptor)
+        if os.get_inheritable(descriptor) and stat.S_ISFIFO(found.st_mode):
+            return [(FILE, f"/dev/fd/{descriptor}")]
+        if descriptor == 0 or (not stat.S_ISCHR(found.st_mode) and os.path.samestat(found, os.fstat(0))):
+            return [(FILE, STDIN)]
+    return []
 
 
 def _connected(arguments: tuple[Any, ...]) -> Uses:
     """Commits stay in a database's log, with the file itself unchanged, for as long as their writer is connected."""
-    path = os.fsdecode(arguments[0])
+    path = os.fsdecode(arguments[0]) if _is_path(arguments[0]) else ""
     path = path[5:].partition("?")[0] if path.startswith("file:") else path
     if path in ("", ":memory:"):
         return []
@@ -46,6 +70,8 @@ def _connected(arguments: tuple[Any, ...]) -> Uses:
 
 
 def _globbed(folder: Any, pattern: Any) -> Uses:
+    if not _is_path(folder or "") or not _is_path(pattern):
+        return []
     return [(GLOB, os.path.join(glob.escape(os.fsdecode(folder or "")), os.fsdecode(pattern)))]
 
 
@@ -66,14 +92,16 @@ def _removed(arguments: tuple[Any, ...]) -> Uses:
 
 
 _USES: dict[str, Callable[[tuple[Any, ...]], Uses]] = {
-    "open": _opened,
     "os.listdir": lambda a: [(FOLDER, a[0] or ".")],
     "os.scandir": lambda a: [(FOLDER, a[0] or ".")],
     "glob.glob/2": lambda a: _globbed(a[2], a[0]),
     "pathlib.Path.glob": lambda a: _globbed(a[0], a[1]),
-    "pathlib.Path.rglob": lambda a: _globbed(a[0], os.path.join("**", a[1])),
+    "pathlib.Path.rglob": lambda a: _globbed(a[0], os.path.join("**", os.fsdecode(a[1])) if _is_path(a[1]) else None),
     "sqlite3.connect": _connected,
     "os.mkdir": lambda a: [] if stamps.status(a[0]) else [(WRITE, a[0])],
+    "mmap.__new__": lambda a: _through_descriptor(a[0]),
+    "os.chdir": lambda a: [(RESOLVE, a[0])],
+    "os.symlink": lambda a: [(WRITE, a[1])],
     "os.remove": _removed,
     "os.rmdir": _removed,
     "os.rename": lambda a: [(WRITE, a[0]), (WRITE, a[1])],
@@ -87,17 +115,15 @@ _COMMANDS: dict[str, Callable[[tuple[Any, ...]], tuple[Any, Any]]] = {
     "os.fork": lambda a: ([], None),
     "os.forkpty": lambda a: ([], None),
 }
-_THREAD_STARTS = ("_thread.start_new_thread", "_thread.start_joinable_thread")
 _NETWORK = ("socket.getaddrinfo", "socket.connect", "http.client.send")
 _EVENTS = (
+    "open",
     *_USES,
     *_COMMANDS,
-    *_THREAD_STARTS,
     *_NETWORK,
-    "import",
+    "builtins.input",
     "pickle.find_class",
     "ctypes.dlopen",
-    "os.chdir",
     "sys.unraisablehook",
 )
 
@@ -111,7 +137,9 @@ def words_of(command: Any) -> list[str]:
             return [os.path.expandvars(os.path.expanduser(word)) for word in lexer]
         except ValueError:  # An open quote.
             return os.fsdecode(command).split()
-    words = [os.fsdecode(word) for word in command]
+    if isinstance(command, os.PathLike):
+        return [os.fsdecode(command)]
+    words = [os.fsdecode(word) for word in command if _is_path(word)]
     if len(words) > 2 and os.path.basename(words[0]) in _SHELLS and words[1].endswith("c"):
         return words_of(words[2]) + words[3:]
     return words
@@ -122,11 +150,14 @@ class AuditObserver:
 
     def __init__(self) -> None:
         self._python_hook: Any = None
+        self._is_hooked_in_c = False
 
     def start(self, listener: Listener) -> None:
-        hook = functools.partial(_hook, listener)
         if _extension.libc is not None:
-            _extension.libc.audit(hook, _EVENTS)
+            if not self._is_hooked_in_c:
+                _extension.libc.hook(functools.partial(_hook, listener), _EVENTS)
+                self._is_hooked_in_c = True
+            _extension.libc.audit(True)
             return
         if self._python_hook is None:
             self._python_hook = functools.partial(operator.is_)
@@ -135,9 +166,20 @@ class AuditObserver:
 
     def stop(self) -> None:
         if _extension.libc is not None:
-            _extension.libc.audit(None, ())
+            _extension.libc.audit(False)
         if self._python_hook is not None:
             self._python_hook.__setstate__((operator.is_, (), None, None))
+
+
+def are_opens_seen() -> bool:
+    """Not so where a tool such as pyfakefs has replaced `open`. The hook takes a quoted file off that list."""
+    quoted = here().quoted
+    quoted.add(os.devnull)
+    with attending(WATCHED), tolerating(OSError), open(os.devnull):
+        pass
+    is_seen = os.devnull not in quoted
+    quoted.discard(os.devnull)
+    return is_seen
 
 
 def _filtered(wanted: frozenset[str], listener: Listener, event: str, arguments: tuple[Any, ...]) -> None:
@@ -146,52 +188,69 @@ def _filtered(wanted: frozenset[str], listener: Listener, event: str, arguments:
 
 
 def _hook(listener: Listener, event: str, arguments: tuple[Any, ...], depth: int = 1) -> None:
-    if not local.paused:
-        local.paused = True
-        try:
-            # This frame, in a variable of its own, would keep the callers' values alive.
-            _handle(listener, event, arguments, sys._getframe(depth))
-        except (TypeError, ValueError, OSError):  # A descriptor, or an argument that the call itself will refuse.
-            pass
-        finally:
-            local.paused = False
+    """It does what `reporting.reporting` does, at less cost. The extension has paused itself already."""
+    running = here()
+    if (attention := running.attention) == PAUSED:
+        return
+    running.attention = PAUSED
+    try:
+        # The caller's frame, in a variable of this one, would keep its values alive.
+        _handle(listener, event, arguments, Actor(running.ident, sys._getframe(depth - 1).f_back))
+    except Exception as error:
+        if not reporting.is_our_failure(error):
+            raise
+        listener.failed(reporting.describe(error))
+    finally:
+        running.attention = attention
 
 
-def _handle(listener: Listener, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
-    actor, is_plain = Actor(get_ident(), frame), callers.is_plain(frame)
-    if not is_plain or local.importing or _extension.unhandled[0]:
-        _catch_up(listener, frame)
-    if event == "open" and is_plain and not local.quoted and not arguments[2] & _WRITING:  # Most events are this.
-        listener.touched(actor, FILE, os.fsdecode(arguments[0]))
-    elif event == "open" and arguments[1] == "r" and arguments[0] in local.quoted:
-        local.quoted.discard(arguments[0])
+def _handle(listener: Listener, event: str, arguments: tuple[Any, ...], actor: Actor) -> None:
+    if (frame := actor.frame) is None:  # The interpreter's own, as it starts or ends.
+        return
+    if _extension.unhandled[0]:
+        listener.collect()
+    if event == "open":
+        _handle_open(listener, arguments, actor, frame)
     elif event == "sys.unraisablehook":  # The interpreter now opens source files, from C, to print a traceback.
-        local.quoted = {caller.f_code.co_filename for caller in callers.frames(frame)}
+        here().quoted = {caller.f_code.co_filename for caller in callers.frames(frame)}
     elif event == "pickle.find_class":
-        if path := sources.loaded_from(arguments[0]):
+        if isinstance(arguments[0], str) and (path := sources.loaded_from(arguments[0])):
             listener.got_code(actor, arguments[0], path, arguments[1])
     elif event == "ctypes.dlopen":  # The loader opens it by a raw system call.
-        if os.sep in (path := os.fsdecode(arguments[0])) and _is_called_by_the_user(frame):
+        if _is_path(arguments[0]) and os.sep in (path := os.fsdecode(arguments[0])) and _is_called_by_the_user(frame):
             listener.touched(actor, FILE, path)
-    elif event == "import":
-        listener.importing()
-    elif event in _THREAD_STARTS:
-        listener.importing()
-        listener.thread_started(actor, getattr(arguments[0], "__self__", None))
+    elif event == "builtins.input":
+        listener.read_stdin(actor)
     elif event in _NETWORK:
         _networked(listener, actor, event, arguments)
     elif event in _COMMANDS and listener.is_interested(actor):
         command, folder = _COMMANDS[event](arguments)
         words = words_of(command)
-        deed = f"runs `{os.path.basename(words[0])}`" if words else "starts a process"
-        listener.ran(actor, deed, words, os.fsdecode(folder or ""))
+        program = next((word for word in words if not _ASSIGNMENT.match(word)), None)
+        deed = "starts a process" if program is None else f"runs `{os.path.basename(program)}`"
+        listener.ran(actor, deed, words, os.fsdecode(folder) if _is_path(folder) else "")
     elif event in _USES and listener.is_interested(actor):
-        for kind, given in _USES[event](arguments):
-            path = callers.input_path(frame, kind, os.fsdecode(given))
-            if path is not None and not (kind == FOLDER and _is_matching(frame)):
-                listener.touched(actor, kind, path)
-                if kind == FILE and (module := callers.module_being_loaded(frame)):
-                    listener.got_code(actor, module, path)
+        _report_uses(listener, _USES[event](arguments), actor, frame)
+
+
+def _handle_open(listener: Listener, arguments: tuple[Any, ...], actor: Actor, frame: FrameType) -> None:
+    path, mode, flags = arguments
+    quoted = here().quoted
+    if type(path) is str and not flags & _WRITING and not quoted and callers.is_plain(frame):  # Most events are this.
+        listener.touched(actor, FILE, path)
+    elif mode == "r" and type(path) is str and path in quoted:
+        quoted.discard(path)
+    elif listener.is_interested(actor):
+        _report_uses(listener, _opened(arguments), actor, frame)
+
+
+def _report_uses(listener: Listener, uses: Uses, actor: Actor, frame: FrameType) -> None:
+    for kind, given in uses:
+        path = callers.input_path(frame, kind, os.fsdecode(given)) if _is_path(given) else None
+        if path is not None and not (kind == FOLDER and _is_matching(frame)):
+            listener.touched(actor, kind, path)
+            if kind == FILE and (module := callers.module_being_loaded(frame)):
+                listener.got_code(actor, module, path)
 
 
 def _is_called_by_the_user(frame: FrameType) -> bool:
@@ -199,28 +258,15 @@ def _is_called_by_the_user(frame: FrameType) -> bool:
     return all(module.startswith(("ctypes", "numpy.ctypeslib")) for module in callers.libraries(frame))
 
 
-def _catch_up(listener: Listener, frame: FrameType) -> None:
-    """What C did, and what was drawn, between two events of one library's import was that import's business."""
-    library = callers.library_being_imported(frame)
-    local.importing = library if library == local.importing else ""
-    before, local.random_mark = local.random_mark, randomness.python_mark() if library else 0
-    if local.importing and before != local.random_mark and packages.of_module(library) is not None:
-        listener.drew_idly(before, local.random_mark)
-    local.is_catching_up = True
-    try:
-        listener.collect()
-    finally:
-        local.importing, local.is_catching_up = library, False
-
-
 def _networked(listener: Listener, actor: Actor, event: str, arguments: tuple[Any, ...]) -> None:
+    running = here()
     if event == "socket.getaddrinfo":
-        local.host = os.fsdecode(arguments[0] or "")
+        running.host = os.fsdecode(arguments[0]) if _is_path(arguments[0]) else ""
     elif event == "http.client.send":  # The connection may be older than the pass.
         listener.connected(actor, f"{arguments[0].host}:{arguments[0].port}")
-    elif isinstance(peer := arguments[1], tuple):
-        host, local.host = local.host or peer[0], ""
+    elif isinstance(peer := arguments[1], tuple) and len(peer) > 1:
+        host, running.host = running.host or peer[0], ""
         learned.hosts[f"{peer[0]}:{peer[1]}"] = learned.hosts[f"{host}:{peer[1]}"] = f"{host}:{peer[1]}"
         listener.connected(actor, f"{host}:{peer[1]}")
     else:
-        listener.connected(actor, os.fsdecode(peer))
+        listener.connected(actor, os.fsdecode(peer) if _is_path(peer) else "a socket")

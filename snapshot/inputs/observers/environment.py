@@ -3,15 +3,15 @@
 import os
 import re
 import sys
-from threading import get_ident
 from types import CodeType, FrameType
 from typing import Any, ClassVar
 
 from snapshot._process import held
+from snapshot._running import PAUSED, here
 from snapshot.formats.inputs import ENVIRONMENT
 from snapshot.inputs import callers
-from snapshot.inputs.activity import local, paused
 from snapshot.inputs.observers import ASSIGN, Actor, Listener
+from snapshot.inputs.observers.reporting import reporting
 from snapshot.keys.environment import ALL_VARIABLES
 
 _Environ: Any = type(os.environ)
@@ -96,14 +96,18 @@ class _WatchedEnviron(_Environ):  # type: ignore[misc]
 
 
 def _used(kind: int, name: Any) -> None:
-    if not isinstance(name, str) or local.paused or not held.recorders:
+    if not isinstance(name, str) or here().attention == PAUSED or not held.recorders:
         return
     for frame in callers.frames(sys._getframe(1).f_back):
         if frame.f_globals.get("__name__") not in _RELAYS:
-            with paused():
+            with reporting(_WatchedEnviron.listener):
                 if kind == ASSIGN or callers.is_users(frame) or _is_read_for_the_pipeline(name, frame):
-                    _WatchedEnviron.listener.touched(Actor(get_ident(), frame), kind, name)
+                    _WatchedEnviron.listener.touched(Actor(here().ident, frame), kind, name)
             return
+
+
+# What `torch.compiler.assume_constant_result` sets: the compiler calls it as it traces, and does not look inside.
+vars(_used)["_dynamo_marked_constant"] = True
 
 
 def _is_read_for_the_pipeline(name: str, frame: FrameType) -> bool:

@@ -2,91 +2,109 @@
 
 import errno
 import os
+import socket
 import stat
 import sys
-from threading import get_ident
+import threading
 from typing import TYPE_CHECKING
 
 from snapshot import _extension
 from snapshot._process import held, learned
 from snapshot.formats.inputs import ENTRY, FILE, FOLDER
-from snapshot.inputs.activity import local, paused
-from snapshot.inputs.observers import WRITE, Actor, Listener
+from snapshot.inputs import stamps
+from snapshot.inputs.observers import RESOLVE, WALK, WRITE, Actor, Listener
 from snapshot.inputs.observers.audit import words_of
+from snapshot.inputs.observers.reporting import reporting
 from snapshot.inputs.stamps import Stamp
+from snapshot.keys import packages
 
 if TYPE_CHECKING:
     from snapshot._libc import Note
 
-_OPENED, _LISTED, _TESTED, _CHANGED, _CONNECTED, _SENT, _SPAWNED, _UNSEEN = range(8)  # As in _libc.c.
+# As in c/notes.h.
+_OPENED, _LISTED, _WALKED, _TESTED, _RESOLVED, _CHANGED = range(6)
+_CONNECTED, _SENT, _SPAWNED, _READ_STDIN, _UNSEEN, _BLINDED = range(6, 12)
+_USES = {_LISTED: FOLDER, _WALKED: WALK, _RESOLVED: RESOLVE, _CHANGED: WRITE}
 _NOTHING = Stamp(0, 0, 0, 0, 0)
-_LOCKS = ("lock.mdb", "-lock", ".lock", "LOCK", "-shm", "-journal")  # Every reader of a database writes to its own.
-# The interpreter tests these for imports and tracebacks. The key covers code.
-_CODE_ENDINGS = (".py", ".pyc", ".so", "__pycache__", ">")
-_CODE_FOLDERS = ("/site-packages", "/dist-packages", os.path.dirname(os.__file__))
+_ANYBODY = Actor(0, None)
+_BESIDE_A_DATABASE = ("-lock", "-shm", "-journal")
 
 
 class NativeObserver:
     def __init__(self) -> None:
         self._listener: Listener | None = None
+        self._backlog: list[Note] = []  # They stay until all are reported, since a signal handler may raise meanwhile.
 
     def start(self, listener: Listener) -> None:
         self._listener = listener
-        _extension.libc.start()
+        with held.binding:
+            _extension.libc.start()
 
     def stop(self) -> None:
         self._listener = None
-        _extension.libc.stop()
-        _extension.libc.collect(len)
+        with held.binding:
+            _extension.libc.stop()
+        with held.collecting:
+            _extension.libc.take(self._backlog)
+            self._backlog.clear()
+            _extension.libc.done()
 
     def collect(self) -> None:
         """Reports all that has happened so far, on any thread."""
-        with held.collecting, paused():
-            _extension.libc.collect(self._handle)
-
-    def _handle(self, notes: "list[Note]") -> None:
-        if (listener := self._listener) is None:
-            return
-        importer = get_ident() if local.is_catching_up and local.importing else None
-        actors = {thread: Actor(thread, None) for thread in {note[3] for note in notes} - {importer}}
-        wanted = {thread: actor for thread, actor in actors.items() if listener.is_interested(actor)}
-        # HDF5 opens a file for updating only to learn whether it is in use, before it replaces it.
-        replaced = {path for what, flags, _, _, path, _ in notes if what == _OPENED and flags & os.O_TRUNC}
-        # Listings come last, when what the pipeline has since added to their folders is known.
-        for what, flags, error, thread, text, found in sorted(notes, key=lambda note: note[0] == _LISTED):
-            if what == _UNSEEN and text.startswith(("touches", "runs beside")):
-                listener.missed(Actor(0, None), text)
-            elif thread in wanted and not (
-                what == _OPENED and flags & os.O_RDWR and not flags & os.O_TRUNC and text in replaced
-            ):
-                stamp = _NOTHING if error and error != errno.EACCES else Stamp(*found) if found and found[0] else None
-                _report(listener, wanted[thread], what, flags, text, stamp)
+        with held.collecting:
+            if (listener := self._listener) is None:
+                return
+            with reporting(listener):
+                if not _extension.libc.take(self._backlog):
+                    listener.missed(_ANYBODY, "touches more files than can be noted")
+                _report_all(listener, self._backlog)
+            self._backlog.clear()
+            _extension.libc.done()
 
 
-def _report(listener: Listener, actor: Actor, what: int, flags: int, text: str, stamp: Stamp | None) -> None:
+def _report_all(listener: Listener, notes: "list[Note]") -> None:
+    actors = {thread: Actor(thread, None) for thread in {note[3] for note in notes}}
+    wanted = {thread: actor for thread, actor in actors.items() if listener.is_interested(actor)}
+    # HDF5 opens a file for updating only to learn whether it is in use, before it replaces it.
+    replaced = {path for what, flags, _, _, _, path, _ in notes if what == _OPENED and flags & os.O_TRUNC}
+    cwd = os.getcwd() if wanted else ""
+    # Listings come last, when what the pipeline has since added to their folders is known.
+    for what, flags, error, thread, folder, text, found in sorted(notes, key=lambda n: n[0] in (_LISTED, _WALKED)):
+        is_a_probe = what == _OPENED and flags & os.O_RDWR and not flags & os.O_TRUNC and text in replaced
+        if what == _BLINDED:
+            listener.missed(_ANYBODY, folder + text)
+        elif thread not in wanted or is_a_probe:
+            continue
+        elif what <= _CHANGED:
+            stamp = _NOTHING if error and error != errno.EACCES else Stamp(*found) if found[0] else None
+            path = text if folder in ("", cwd) else os.path.join(folder, text)
+            _report_path(listener, wanted[thread], what, flags, path, stamp)
+        elif what in (_CONNECTED, _SENT):
+            _report_peer(listener, wanted[thread], what, text)
+        elif what == _SPAWNED:
+            listener.ran(wanted[thread], "starts a process from C", words_of(text))
+        elif what == _READ_STDIN:
+            listener.read_stdin(wanted[thread])
+        else:
+            listener.missed(wanted[thread], text)
+
+
+def _report_path(listener: Listener, actor: Actor, what: int, flags: int, path: str, stamp: Stamp | None) -> None:
     if what == _OPENED:
-        _opened(listener, actor, text, flags, stamp)
+        _opened(listener, actor, path, flags, stamp)
+    elif what in (_TESTED, _RESOLVED) and stamp is not _NOTHING and packages.is_in_a_library_folder(path):
+        return  # What is installed counts by its version, wherever it lies.
     elif what == _TESTED:
-        is_code = text.endswith(_CODE_ENDINGS) or any(folder in text for folder in _CODE_FOLDERS) or text in sys.path
-        if not is_code and not text.endswith(_LOCKS):
-            listener.touched(actor, ENTRY, text, stamp)
-    elif what in (_LISTED, _CHANGED):
-        listener.touched(actor, FOLDER if what == _LISTED else WRITE, text, stamp)
-    elif what in (_CONNECTED, _SENT):
-        address = f"{text}:{flags}" if flags else text
-        # A C library's own threads also send logs and heartbeats, over connections that are older than the pass.
-        if what == _CONNECTED or actor.thread in sys._current_frames():
-            listener.connected(actor, learned.hosts.get(address, address), "*")
-    elif what == _SPAWNED:
-        listener.ran(actor, "starts a process from C", words_of(text))
+        if path not in sys.path:  # Whatever looks for packages asks about those.
+            listener.touched(actor, ENTRY, path, stamp)
     else:
-        listener.missed(actor, text)
+        listener.touched(actor, _USES[what], path, stamp)
 
 
 def _opened(listener: Listener, actor: Actor, path: str, flags: int, stamp: Stamp | None) -> None:
-    if stamp is not None and stat.S_ISDIR(stamp.st_mode):
-        return
-    if flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL) or path.endswith(_LOCKS):
+    if stamp is not None and stat.S_ISDIR(stamp.st_mode):  # What is opened inside it is known by its real path.
+        _report_path(listener, actor, _RESOLVED, flags, path, stamp)
+    elif flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL) or (flags & os.O_RDWR and _is_a_databases_lock(path)):
         # LMDB opens its data a second time, for synchronous writes, which a reader never makes.
         if stamp is not _NOTHING and (stamp is None or not stamp.st_size or not flags & os.O_DSYNC):
             listener.touched(actor, WRITE, path)
@@ -95,3 +113,29 @@ def _opened(listener: Listener, actor: Actor, path: str, flags: int, stamp: Stam
         listener.touched(actor, WRITE, path)
     else:  # Databases are opened for updating even by those who only read them.
         listener.touched(actor, FILE, path, stamp)
+
+
+def _is_a_databases_lock(path: str) -> bool:
+    """Every reader of a database writes to one. The database must lie beside it."""
+    folder, name = os.path.split(path)
+    if name == "lock.mdb":
+        return stamps.status(os.path.join(folder, "data.mdb")) is not None
+    database = next((name.removesuffix(ending) for ending in _BESIDE_A_DATABASE if name.endswith(ending)), None)
+    return database is not None and stamps.status(os.path.join(folder, database)) is not None
+
+
+def _report_peer(listener: Listener, actor: Actor, what: int, peer: bytes) -> None:
+    # A C library's own threads also send logs and heartbeats, over connections that are older than the pass.
+    is_pythons = actor.thread in sys._current_frames() or actor.thread in vars(threading)["_active"]
+    if (address := _address(peer)) and (what == _CONNECTED or is_pythons):
+        listener.connected(actor, learned.hosts.get(address, address), "*")
+
+
+def _address(peer: bytes) -> str:
+    """From a `struct sockaddr`. Empty if it names no host and no file."""
+    family, port = int.from_bytes(peer[:2], sys.byteorder), int.from_bytes(peer[2:4], "big")
+    if family == socket.AF_INET and len(peer) >= 8:
+        return f"{socket.inet_ntop(family, peer[4:8])}:{port}"
+    if family == socket.AF_INET6 and len(peer) >= 24:
+        return f"{socket.inet_ntop(family, peer[8:24])}:{port}"
+    return os.fsdecode(peer[2:].partition(b"\0")[0]) if family == socket.AF_UNIX else ""

@@ -1,0 +1,83 @@
+"""Sees a URL being handed to something that will read it: fsspec, or a library with a client of its own."""
+
+import inspect
+import os
+import sys
+from collections.abc import Iterator
+from types import FunctionType
+from typing import Any
+
+from snapshot.inputs.observers import Actor, Listener
+from snapshot.inputs.observers.swapping import Call, CallObserver, Report
+from snapshot.keys import packages
+
+_LOOKS = ("open", "cat", "cat_file", "cat_ranges", "get", "get_file", "ls", "info", "exists", "glob", "find")
+
+
+def _texts(value: Any) -> list[str]:
+    values = value if isinstance(value, list | tuple) else [value]
+    return [str(each) for each in values if isinstance(each, str | os.PathLike)]
+
+
+def _given_urls(listener: Listener, actor: Actor, arguments: tuple[Any, ...]) -> None:
+    for text in _texts(arguments[0]) if arguments else ():
+        if "://" in text:
+            listener.fetching(actor, text)
+
+
+def _looked_at(listener: Listener, actor: Actor, arguments: tuple[Any, ...]) -> None:
+    for path in _texts(arguments[1]) if len(arguments) > 1 else ():
+        listener.reading_from(actor, arguments[0], path)
+
+
+def _made_a_client(listener: Listener, actor: Actor, arguments: tuple[Any, ...]) -> None:
+    listener.logging_in(actor, arguments[0], arguments[1:])
+
+
+def _sent_to_the_loop(listener: Listener, actor: Actor, arguments: tuple[Any, ...]) -> None:
+    """fsspec's requests are made on a thread of its own, which also makes ours. Here their origin is known."""
+    _, method, paths = (*arguments, None)[:3]
+    system: Any = getattr(method, "__self__", None)
+    for path in _texts(paths) if hasattr(system, "unstrip_protocol") else ():
+        listener.reading_from(actor, system, path)
+        url = system.unstrip_protocol(path)
+        listener.connected(actor, "/".join(url.split("/")[:3]), url)
+
+
+class FetchObserver(CallObserver):
+    """A fetch that it misses is still seen as a connection, and so is a blind spot."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            [
+                Call("fsspec.core", "_un_chain", _given_urls),
+                Call("fsspec.spec", "_Cached.__call__", _made_a_client),
+                Call("fsspec.asyn", "sync", _sent_to_the_loop),
+                Call("pandas.io.parquet", "_get_path_or_handle", _given_urls),
+                Call("polars._utils.various", "normalize_filepath", _given_urls),
+                Call("pyarrow.fs", "_resolve_filesystem_and_path", _given_urls),
+                Call("smart_open.smart_open_lib", "open", _given_urls),
+            ]
+        )
+        self._classes: set[type] = set()
+
+    def _new_functions(self) -> Iterator[tuple[FunctionType, Report]]:
+        yield from super()._new_functions()
+        base = packages.members_of("fsspec.spec").get("AbstractFileSystem") if "fsspec.spec" in sys.modules else None
+        classes = [base] if base is not None else []
+        for cls in classes:
+            classes += cls.__subclasses__()
+            if cls not in self._classes:
+                self._classes.add(cls)
+                methods = (vars(cls).get(name) for name in _LOOKS)
+                yield from ((method, _looked_at) for method in methods if _is_plain_function(method))
+
+    def stop(self) -> None:
+        super().stop()
+        self._classes.clear()
+
+
+def _is_plain_function(method: Any) -> bool:
+    """A stub would hide what else it is from those who ask."""
+    is_other = inspect.iscoroutinefunction(method) or inspect.isgeneratorfunction(method)
+    return isinstance(method, FunctionType) and not is_other
