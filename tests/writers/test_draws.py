@@ -1,14 +1,18 @@
 """Only a draw that cannot reach the elements goes without a warning."""
 
+import random
 import sys
+import threading
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch.utils.data import DataLoader
 
 from snapshot import SnapshotDataset
 from snapshot.errors import SnapshotWarning
+from tests.support import run
 
 
 class Permutation:
@@ -55,3 +59,44 @@ def test_a_draw_in_the_import_of_a_users_package_warns(root, monkeypatch):
             list(SnapshotDataset(lambda: [__import__("noisy.part").SALT], root, fingerprint="v1"))
     finally:
         del sys.modules["noisy"], sys.modules["noisy.part"]
+
+
+DRAWS = {
+    "random": lambda: random.random(),
+    "numpy.random": lambda: np.random.rand(),
+    "torch": lambda: torch.rand(1),
+    "a whole turn of random": lambda: random.getrandbits(32 * 624),
+    "a whole turn of numpy.random": lambda: np.random.rand(312),
+    "a whole turn of torch": lambda: torch.empty(624, dtype=torch.int32).random_(2),
+}
+
+
+@pytest.mark.parametrize("has_items", [False, True])
+@pytest.mark.parametrize("name", DRAWS)
+def test_a_rare_draw_is_told_from_those_of_the_consumer(root, monkeypatch, name, has_items):
+    monkeypatch.setattr(threading, "enumerate", list)  # Earlier tests have left threads, which may draw too.
+    draw = DRAWS[name]
+
+    def stream(rare):
+        def work(number):
+            return number == rare and draw() is None
+
+        source, preprocess = (range(5000), work) if has_items else (lambda: map(work, range(5000)), None)
+        for number, _ in enumerate(SnapshotDataset(source, root, preprocess=preprocess, ignore=[draw], mode="write")):
+            if number % 7 == 0:
+                draw()
+
+    stream(rare=None)
+    with pytest.warns(SnapshotWarning, match=f"generator of {name.split()[-1]}"):
+        stream(rare=4321)
+
+
+def test_a_draw_from_a_generator_that_the_pipeline_loads(tmp_path):
+    code = """
+        import json, numpy, snapshot
+        source = lambda: (number == 500 and getattr(numpy, "RANDOM".lower()).rand() for number in range(1000))
+        list(dataset := snapshot.SnapshotDataset(source, "cache"))
+        print(json.dumps(dataset.explain().blind_spots))
+    """
+    (note,) = run(tmp_path, code)
+    assert "generator of numpy.random" in note

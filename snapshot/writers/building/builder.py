@@ -8,6 +8,7 @@ import weakref
 from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from typing import Any
 
 from snapshot import _threads
@@ -66,7 +67,8 @@ class Builder:
         self._recorder = recorder = Recorder(request.inspector, scope, fingerprint, Findings(history))
         self._carryover = Carryover(store.root, fingerprint, recorder)
         self._health = health = Health(store, carries_on=request.streams)
-        self._writer = writer = ShardWriter(store, paths.home, request.format, health, on_block=health.report)
+        on_texts = recorder.reads.working_folder.note_texts
+        self._writer = writer = ShardWriter(store, paths.home, request.format, health, health.report, on_texts)
         self._ledger = Ledger(request.reader, Precedents(recorder), paths, request.streams or request.repairs)
         self._ledger.takes_failures = recipe.skips and not request.retries
         self._claims = claims = Claims(store, paths.work_folder, paths.id, self._on_listing)
@@ -76,6 +78,7 @@ class Builder:
             f"{request.name}: {request.why}" if request.why else request.name, request.shows_progress
         )
         self._changes = Changes(recipe, fingerprint, health, request.streams)
+        recorder.imports.watchers.append(self._changes)
         self._draws = Draws(recorder, fingerprint.reaches)
         self._first_marks = self._draws.marks()
         self._carried: CarriedState | None = None
@@ -106,15 +109,16 @@ class Builder:
             if recipe.runs_once:
                 recipe.spent = self._request.fingerprint
             source = Source(recipe.source, self._recorder)
-            self._draws.note(self._first_marks, is_exact=not self._store.remote)
             iterator = source.start(self._continue(source))
+            self._draws.note_unseen()
+            self._draws.note(self._first_marks, is_exact=not self._store.remote)
             yield from self._changes.guarded(self._reused.elements(list(self._journal.spans)))
             if recipe.preprocess is None:
-                yield from self._changes.guarded(self._without_preprocess(source, iterator))
+                yield from self._guarded(self._without_preprocess(source, iterator))
                 self._finish(self._count_elements())
             else:
                 feed = Feed(iterator, self._journal.position, self._recorder, recipe.ignore)
-                yield from self._changes.guarded(self._with_preprocess(source, feed))
+                yield from self._guarded(self._with_preprocess(source, feed))
                 feed.check()
                 self._finish(feed.position)
         except GeneratorExit:
@@ -126,13 +130,26 @@ class Builder:
         except Refusal as refusal:
             raise refusal.error(f"element {self._count_elements()}") from None
         finally:
-            try:
-                if source is not None:
-                    source.close()
-                    self._conclude(was_dropped)
-            finally:
-                self.close()
-            self._report_blind_spots(self._recorder.all_blind_spots())
+            if self._is_closed:  # At exit. By now this module's names may be gone.
+                pass
+            elif was_dropped and _must_not_wait():
+                self._timer.end_with(partial(self._end, source, was_dropped=True))
+            else:
+                self._end(source, was_dropped)
+
+    def _guarded(self, elements: Generator[Any, None, None]) -> Iterator[Any]:
+        """Tells what the consumer does between two elements from what the pipeline does."""
+        guarded = self._changes.guarded(elements)
+        return self._draws.guarded(guarded) if self._request.streams else guarded
+
+    def _end(self, source: Source | None, was_dropped: bool) -> None:
+        try:
+            if source is not None:
+                source.close()
+                self._conclude(was_dropped)
+        finally:
+            self.close()
+        self._report_blind_spots(self._recorder.all_blind_spots())
 
     def _conclude(self, was_dropped: bool) -> None:
         """Once the pipeline has had its last step: notes what it did beside yielding."""
@@ -140,6 +157,9 @@ class Builder:
             return
         self._is_concluded, is_sound = True, False
         self._recorder.stop()
+        self._draws.note_unseen()
+        with paused():
+            self._recorder.in_memory.conclude(has_consumer=self._request.streams)
         if not self._request.streams or self._draws.mention:
             self._draws.note(self._first_marks, is_exact=False)
         try:
@@ -152,6 +172,7 @@ class Builder:
 
     def _after_look(self) -> None:
         self._changes.after_step()
+        self._recorder.in_memory.note_first_step()
         self._report_blind_spots(self._recorder.blind_spots)
 
     def _report_blind_spots(self, found: list[Input]) -> None:
@@ -264,7 +285,9 @@ class Builder:
         request, recorder = self._request, self._recorder
         self._carryover.has_new_workers = isinstance(request.workers, int)
         setup = Setup.of(request.recipe, request.fingerprint, recorder, self._store, self._paths, request.format)
-        pool = self._workers.enter_context(closing(WorkerPool(request.workers, setup, request.fingerprint)))
+        pool = self._workers.enter_context(
+            closing(WorkerPool(request.workers, setup, request.fingerprint, recorder.module_values))
+        )
         intake = Intake(recorder, self._journal, self._health)
         for result in Dispatcher(pool, intake, schedule, source, feed, self._timer.record_interval).results():
             self._changes.after_step()
@@ -339,11 +362,6 @@ class Builder:
         self._recorder.stop()
         if self._is_closed or self._is_disowned:
             return
-        thread = threading.current_thread().name
-        if (_threads.on_our_thread() or thread in _POOL_THREADS) and thread != _threads.PREFIX + "close":
-            # The garbage collector dropped the iterator on a thread that closing has to wait for.
-            _threads.start("close", self.close, daemon=False)
-            return
         self._is_closed = True
         self._timer.stop()
         self._workers.close()
@@ -360,6 +378,11 @@ class Builder:
             self._lease.close()
         self._progress.close()
 
+    def close_at_exit(self) -> None:
+        if not self._is_disowned:
+            self._timer.stop()  # It may be closing this build already.
+        self.close()
+
     def disown(self) -> None:
         """In a forked child. The parent goes on writing, and a child that continues the iterator just computes."""
         self._writer.lock._at_fork_reinit()
@@ -367,7 +390,13 @@ class Builder:
         self._health.give_up("forked")
 
 
+def _must_not_wait() -> bool:
+    """Where an iterator is dropped. This thread may hold any lock, or be one that closing has to wait for."""
+    is_awaited = _threads.on_our_thread() or threading.current_thread().name in _POOL_THREADS
+    return _threads.is_collecting_garbage() or is_awaited
+
+
 @atexit.register
 def _close_all() -> None:
     for builder in list(held.builders):
-        builder.close()
+        builder.close_at_exit()

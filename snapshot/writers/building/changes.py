@@ -21,10 +21,10 @@ from snapshot.writers.shards.health import Health
 class Changes:
     def __init__(self, recipe: Recipe, start: Fingerprint, health: Health, streams: bool) -> None:
         self._recipe, self._start, self._health, self._streams = recipe, start, health, streams
-        self._picture = Picture(slots_of(*start.reaches) if streams else ())
+        self._picture = Picture(slots_of(*start.reaches))
         self._first = self._last_own = self._picture.take()
         self._by_first_step: set[str] | None = None  # The labels of the values that it changed.
-        self._is_mixed = False
+        self._is_mixed = self._was_unchanged_before_import = False
         self.end: Fingerprint | None = None  # Once concluded: the state in which the pipeline left itself.
 
     def _present(self) -> Fingerprint | None:
@@ -33,33 +33,53 @@ class Changes:
 
     def _differing(self, now: Fingerprint | None) -> set[str]:
         """What only came with a new value, such as its package, is left out."""
-        return set() if now is None else keys.differing(self._start, now).intersection(self._start.identity.parts)
+        return set() if now is None else keys.differing(self._start, now).intersection(self._start.parts)
 
     def after_step(self) -> None:
         if self._by_first_step is None:
             self._by_first_step = self._differing(self._present()) if self._streams else set()
 
+    def before_import(self) -> None:
+        self._was_unchanged_before_import = not self._by_first_step and self._picture.is_same(self._first)
+
+    def after_import(self) -> None:
+        """The pipeline may reach more now. What the import alone has changed, as in a registry, is no state."""
+        is_imports_change = self._was_unchanged_before_import and not self._picture.is_same(self._first)
+        self._was_unchanged_before_import = False
+        if is_imports_change and (now := self._present()) is not None:
+            keys.take_for_one(self._start, now)
+            self._start, self._picture = now, Picture(slots_of(*now.reaches))
+            self._first = self._last_own = self._picture.take()
+            return
+        self._start.follow_imports()
+        known = {(id(slot.holder), slot.name) for slot in self._picture.slots}
+        added = [slot for slot in slots_of(*self._start.reaches) if (id(slot.holder), slot.name) not in known]
+        self._picture, values = Picture(self._picture.slots + added), Picture(added).take()
+        self._first, self._last_own = self._first + values, self._last_own + values
+
     def guarded(self, elements: Generator[Any, None, None]) -> Iterator[Any]:
         """Looks at the pipeline's names before and after the consumer has each element."""
-        return self._guarded(elements) if self._picture.slots else elements
+        may_have_slots = self._picture.slots or any(reach.waiting for reach in self._start.reaches)
+        return self._guarded(elements) if self._streams and may_have_slots else elements
 
     def _guarded(self, elements: Generator[Any, None, None]) -> Iterator[Any]:
-        take, is_same, picture = self._picture.take, self._picture.is_same, self._first
+        picture, seen = self._picture, self._first
         with closing(elements):
             try:
                 for element in elements:
-                    if not is_same(picture):
-                        picture = take()
+                    if picture is not self._picture or not picture.is_same(seen):
+                        picture = self._picture
+                        seen = picture.take()
                     yield element
-                    if not is_same(picture):
-                        self._consumer_changed([slot.label for slot, _ in self._picture.changes(picture)])
-                        picture = take()
+                    if not picture.is_same(seen):
+                        self._consumer_changed([slot.label for slot, _ in picture.changes(seen)])
+                        seen = picture.take()
             except GeneratorExit:
-                self._last_own = picture
+                self._last_own = seen if picture is self._picture else self._picture.take()
                 raise
 
     def _consumer_changed(self, labels: list[str]) -> None:
-        if not self._is_mixed and ((now := self._present()) is None or now.key != self._start.key):
+        if not self._is_mixed and ((now := self._present()) is None or not now.is_like(self._start)):
             self._refuse(labels, "")
 
     def _refuse(self, labels: list[str], doubt: str) -> None:
@@ -73,7 +93,7 @@ class Changes:
 
     def conclude(self, recorder: Recorder, was_dropped: bool) -> bool:
         """False if records may have been written after somebody else's change. One that `was_dropped` is unfinished."""
-        if self._is_mixed or (end := self._present()) is None or end.key == self._start.key:
+        if self._is_mixed or (end := self._present()) is None or end.is_like(self._start):
             return True
         labels, own = self._differing(end), self._by_first_step or set()
         is_edited_since = was_dropped and not self._picture.is_same(self._last_own)
@@ -82,7 +102,7 @@ class Changes:
         if changes_itself and not (was_dropped and labels - own):
             self.end = end
             keys.take_for_one(self._start, end)
-            both = labels.intersection(end.identity.parts)
+            both = labels.intersection(end.parts)
             note_changes(recorder, sorted(both or labels or keys.differing(self._start, end)), self._start.reaches)
         elif not changes_itself and not was_dropped:
             self._refuse(list(labels), " If it does not affect the elements, pass it in ignore=[...].")

@@ -30,7 +30,7 @@ class Looks(NamedTuple):
     draws: Draws
     then: Callable[[], None]
 
-    def after_step(self, marks: dict[str, Any]) -> None:
+    def after_step(self, marks: list[bytes]) -> None:
         self.draws.note(marks)
         self.then()
 
@@ -63,7 +63,7 @@ def without_preprocess(
             rows.add(element)
             if marks:
                 looks.after_step(marks)
-                marks = {}
+                marks = []
             count += 1
             if is_stateful and (state := source.state()):
                 journal.mark = count, state
@@ -119,7 +119,7 @@ class ItemLoop:
                     for element in _all_or_none(elements) if streams and computer.skips else elements:
                         if marks:
                             looks.after_step(marks)
-                            marks = {}
+                            marks = []
                         if streams:
                             yield element
             except Refusal as refusal:
@@ -128,7 +128,7 @@ class ItemLoop:
                 raise error from None
             if marks:
                 looks.after_step(marks)
-                marks = {}
+                marks = []
             if state:
                 computer.drafts.attach_state(step.position, state)
             if computer.seconds > _LONG_ITEM_SECONDS and time.monotonic() - recorded_at > record_interval():

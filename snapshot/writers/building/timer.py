@@ -1,5 +1,6 @@
 """The thread that acts for a build while the pipeline or its consumer has control."""
 
+import queue
 import threading
 import time
 from collections.abc import Callable
@@ -20,7 +21,8 @@ class Timer:
     def __init__(self, journal: Journal, writer: ShardWriter, claims: Claims, health: Health) -> None:
         self._journal, self._writer, self._claims, self._health = journal, writer, claims, health
         self._started = time.monotonic()
-        self._stop = threading.Event()
+        # Last things to do. A finalizer may put one here whatever it has interrupted, which no lock would allow.
+        self._ends: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
 
     def record_interval(self) -> float:
@@ -31,14 +33,27 @@ class Timer:
         self._thread = _threads.start("timer", lambda: self._tick(pace, is_with_consumer, chores), daemon=True)
 
     def stop(self) -> None:
-        self._stop.set()
-        if self._thread is not None and self._thread.is_alive():
+        self._ends.put(lambda: None)
+        if self._thread is not None and self._thread.is_alive() and self._thread is not threading.current_thread():
             self._thread.join()
+
+    def end_with(self, work: Callable[[], None]) -> None:
+        """Has the thread do that, and stop. It neither waits nor takes a lock."""
+        self._ends.put(work)
+
+    def _sleep(self, seconds: float) -> bool:
+        """False once it has ended."""
+        try:
+            last_work = self._ends.get(timeout=seconds)
+        except queue.Empty:
+            return True
+        last_work()
+        return False
 
     def _tick(self, pace: pacing.Pace, is_with_consumer: Callable[[], bool], chores: Callable[[], None]) -> None:
         journal, writer, claims = self._journal, self._writer, self._claims
         recording: Future[None] | None = None
-        while not self._stop.wait(pacing.tick_interval(pace, claims.has_company)):
+        while self._sleep(pacing.tick_interval(pace, claims.has_company)):
             with suppress(OSError):
                 chores()
             if self._health.has_failed:

@@ -56,12 +56,26 @@ class CarriedState:
         if not others:
             self._take(now)
             self.next_deep_check = 0.0
-        elif now is not None and self._baseline is not None and now.work_key == self._baseline.work_key:
+        elif now is not None and self._baseline is not None and now.works_like(self._baseline):
             ours = {(id(slot.holder), slot.name) for slot in others}  # The key does not count these.
             self._take(now, [slot for slot in self._look[0].slots if (id(slot.holder), slot.name) not in ours])
         else:
             self.changed = sorted({slot.label for slot in others})
         return bool(self.changed)
+
+    def before_import(self) -> None:
+        self.carries()
+
+    def after_import(self) -> None:
+        """What it has added to the pipeline's values, as a plugin does to a registry, is loaded once."""
+        picture, before = self._look
+        if self.changed or self._baseline is None:
+            return
+        if picture.is_same(before):
+            self._baseline.follow_imports()
+            self._take(self._baseline)
+        else:
+            self._take(self._present())
 
     def check_deeply(self) -> None:
         """After an item, and before its result is recorded."""
@@ -74,9 +88,7 @@ class CarriedState:
 
     def compare(self, now: Fingerprint | None) -> None:
         baseline = self._baseline
-        if now is not None and baseline is not None and now.work_key != baseline.work_key and not self.carries():
-            parts = baseline.preprocess.parts
-            differing = sorted(
-                label for label, digest in now.preprocess.parts.items() if parts.get(label, digest) != digest
-            )
+        if now is not None and baseline is not None and not now.works_like(baseline) and not self.carries():
+            before, after = (each.preprocess.imported_parts | each.preprocess.parts for each in (baseline, now))
+            differing = sorted(label for label, digest in after.items() if before.get(label, digest) != digest)
             self.changed, self.is_late = differing or ["its own values"], self._items_are_recorded

@@ -44,6 +44,7 @@ class Computer:
         self._step, self._ownership = recorder.item_step, recorder.ownership
         self._note_blind_spot = recorder.note_blind_spot
         self.state, self._generators = state, state.reach.generators
+        recorder.imports.watchers.append(state)
         self.drafts = Drafts(writer.lock, recorder, bool(recipe.batch))
         self.rows = 0  # Added so far, those of the item in flight included.
         self._ended = 0.0

@@ -176,9 +176,9 @@ class Ledger:
             items.append(feed.kept(following))
         is_same = joint_digest([other.digest for other in items]) == unit.digest
         if is_same and all(other.position == position for position, other in enumerate(items, item.position)):
-            inputs = self._precedents.current(unit.inputs)
-            has_same_files = inputs is not None and self._precedents.has_all_named((i.names for i in items), inputs)
-            if inputs is not None and has_same_files and self._are_sound(unit.spans, build.has_old_digests):
+            has_same_files = self._precedents.has_all_named((i.names for i in items), unit.inputs)
+            inputs = self._precedents.current(unit.inputs) if has_same_files else None
+            if inputs is not None and self._are_sound(unit.spans, build.has_old_digests):
                 self._precedents.adopt(inputs, build.inputs)
                 build.inputs, self._expected = [], known.following
                 return True

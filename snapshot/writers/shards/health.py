@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+from snapshot._signals import is_from_a_handler
 from snapshot.errors import StorageError, warn
 from snapshot.inputs.activity import paused
 from snapshot.storage.base import Store, redact
@@ -34,6 +35,8 @@ class Health:
                 with paused():
                     return operation()
             except OSError as error:
+                if is_from_a_handler(error):
+                    raise
                 self.error = error
         self.report()
         return None

@@ -16,6 +16,7 @@ from snapshot.formats import block, digest, shard, structure
 from snapshot.formats.rows import BLOCK_BYTES, RowBuffer
 from snapshot.formats.shard import Format
 from snapshot.formats.spans import Shard, Span
+from snapshot.formats.structure import Leaf
 from snapshot.formats.wire import Array, Buffer
 from snapshot.storage.base import Store, Upload
 from snapshot.writers.shards.health import Health
@@ -46,14 +47,22 @@ class ShardWriter:
     """Add elements to `rows`. After the first failure, which `health` keeps, they are dropped."""
 
     def __init__(
-        self, store: Store, home: str, settings: Format, health: Health, on_block: Callable[[], None] = lambda: None
+        self,
+        store: Store,
+        home: str,
+        settings: Format,
+        health: Health,
+        on_block: Callable[[], None] = lambda: None,
+        on_texts: Callable[[list[tuple[Leaf, bytes]]], None] = lambda _: None,
     ) -> None:
+        """`on_texts` sees the texts of each block before any of its rows is durable."""
         self.lock: Any = threading.RLock()
         self.rows = RowBuffer(self._full, self.lock, settings.allow_pickle, min(BLOCK_BYTES, settings.shard_bytes))
         self._health = health
         self.cuts = True  # Whether `take` may be asked to stop inside a block.
         self.sealed = self.taken = 0  # Rows that are in blocks, and rows whose spans `take` has given out.
         self._store, self._settings, self._on_block = store, settings, on_block
+        self._on_texts = on_texts
         self._stem, self._count = f"{home}/{os.urandom(6).hex()}", 0
         self._framer = shard.Framer(settings.compression)
         self._compressors = _threads.Pool("compress", _threads.CPU_THREADS)
@@ -101,6 +110,7 @@ class ShardWriter:
             if rows is None or self._health.error is not None:
                 return
             built, text = block.build(rows), structure.to_text(rows.structure)
+            self._on_texts(built.texts)
             size = int(built.weights[-1])
             if self._shard is not None and (
                 self._shard.structure != text or self._shard_bytes >= self._settings.shard_bytes

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from functools import partial
 
+from snapshot._signals import is_from_a_handler
 from snapshot.errors import SnapshotError
 from snapshot.formats.manifest import Unit
 from snapshot.writers.pipeline.carried import CarriedState
@@ -76,6 +77,8 @@ class Schedule:
         try:
             return None if self._health.has_failed or self._state.carries() else self._ledger.match(item, self._feed)
         except OSError as error:
+            if is_from_a_handler(error):
+                raise
             self._health.error = error
             return None
 

@@ -5,14 +5,17 @@ import sys
 import time
 import weakref
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from snapshot import _threads
 from snapshot._process import learned
 from snapshot.errors import UsageError
 from snapshot.inputs.activity import paused
+from snapshot.inputs.module_values import ModuleValues
+from snapshot.keys import imports
 from snapshot.keys.key import Fingerprint
+from snapshot.keys.locating import Importable
 from snapshot.writers.pipeline.items import Item
 from snapshot.writers.workers import shipping, worker
 from snapshot.writers.workers.setup import Setup, prepare
@@ -24,8 +27,10 @@ _RECOUNT_SECONDS = 5.0  # Counting a cluster's workers is a request to its sched
 class WorkerPool:
     """Nothing is started or sent before the first `submit`."""
 
-    def __init__(self, workers: Any, setup: Setup, fingerprint: Fingerprint) -> None:
-        self.setup, self._walker = setup, fingerprint.preprocess
+    def __init__(self, workers: Any, setup: Setup, fingerprint: Fingerprint, module_values: ModuleValues) -> None:
+        self.setup, self._walker, self._module_values = setup, fingerprint.preprocess, module_values
+        # Workers end with the thread that starts them, and the caller's may hand the pass to another and end.
+        self._starter = _threads.Pool("start", 1)
         self._modules = fingerprint.preprocess.modules | fingerprint.source.modules
         self._token, self._attempts = os.urandom(8).hex(), 0
         self._own = workers if isinstance(workers, int) else 0
@@ -51,12 +56,22 @@ class WorkerPool:
     @cached_property
     def _payload(self) -> bytes:
         try:
-            return shipping.pack(self.setup, self._walker, self._modules)
+            return shipping.pack(self.setup, self._walker, self._modules, self._assigned_values())
         except Exception as error:
             raise UsageError(
                 f"`preprocess` cannot be sent to workers: {error}. "
                 "Open such objects inside the function, or use workers=0."
             ) from error
+
+    def _assigned_values(self) -> dict[tuple[str, str], Any]:
+        """What the script has put into modules that a worker will come to through an import, and would load afresh."""
+        sent = {}
+        modules = Importable(imports.awaited(self._walker.reach)).modules
+        for place, value in self._module_values.assigned(modules).items():
+            if shipping.can_send(value, self._modules):
+                sent[place] = value
+                self._module_values.note_sent(*place)
+        return sent
 
     def submit(self, items: list[Item], seconds: float, with_payload: bool) -> tuple[Future[Outcome | None], int]:
         """The future, and about how many bytes the items take."""
@@ -89,7 +104,10 @@ class WorkerPool:
         self._attempts += 1
         future: Future[Outcome | None]
         try:
-            future = self._executor.submit(worker.run, Job(self._token, self._attempts, fields, seconds), payload)
+            send = partial(
+                self._executor.submit, worker.run, Job(self._token, self._attempts, fields, seconds), payload
+            )
+            future = self._starter.submit(send).result() if self._own else send()
         except BrokenExecutor as error:
             (future := Future()).set_exception(error)
         self._futures.add(future)
@@ -110,6 +128,7 @@ class WorkerPool:
         for future in () if self._own else list(self._futures):  # loky cannot fail a future that was cancelled.
             future.cancel()
         self.restart()
+        self._starter.close()
         self._scattered = None
         learned.worker_setups.pop(self._token, None)
 

@@ -6,19 +6,17 @@ import random
 import signal
 import sys
 import threading
-import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from snapshot import _threads
 from snapshot._process import held, learned
 from snapshot.errors import UsageError
 from snapshot.formats.shard import Format
 from snapshot.inputs.activity import paused
 from snapshot.inputs.findings import Findings, History, Inputs, history_of
-from snapshot.inputs.recorder import Recorder, Scope
+from snapshot.inputs.recorder import Handover, Recorder, Scope
 from snapshot.inputs.reports import WorkerReporter
 from snapshot.inputs.stamps import Inspector
 from snapshot.keys import known
@@ -26,7 +24,7 @@ from snapshot.keys.key import Fingerprint, Recipe
 from snapshot.storage import layout
 from snapshot.storage.base import Store
 from snapshot.writers.pipeline.carried import CarriedState
-from snapshot.writers.workers import shipping
+from snapshot.writers.workers import orphans, shipping
 
 _KEPT_SETUPS = 2  # A cluster's worker outlives its builds, and a setup may hold a model.
 
@@ -81,8 +79,7 @@ class Setup:
 
     recipe: Recipe  # Without its source.
     scope: Scope
-    folders: list[str]  # Those that the pipeline names.
-    urls: list[str]  # Those that the driver watches.
+    handover: Handover
     options: dict[str, Any]  # For looking at URLs.
     store: Store
     paths: layout.BuildPaths
@@ -104,10 +101,17 @@ class Setup:
         paths: layout.BuildPaths,
         settings: Format,
     ) -> "Setup":
-        alone, finder = recipe.preprocess_alone(fingerprint.preprocess.reach.ignored), recorder.finder
-        looking = recorder.scope, list(finder.folders), list(finder.urls), recorder.inspector.options
-        local = _Local(fingerprint, recorder.findings.history)
-        return cls(alone, *looking, store, paths, settings, TorchModes.present(), local)
+        return cls(
+            recipe=recipe.preprocess_alone(fingerprint.preprocess.reach.ignored),
+            scope=recorder.scope,
+            handover=recorder.handover(),
+            options=recorder.inspector.options,
+            store=store,
+            paths=paths,
+            format=settings,
+            torch=TorchModes.present(),
+            local=_Local(fingerprint, recorder.findings.history),
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"local": _Local(), "was_sent": True, "taken_up_by": 0}
@@ -145,9 +149,9 @@ class Setup:
             with held.unpacking:
                 fingerprint = self._fingerprint()
             history = self.local.history or history_of(self.store.root, "work", self.paths.work_key)
-            inspector = Inspector(root.root, self.urls, self.options, fingerprint.reaches)
+            inspector = Inspector(root.root, self.handover.urls, self.options, fingerprint)
             recorder = Recorder(inspector, self.scope, fingerprint, Findings(history, shared=self.local.shared))
-            recorder.join(fingerprint.preprocess.mentions, self.folders, self.urls)
+            recorder.join(fingerprint.preprocess.mentions, self.handover)
             if earlier := list(self.reporters.values()):
                 recorder.caches.begin_with(earlier[0].recorder.caches)
             self.reporters[threading.get_ident()] = WorkerReporter(recorder, self.is_in_driver)
@@ -155,21 +159,9 @@ class Setup:
 
 
 def prepare(token: str, payload: bytes, driver: int) -> None:
-    """Starts a process of our own pool. Ctrl-C is the driver's to handle, and a worker does not outlive it."""
-
-    def follow_driver() -> None:
-        if sys.platform == "win32":  # There a process keeps its parent's number after the parent has died.
-            import _winapi
-
-            with suppress(OSError):
-                _winapi.WaitForSingleObject(_winapi.OpenProcess(_winapi.SYNCHRONIZE, False, driver), _winapi.INFINITE)
-        else:
-            while os.getppid() == driver:
-                time.sleep(0.25)
-        os._exit(1)
-
+    """Starts a process of our own pool. Ctrl-C is the driver's to handle."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    _threads.start("orphan", follow_driver, daemon=True)
+    orphans.end_with(driver)
     learned.worker_setups[token] = payload  # Unpacked by the first job, so that a failure comes back as its error.
 
 

@@ -14,6 +14,7 @@ from typing import Any
 import cloudpickle
 
 from snapshot._process import held
+from snapshot._signals import tolerating
 from snapshot.keys import known, packages, randomness
 from snapshot.keys.code import Walker
 
@@ -104,10 +105,19 @@ def dumps(value: Any, modules: Iterable[str]) -> bytes:
                     cloudpickle.unregister_pickle_by_value(module)
 
 
-def pack(value: Any, walker: Walker, modules: Iterable[str]) -> bytes:
-    """`value`, with the attributes of the user's modules that its code reaches."""
+def can_send(value: Any, modules: Iterable[str]) -> bool:
+    with tolerating(Exception):
+        dumps(value, modules)
+        return True
+    return False
+
+
+def pack(value: Any, walker: Walker, modules: Iterable[str], more: dict[tuple[str, str], Any]) -> bytes:
+    """`value`, with the attributes of the user's modules that its code reaches, and `more` by module and name."""
     names = [(cls, cls.__qualname__) for cls in walker.classes]
-    bindings = {name: members for name, members in walker.bindings.items() if name}
+    bindings = {name: dict(members) for name, members in walker.bindings.items() if name}
+    for (module, name), member in more.items():
+        bindings.setdefault(module, {})[name] = member
     return dumps((value, bindings, names), [*modules, *bindings])
 
 

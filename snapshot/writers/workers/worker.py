@@ -62,15 +62,18 @@ def run(job: Job, payload: bytes | None) -> Outcome | None:
         reporter, state = setup.reporter(), setup.state()
     recorder, health, recipe = reporter.recorder, Health(setup.store, carries_on=False), setup.recipe
     items = [Item(*fields) for fields in (pickle.loads(job.items) if isinstance(job.items, bytes) else job.items)]
-    writer = ShardWriter(setup.store, setup.paths.home, setup.format, health)
+    writer = ShardWriter(
+        setup.store, setup.paths.home, setup.format, health, on_texts=recorder.reads.working_folder.note_texts
+    )
     outcome, draws = Outcome(), Draws(recorder, [state.reach, state.reach])
     computer = Computer(recipe, writer, recorder, state, outcome.note_skipped)
-    marks = {} if setup.is_in_driver else draws.marks()  # The driver's other threads may draw too.
+    marks = [] if setup.is_in_driver else draws.marks()  # The driver's other threads may draw too.
     recorder.start(owns_thread=True)
     try:
         with setup.torch.applied():
             _compute(computer, recipe.batch, items, job.seconds, outcome)
         recorder.stop()
+        draws.note_unseen()
         draws.note(marks, is_exact=setup.is_in_own_pool)
         if state.changed:
             note_changes(recorder, state.changed, [state.reach])
