@@ -1,21 +1,27 @@
 """Runs one small program in new processes: cold, unchanged, after an edit, and after that edit with no cache.
 
 A program defines `source`, and perhaps `preprocess`, `options` and `consume`. It can call `tick()`, which counts a
-piece of work, and `stage(source, preprocess)`, which makes an upstream dataset.
+piece of work, and `stage(source, preprocess)`, which makes an upstream dataset. Through `tick` every pipeline holds
+strings that it never yields: some shaped like paths, a key of a dict, and the address of a server.
 """
 
 import builtins
 import json
 import multiprocessing
 import os
+import shutil
+import socket
 import sys
 import textwrap
+import threading
 import time
 import traceback
 import types
 import warnings
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import snapshot
 
@@ -24,7 +30,12 @@ LIBRARIES = [
     "safetensors.numpy", "scipy.io", "soundfile", "tokenizers", "torch", "yaml", "snapshot.writers.building.builder",
 ]  # fmt: skip
 HEAD = "import functools, glob, json, os, sys\nfrom pathlib import Path\nimport numpy as np\n"
-TICK = "def tick():\n    with open('ticks.log', 'a') as log: log.write('.')\n"
+MARKER = "NotASecret"
+TICK = """
+HELD = {{'{marker}Key': 'madeUp/{marker}/0123456789', 'file': '{marker}.key', 'url': 'ftp://127.0.0.1:{port}/{marker}'}}
+def tick():
+    with open('ticks.log', 'a') as log: log.write('.' * bool([HELD, 'no/{marker}_', 'no/{marker}*.pem']))
+"""
 
 
 @dataclass
@@ -35,6 +46,15 @@ class Case:
     computes: int | None = None  # Ticks after the edit. With 0, the edit must not matter, and otherwise it must.
     warns: str | None = None  # The kind of blind spot.
     modules: dict[str, str] = field(default_factory=dict)
+
+
+class Outcomes(NamedTuple):
+    cold: dict
+    unchanged: dict
+    edited: dict
+    uncached: dict  # After the edit.
+    uncached_before: dict | None  # Only where the cold run has imported or connected to anything.
+    was_address_contacted: bool
 
 
 def _plain(source, preprocess=None, preprocess_batch=None, **_):
@@ -49,12 +69,25 @@ def _cached(source, preprocess=None, **options):
     return snapshot.SnapshotDataset(source, "cache", preprocess=preprocess, **options)
 
 
+def _host(address):
+    """A server's port differs from run to run."""
+    return address[0] if isinstance(address, tuple) else "a local socket"
+
+
+def _own_modules():
+    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
+    own = (name for name, file in files.items() if file and os.path.abspath(file).startswith(os.getcwd() + os.sep))
+    return sorted(set(own) - {"__main__", "__mp_main__"})
+
+
 def _program(is_cached):
     builtins.stage = _cached if is_cached else _plain
     sys.path.insert(0, os.getcwd())
     sys.argv[:] = ["main.py"]
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     main.__file__ = os.path.abspath("main.py")
+    hosts = set()
+    sys.addaudithook(lambda event, given: event == "socket.connect" and hosts.add(_host(given[1])))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         exec(compile(Path("main.py").read_text(), main.__file__, "exec"), vars(main))
@@ -66,7 +99,7 @@ def _program(is_cached):
     ticks = len(Path("ticks.log").read_text()) if os.path.exists("ticks.log") else 0
     Path("ticks.log").write_text("")
     said = [str(w.message) for w in caught if w.category is snapshot.errors.SnapshotWarning]
-    return {"elements": repr(elements), "ticks": ticks, "warnings": said}
+    return {"elements": repr(elements), "ticks": ticks, "warnings": said, "hosts": [*hosts], "modules": _own_modules()}
 
 
 def _child(folder, code, is_cached, variables, out):
@@ -100,20 +133,51 @@ def _apart(folder, code=None, is_cached=True, variables=None):
     return result
 
 
-def outcomes(case, folder, variables):
-    folder.mkdir()
-    for name, text in {"main.py": HEAD + TICK + textwrap.dedent(case.program), **case.modules}.items():
-        (folder / name).write_text(textwrap.dedent(text))
-    (folder / "ticks.log").touch()
-    if case.setup:
-        _apart(folder, case.setup)
-    time.sleep(0.025)  # Until then, times prove nothing and content is compared.
-    cold, unchanged = (_apart(folder, variables=variables) for _ in range(2))
+def _edit(case, folder, variables):
+    """Returns the variables for the runs after it."""
     if isinstance(case.edit, str):
         _apart(folder, case.edit)
     elif isinstance(case.edit, tuple):
         (path,) = (path for path in folder.glob("*.py") if case.edit[0] in path.read_text())
         path.write_text(path.read_text().replace(*case.edit))
     else:
-        variables = variables | case.edit
-    return cold, unchanged, _apart(folder, variables=variables), _apart(folder, is_cached=False, variables=variables)
+        return variables | case.edit
+    return variables
+
+
+@contextmanager
+def _listening():
+    """Gives a port, and a list of those who have called there."""
+
+    def hang_up():
+        with suppress(OSError):
+            while True:
+                connection, caller = server.accept()
+                callers.append(caller)
+                connection.close()
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        callers = []
+        threading.Thread(target=hang_up, daemon=True).start()
+        try:
+            yield server.getsockname()[1], callers
+        finally:
+            server.shutdown(socket.SHUT_RDWR)
+
+
+def outcomes(case, folder, variables):
+    folder.mkdir()
+    with _listening() as (port, callers):
+        program = HEAD + TICK.format(marker=MARKER, port=port) + textwrap.dedent(case.program)
+        for name, text in {"main.py": program, **case.modules}.items():
+            (folder / name).write_text(textwrap.dedent(text))
+        (folder / "ticks.log").touch()
+        if case.setup:
+            _apart(folder, case.setup)
+        untouched = shutil.copytree(folder, folder.with_name("untouched"), symlinks=True)
+        time.sleep(0.025)  # Until then, times prove nothing and content is compared.
+        cold, unchanged = (_apart(folder, variables=variables) for _ in range(2))
+        before = _apart(untouched, is_cached=False, variables=variables) if cold["modules"] or cold["hosts"] else None
+        variables = _edit(case, folder, variables)
+        edited, uncached = _apart(folder, variables=variables), _apart(folder, is_cached=False, variables=variables)
+        return Outcomes(cold, unchanged, edited, uncached, before, bool(callers))
