@@ -5,16 +5,19 @@ PIP := $(BIN)/python -m pip install --quiet
 # A pinned torch, so that an installer with a CPU build at hand takes it.
 TORCH := torch==2.13.0
 
-NEWER := 3.14 3.15
+NEWER := 3.12 3.13 3.14 3.15
 # Those that need no library that a new Python may lack.
-ON_NEWER := tests/keys/test_{changes,reach,pythons}.py tests/inputs/test_{inputs,extension,locks,memory_caches,sources,edits_during_a_pass}.py
+ON_NEWER := tests/keys/test_{changes,fields,reach,pythons}.py \
+	tests/inputs/test_{inputs,extension,locks,memory_caches,sources,edits_during_a_pass,threads}.py
+# These lean on the insides of the importer, which change most. They are slow, so they run on the newest alone.
+ON_NEWEST := tests/inputs/test_{late_imports,loader,paths,streams}.py
 STRICT := -shared -fPIC -O2 -g -Wall -Wextra -Werror
 # Compiles the extension for the Python $(1), with the flags $(2), into the folder $(3).
 compile = $(CC) $(STRICT) $(2) -I"$$($(1) -c 'import sysconfig; print(sysconfig.get_path("include"))')" snapshot/_libc.c -ldl \
 	-o $(3)/_libc"$$($(1) -c 'import sysconfig; print(sysconfig.get_config_var("EXT_SUFFIX"))')"
 
 SHELL := bash
-.PHONY: demo test pipelines trainers stores guessing pythons sanitize lint stress bench wheel protos clean
+.PHONY: demo test inputs pipelines trainers stores guessing pythons sanitize lint stress bench wheel protos clean
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
@@ -22,7 +25,11 @@ demo: $(VENV)/.base
 # Compiled first, since the many child processes of the tests write no bytecode.
 test: $(VENV)/.test
 	$(BIN)/python -m compileall -q snapshot
-	$(BIN)/python -m pytest -n 2 --dist loadfile --ignore tests/pipelines --ignore tests/trainers --ignore tests/stores
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(addprefix --ignore tests/,inputs pipelines trainers stores)
+
+# What a pass is seen to read, and what watching it must leave alone. It needs a C compiler.
+inputs: $(VENV)/.test
+	$(BIN)/python -m pytest -n 2 tests/inputs
 
 # Ordinary pipelines with real libraries, each edited once, with the extension and without.
 pipelines: $(VENV)/.test
@@ -39,20 +46,23 @@ stores: $(VENV)/.test .tools/minio/.ready .tools/azurite/.ready
 # The tests of inputs as they run where there is no extension.
 guessing: $(VENV)/.test
 	SNAPSHOT_NO_EXTENSION=1 $(BIN)/python -m pytest -n 2 tests/inputs tests/writers/test_{reuse,staleness}.py \
-		--ignore tests/inputs/test_extension.py
+		$(addprefix --ignore tests/inputs/test_,extension.py loader.py late_imports.py duckdb.py)
 
-# The tests of keys and inputs on the newest Pythons. It needs micromamba.
-pythons: $(NEWER:%=.tools/python%/.ready)
+# The tests of keys and inputs on each newer Python, and the extension on one without the GIL. It needs micromamba.
+pythons: $(NEWER:%=.tools/python%/.ready) .tools/free-threaded/.ready
 	for python in $(NEWER:%=.tools/python%/bin/python); do \
 		$(call compile,$$python,,snapshot) && PYTHONPATH=$(CURDIR) $$python -m pytest -n 2 $(ON_NEWER) -k 'not tokenizer' || exit; \
 	done
+	PYTHONPATH=$(CURDIR) .tools/python$(lastword $(NEWER))/bin/python -m pytest -n 2 $(ON_NEWEST)
+	mkdir -p build/free-threaded && $(call compile,.tools/free-threaded/bin/python,,build/free-threaded)
+	cd build/free-threaded && $(CURDIR)/.tools/free-threaded/bin/python -c 'import sys, _libc; sys.exit(sys._is_gil_enabled())'
 
 # A strict build of the extension, tested under the sanitizers in a copy of the package.
 sanitize: $(VENV)/.test
 	rm -rf build/sanitize && mkdir -p build/sanitize && cp -r snapshot tests pyproject.toml build/sanitize
 	$(call compile,$(BIN)/python,-fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all,build/sanitize/snapshot)
 	cd build/sanitize && LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
-		PYTHONPATH=$$PWD SNAPSHOT_REQUIRE_EXTENSION=1 $(abspath $(BIN))/python -m pytest tests/inputs/test_extension.py
+		PYTHONPATH=$$PWD SNAPSHOT_REQUIRE_EXTENSION=1 $(abspath $(BIN))/python -m pytest tests/inputs/test_{extension,loader}.py
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -92,10 +102,14 @@ clean:
 
 .tools/python%/.ready: pyproject.toml
 	test -x $(@D)/bin/python || micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge python=$* pip
-	$(@D)/bin/python -m pip install --quiet --editable . hypothesis ipython nbformat pytest pytest-timeout pytest-xdist
+	$(@D)/bin/python -m pip install --quiet --editable . attrs hypothesis ipython nbformat omegaconf pandas pydantic pytest pytest-timeout pytest-xdist
 	touch $@
 
-$(VENV)/.base: pyproject.toml snapshot/_libc.c
+.tools/free-threaded/.ready:
+	test -x $(@D)/bin/python || micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge python-freethreading=3.14
+	touch $@
+
+$(VENV)/.base: pyproject.toml snapshot/_libc.c $(wildcard snapshot/c/*.h)
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) --editable .
 	touch $@
