@@ -60,7 +60,7 @@ def test_tensorflow_reads_a_manifest(tmp_path, root):
         tensors = {key: reader.get_tensor(key) for key in reader.get_variable_to_shape_map()}
         print(json.dumps([int(tensors["count"]), int(tensors["spans/rows"].sum()), tensors["version"].tolist()]))
     """
-    assert run(tmp_path, code, path) == [30_000, 30_000, [2, 2]]
+    assert run(tmp_path, code, path) == [30_000, 30_000, [3, 3]]
 
 
 def test_exact_bytes():
@@ -84,9 +84,9 @@ def test_a_version_removed_while_it_is_opened_is_not_damage(root, monkeypatch):
 
 
 def test_a_newer_format_is_refused(root, monkeypatch):
+    head = manifest._head
     with monkeypatch.context() as patch:
-        patch.setattr(manifest, "VERSION", 3)
-        patch.setattr(manifest, "_MIN_CONSUMER", 3)
+        patch.setattr(manifest, "_head", lambda header, version: head(header, version + 1))
         dataset = snapshot.SnapshotDataset([1], root).materialize()
     for opening in (lambda: snapshot.load(root), lambda: list(dataset)):
         with pytest.raises(FormatVersionError, match="Upgrade"):
