@@ -38,16 +38,16 @@ _of_thread = _OfThread()
 _of_greenlet: weakref.WeakKeyDictionary[Any, Running] = weakref.WeakKeyDictionary()
 
 
-def current_greenlet() -> Any:
+def _current_greenlet() -> Any:
     """None for a thread's own code."""
-    if "greenlet" not in sys.modules or (ask := getattr(sys.modules["greenlet"], "getcurrent", None)) is None:
+    if (ask := getattr(sys.modules.get("greenlet"), "getcurrent", None)) is None:
         return None
     current = ask()
     return None if current.parent is None else current
 
 
 def here() -> Running:
-    if "greenlet" not in sys.modules or (greenlet := current_greenlet()) is None:
+    if "greenlet" not in sys.modules or (greenlet := _current_greenlet()) is None:
         return _of_thread.running
     if greenlet not in _of_greenlet:
         _of_greenlet[greenlet] = Running(id(greenlet))  # It is what gevent gives as a thread's identity.

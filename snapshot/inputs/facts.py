@@ -30,8 +30,7 @@ def digest_now(name: str, reaches: Iterable[Reach]) -> bytes | None:
     if name == DATABASE:
         return databases.digest({id(names): names for reach in reaches for names in reach.querying}.values())
     if name.startswith(PACKAGE):
-        package = name.removeprefix(PACKAGE)
-        return of_package(package, settings_of(package))
+        return of_package(name.removeprefix(PACKAGE), settings=None)
     return None
 
 

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from snapshot._process import learned
-from snapshot.keys import packages, randomness
+from snapshot.keys import imports, packages, randomness
 
 _WORDS = 624  # Of a Mersenne Twister. After so many draws its counter is the same again, and its words are new.
 
@@ -96,12 +96,11 @@ def _of_torch(generator: Any) -> _Layout | None:
 
 def _loaded() -> list[tuple[str, Any, Callable[[Any], _Layout | None]]]:
     legacy = packages.members_of("numpy.random.mtrand").get("_rand")
-    torch = packages.members_of("torch")
-    is_torch_whole = not getattr(torch.get("__spec__"), "_initializing", False)
+    torch = {} if imports.is_being_imported("torch") else packages.members_of("torch")
     return [
         ("random", vars(random)["_inst"], _of_python),
         ("numpy.random", getattr(legacy, "_bit_generator", None), _of_numpy),
-        ("torch", torch.get("default_generator") if is_torch_whole else None, _of_torch),
+        ("torch", torch.get("default_generator"), _of_torch),
     ]
 
 

@@ -302,8 +302,7 @@ class Inspector:
     def _holds_a_path_in(self, home: str) -> bool:
         """Then the pipeline still goes there, even if the folder is gone."""
         if home not in self._held_homes:
-            walkers = self._fingerprint.source, self._fingerprint.preprocess
-            texts = (text for walker in walkers for text, _ in walker.mentions)
+            texts = self._fingerprint.texts()
             self._held_homes[home] = any(f"{text}{os.sep}".startswith(os.path.join(home, "")) for text in texts)
         return self._held_homes[home]
 

@@ -58,6 +58,10 @@ class Fingerprint:
         """With those of the modules that it imports as it runs, as far as they have been followed."""
         return self.source.imported_parts | self.preprocess.imported_parts | self.key_parts
 
+    def texts(self) -> Iterator[str]:
+        """The strings that it holds, with those of its rows."""
+        return (text for walker in (self.source, self.preprocess) for text, _ in walker.mentions)
+
     @property
     def importable(self) -> Importable:
         return Importable(name for reach in self.reaches for name in imports.awaited(reach))

@@ -201,11 +201,12 @@ class Modules:
         uses = [Use(attributes(*statement.attributes) + use.chain, use.line) for use in uses]
         if module in packages.SCRIPTS:
             return self._walker.piece("", f"import {module}", sys.modules.get(module), uses, Scope(namespace))
-        for name in statement.attributes[:1] if packages.of_module(module) is not None else ():
+        is_installed = packages.of_module(module) is not None
+        for name in statement.attributes[:1] if is_installed else ():
             setting = packages.members_of(module).get(name, ())
             if type(setting) in PRIMITIVES or setting is sys.argv:
                 self._walker.reach.settings.add((module, name))
-        is_from_top = statement.from_top and packages.of_module(module) is None
+        is_from_top = statement.from_top and not is_installed
         return self._deferred(module.partition(".")[0] if is_from_top else module, uses, namespace)
 
     def lazily(self, namespace: Mapping[str, Any], name: str, uses: Iterable[Use]) -> bytes | None:

@@ -82,8 +82,8 @@ class PipelineProvider(Provider):
 
     def _look(self, fingerprint: Fingerprint | None = None, retries: bool = False) -> Lookup:
         fingerprint = fingerprint or self.fingerprint()
-        texts = (text for walker in (fingerprint.source, fingerprint.preprocess) for text, _ in walker.mentions)
-        urls = chain((text for text in texts if "://" in text and not text.startswith(WEB)), self.recipe.inputs)
+        held_urls = (text for text in fingerprint.texts() if "://" in text and not text.startswith(WEB))
+        urls = chain(held_urls, self.recipe.inputs)
         inspector = Inspector(self.root.root, urls, self.settings.storage_options, fingerprint)
         lookup = Lookup(fingerprint, inspector, ElementReader(self.store, self._resolver_for(fingerprint)))
         version, lookup.retries, takes_gaps = None, retries, self.recipe.skips and not retries

@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import sys
 from collections.abc import Iterator
 from types import FunctionType
 from typing import Any
@@ -63,7 +62,7 @@ class FetchObserver(CallObserver):
 
     def _new_functions(self) -> Iterator[tuple[FunctionType, Report]]:
         yield from super()._new_functions()
-        base = packages.members_of("fsspec.spec").get("AbstractFileSystem") if "fsspec.spec" in sys.modules else None
+        base = packages.members_of("fsspec.spec").get("AbstractFileSystem")
         classes = [base] if base is not None else []
         for cls in classes:
             classes += cls.__subclasses__()
