@@ -15,7 +15,7 @@ import numpy as np
 import snapshot
 from benchmarks.measure import Peak, apart, medians, seconds, table
 from snapshot.formats.spans import SpanTable
-from snapshot.inputs.contents import content
+from snapshot.inputs.checking.contents import content
 from snapshot.storage import layout
 
 ITEMS = 10_000

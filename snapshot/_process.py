@@ -49,7 +49,7 @@ class Held:
         self.recorders: list[Any] = []  # Loop over a copy, since another thread may start or stop one.
         self.collecting = threading.RLock()  # While the extension's notes are handed to the recorders.
         self.binding = threading.RLock()  # While the extension holds the loader's list, which a fork would keep locked.
-        self.carryovers: weakref.WeakSet[Any] = weakref.WeakSet()  # Of the passes that have not ended.
+        self.earlier_reads: weakref.WeakSet[Any] = weakref.WeakSet()  # Of the passes that have not ended.
         self.builders: weakref.WeakSet[Any] = weakref.WeakSet()
         self.claimants: dict[str, int] = {}  # The thread that began each build.
         self.locked_files: set[BinaryIO] = set()

@@ -17,8 +17,8 @@ from snapshot.inputs import activity
 from snapshot.iterator.tickets import Drawn, Ticket
 from snapshot.keys import key as keys
 from snapshot.keys.key import Recipe
-from snapshot.keys.reach import Reach
-from snapshot.keys.upstream import Upstream
+from snapshot.keys.walk.reach import Reach
+from snapshot.keys.walk.upstream import Upstream
 from snapshot.provider.base import Provider
 from snapshot.provider.explanation import Explanation
 from snapshot.provider.pipeline import PipelineProvider, Settings

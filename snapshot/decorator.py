@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, overload
 
 from snapshot.dataset import SnapshotDataset
-from snapshot.keys.upstream import UPSTREAM
+from snapshot.keys.walk.upstream import UPSTREAM
 from snapshot.storage.locations import Location
 
 P = ParamSpec("P")

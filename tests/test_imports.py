@@ -24,7 +24,7 @@ def test_a_replay_loads_nothing_more_of_ours_and_nothing_heavy(tmp_path):
     elements, loaded, later = run(tmp_path, code)
     assert elements == [{"a": 1, "b": "text"}]
     assert not HEAVY.intersection(loaded)
-    assert "snapshot.inputs.recorder" not in loaded
+    assert "snapshot.inputs.recording.recorder" not in loaded
     assert not [name for name in later if name.startswith(("snapshot", "google"))]
 
 

@@ -17,7 +17,7 @@ from snapshot.cli.output import Report, as_json, table
 from snapshot.errors import NotFoundError
 from snapshot.formats import inputs as kinds
 from snapshot.formats.values.classes import Resolver
-from snapshot.inputs.verdict import stored_input_changes
+from snapshot.inputs.checking.verdict import stored_input_changes
 from snapshot.keys.differences import part_changes
 from snapshot.readers import catalog, digests, summary
 from snapshot.readers.blocks import BlockReader

@@ -41,4 +41,4 @@ def downstream() -> list[Downstream]:
     if not held.recorders:
         return []
     with paused():
-        return [recorder for recorder in held.recorders.copy() if recorder.crew.reads_datasets_here()]
+        return [recorder for recorder in held.recorders.copy() if recorder.threads.reads_datasets_here()]

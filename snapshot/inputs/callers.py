@@ -5,7 +5,7 @@ from itertools import takewhile
 from types import FrameType
 
 from snapshot.formats.inputs import FILE
-from snapshot.keys import definitions, packages
+from snapshot.keys.origins import definitions, packages
 
 _MACHINERY = frozenset({"importlib.metadata", "importlib_metadata", "zipimport", "pkg_resources"})
 _IMPORTERS = frozenset(f"{a}{b}" for a in ("importlib._bootstrap", "_frozen_importlib") for b in ("", "_external"))

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from snapshot.keys import known, memos
-from snapshot.keys.fields import is_users_function
-from snapshot.keys.values import digest_of
+from snapshot.keys.walk.fields import is_users_function
+from snapshot.keys.walk.values import digest_of
 
 # It is only bound, and never run. Binding takes the open transaction if there is one, and else a new one.
 _TRANSACTION = """from query('select 1 as "' || txid_current() || '"')"""

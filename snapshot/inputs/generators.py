@@ -14,7 +14,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from snapshot._process import learned
-from snapshot.keys import imports, packages, randomness
+from snapshot.keys import imports, randomness
+from snapshot.keys.origins import packages
 
 _WORDS = 624  # Of a Mersenne Twister. After so many draws its counter is the same again, and its words are new.
 

@@ -1,11 +1,12 @@
 """The inputs that lie in the process's memory, and that the pass itself may change: modules, DuckDB's connection."""
 
 from snapshot.formats.inputs import FACT, IMPORT, Input
-from snapshot.inputs import blind_spots, facts, streams
+from snapshot.inputs import blind_spots
 from snapshot.inputs.activity import paused
-from snapshot.inputs.findings import Findings
-from snapshot.inputs.reads import Reads
-from snapshot.inputs.stamps import Inspector
+from snapshot.inputs.checking import facts, streams
+from snapshot.inputs.checking.stamps import Inspector
+from snapshot.inputs.files.findings import Findings
+from snapshot.inputs.files.reads import Reads
 
 
 class InMemory:

@@ -15,14 +15,15 @@ from typing import Any
 
 from snapshot.errors import FingerprintError
 from snapshot.formats.inputs import AS_WRITTEN, FILE, MEMO, Input, InputId
-from snapshot.inputs import blind_spots, sources
-from snapshot.inputs.findings import Findings, Inputs
-from snapshot.inputs.places import Places
-from snapshot.inputs.reads import Reads
+from snapshot.inputs import blind_spots
+from snapshot.inputs.code import sources
+from snapshot.inputs.files.findings import Findings, Inputs
+from snapshot.inputs.files.places import Places
+from snapshot.inputs.files.reads import Reads
 from snapshot.keys import imports, known, memos
-from snapshot.keys.code import Walker
-from snapshot.keys.packages import SCRIPTS, members_of
-from snapshot.keys.values import CACHE
+from snapshot.keys.origins.packages import SCRIPTS, members_of
+from snapshot.keys.walk.values import CACHE
+from snapshot.keys.walk.walker import Walker
 
 
 def _literals(body: list[ast.stmt]) -> dict[str, Any]:

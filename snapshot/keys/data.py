@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from snapshot.formats.values import records
-from snapshot.keys import packages, randomness
-from snapshot.keys.code import Walker
-from snapshot.keys.values import IGNORED, Unhashable
+from snapshot.keys import randomness
+from snapshot.keys.origins import packages
+from snapshot.keys.walk.values import IGNORED, Unhashable
+from snapshot.keys.walk.walker import Walker
 
 
 class _DataWalker(Walker):

@@ -10,12 +10,12 @@ import warnings
 from collections.abc import Iterable
 
 from snapshot._process import learned
-from snapshot.keys import definitions, lazy, locating, packages
-from snapshot.keys.code import LenientWalker, Walker
-from snapshot.keys.fields import Scope
-from snapshot.keys.reach import Deferred, Followed, Reach
-from snapshot.keys.uses import ATTRIBUTE, Use
-from snapshot.keys.values import digest_of
+from snapshot.keys.bytecode.uses import ATTRIBUTE, Use
+from snapshot.keys.origins import definitions, lazy, locating, packages
+from snapshot.keys.walk.fields import Scope
+from snapshot.keys.walk.reach import Deferred, Followed, Reach
+from snapshot.keys.walk.values import digest_of
+from snapshot.keys.walk.walker import LenientWalker, Walker
 
 DIGEST_BYTES = 8
 

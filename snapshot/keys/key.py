@@ -14,13 +14,14 @@ from typing import Any
 from snapshot._process import learned
 from snapshot.errors import FingerprintError
 from snapshot.formats.manifest import Identity
-from snapshot.keys import data, imports, labels, packages
-from snapshot.keys.code import Walker
-from snapshot.keys.locating import Importable
-from snapshot.keys.mentions import Role
-from snapshot.keys.reach import Reach
-from snapshot.keys.upstream import Upstream
-from snapshot.keys.values import PRIMITIVES, digest_of
+from snapshot.keys import data, imports, labels
+from snapshot.keys.origins import packages
+from snapshot.keys.origins.locating import Importable
+from snapshot.keys.walk.mentions import Role
+from snapshot.keys.walk.reach import Reach
+from snapshot.keys.walk.upstream import Upstream
+from snapshot.keys.walk.values import PRIMITIVES, digest_of
+from snapshot.keys.walk.walker import Walker
 from snapshot.storage.base import redact
 
 # Raise it whenever a change could give an old key to a different pipeline, or old snapshots may lack inputs.

@@ -11,10 +11,10 @@ from typing import Any
 
 from snapshot.errors import FingerprintError
 from snapshot.keys import imports
-from snapshot.keys.code import Walker
-from snapshot.keys.packages import SCRIPTS, members_of
-from snapshot.keys.reach import Reach
-from snapshot.keys.values import Unhashable, digest_of
+from snapshot.keys.origins.packages import SCRIPTS, members_of
+from snapshot.keys.walk.reach import Reach
+from snapshot.keys.walk.values import Unhashable, digest_of
+from snapshot.keys.walk.walker import Walker
 
 DIGEST_BYTES = imports.DIGEST_BYTES
 _GLOBAL = re.compile(r"global `(.+)` of the module `(.+)`")

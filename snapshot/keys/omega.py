@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from snapshot.keys.ignoring import IgnoredNames
+from snapshot.keys.walk.ignoring import IgnoredNames
 
 ABSENT = object()
 _REFERENCE = re.compile(r"\$\{(?:(\w+(?:\.\w+)*)|oc\.env:[^${}]*)\}")

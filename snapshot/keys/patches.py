@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from operator import itemgetter
 from typing import Any
 
-from snapshot.keys import packages
+from snapshot.keys.origins import packages
 
 # Code that gets their objects as items may never name these packages.
 _WITH_ACCESSORS = frozenset({"pandas", "polars", "xarray"})

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from snapshot._process import held
-from snapshot.keys import packages
+from snapshot.keys.origins import packages
 
 _STARTS = (b"\x80\x04\x95", b"\x80\x05\x95")  # A protocol's number, and a frame.
 _PLACEHOLDER = pickle.dumps(None, 4)

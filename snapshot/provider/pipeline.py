@@ -16,8 +16,8 @@ from snapshot.formats.block import OldTally, Tally
 from snapshot.formats.shard import Format
 from snapshot.formats.values.classes import Resolver
 from snapshot.inputs import activity, blind_spots
-from snapshot.inputs.stamps import Inspector
-from snapshot.inputs.urls import WEB
+from snapshot.inputs.checking.stamps import Inspector
+from snapshot.inputs.checking.urls import WEB
 from snapshot.keys import key as keys
 from snapshot.keys.key import Fingerprint, Recipe
 from snapshot.provider import versions

@@ -8,7 +8,7 @@ from snapshot._process import warn_once
 from snapshot.errors import CorruptError, SnapshotError
 from snapshot.formats.inputs import SURROUNDING
 from snapshot.inputs import blind_spots
-from snapshot.inputs.stamps import Inspector
+from snapshot.inputs.checking.stamps import Inspector
 from snapshot.keys import key as keys
 from snapshot.keys import labels
 from snapshot.keys.differences import part_changes, restless_value

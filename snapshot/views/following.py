@@ -7,7 +7,7 @@ from typing import Any
 from snapshot.errors import UsageError
 from snapshot.formats.values.classes import Resolver
 from snapshot.inputs import activity
-from snapshot.keys.reach import Reach
+from snapshot.keys.walk.reach import Reach
 from snapshot.provider.base import Provider
 from snapshot.provider.explanation import Explanation
 from snapshot.views import stages

@@ -14,8 +14,8 @@ from snapshot.formats.shard import Format
 from snapshot.formats.wire import Array
 from snapshot.inputs import activity, callers
 from snapshot.keys.key import Recipe
-from snapshot.keys.reach import Reach
-from snapshot.keys.upstream import Upstream
+from snapshot.keys.walk.reach import Reach
+from snapshot.keys.walk.upstream import Upstream
 from snapshot.provider.base import Provider
 from snapshot.provider.pipeline import PipelineProvider, Settings
 from snapshot.storage import layout

@@ -15,7 +15,7 @@ from snapshot.formats.spans import SpanTable
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.wire import Array
 from snapshot.keys import key as keys
-from snapshot.keys.reach import Reach
+from snapshot.keys.walk.reach import Reach
 from snapshot.provider.base import Fresh, Provider, Stored
 from snapshot.provider.explanation import Explanation
 from snapshot.provider.pipeline import PipelineProvider

@@ -6,7 +6,7 @@ from typing import Any
 
 from snapshot.formats.manifest import Failure
 from snapshot.formats.values.classes import Resolver
-from snapshot.keys.upstream import Upstream
+from snapshot.keys.walk.upstream import Upstream
 from snapshot.provider.base import Fresh, Provider
 from snapshot.provider.explanation import Explanation
 from snapshot.views.base import View

@@ -11,7 +11,7 @@ import pytest
 import snapshot
 from snapshot.formats import inputs as kinds
 from snapshot.formats.values.encoder import encode
-from snapshot.inputs.masks import Matcher
+from snapshot.inputs.checking.masks import Matcher
 from snapshot.readers import catalog
 from tests.frozen import contents, pins, rare
 from tests.support import assert_same

@@ -11,7 +11,7 @@ import pytest
 
 from snapshot import SnapshotDataset
 from snapshot.errors import SnapshotWarning
-from snapshot.inputs import stamps
+from snapshot.inputs.checking import stamps
 from tests.support import as_in_a_new_process, read, wait_for, write
 
 

@@ -14,7 +14,8 @@ import pytest
 
 from snapshot import SnapshotDataset
 from snapshot.errors import SnapshotWarning
-from snapshot.inputs import reads, stamps
+from snapshot.inputs.checking import stamps
+from snapshot.inputs.files import reads
 from tests.support import environment, our_threads, read, run, wait_for, write
 
 

@@ -19,7 +19,7 @@ import pytest
 import snapshot
 from snapshot import SnapshotDataset
 from snapshot.errors import SnapshotWarning
-from snapshot.inputs.stamps import Inspector
+from snapshot.inputs.checking.stamps import Inspector
 from tests.support import as_in_a_new_process, read, write
 
 TESTS = [

@@ -18,7 +18,8 @@ import pytest
 import snapshot
 from snapshot import SnapshotDataset
 from snapshot.errors import NotFoundError, SnapshotWarning
-from snapshot.inputs import named, stamps
+from snapshot.inputs.checking import stamps
+from snapshot.inputs.files import named
 
 
 def hidden(name):

@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 from snapshot import SnapshotDataset
-from snapshot.inputs.contents import content
+from snapshot.inputs.checking.contents import content
 
 
 def elsewhere(code):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from snapshot import SnapshotDataset
 from snapshot.cli.main import main
-from snapshot.inputs import masks
+from snapshot.inputs.checking import masks
 from tests.support import REPOSITORY, write
 
 SECRETS = [

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from snapshot import SnapshotDataset
-from snapshot.keys import bytecode
+from snapshot.keys.bytecode import analysis
 from tests.keys.test_reach import key_of
 from tests.support import write
 
@@ -58,9 +58,9 @@ def test_keys_of_dicts_are_not_taken_for_folders(root, request, has_extension):
 def test_an_untested_python_counts_more(monkeypatch):
     source = "import sys\nm = type(sys)('m')\nm.a, m.b = 1, 2\ng = lambda: [m.a]"
     assert key_of(source) == key_of(source.replace("2", "3"))
-    monkeypatch.setattr(bytecode, "IS_UNTESTED", True)
-    bytecode.analyze.cache_clear()
+    monkeypatch.setattr(analysis, "IS_UNTESTED", True)
+    analysis.analyze.cache_clear()
     try:
         assert key_of(source) == key_of(source) != key_of(source.replace("2", "3"))
     finally:
-        bytecode.analyze.cache_clear()
+        analysis.analyze.cache_clear()

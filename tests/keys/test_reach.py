@@ -11,7 +11,7 @@ import pytest
 
 from snapshot import SnapshotDataset
 from snapshot.errors import FingerprintError
-from snapshot.keys.bytecode import analyze
+from snapshot.keys.bytecode.analysis import analyze
 
 
 def test_the_command_line_counts_where_the_pipeline_parses_it(root, monkeypatch):

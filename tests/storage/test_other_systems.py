@@ -14,7 +14,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 import snapshot
 from snapshot.cli.main import main
 from snapshot.errors import SnapshotWarning, StorageError
-from snapshot.inputs import stamps
+from snapshot.inputs.checking import stamps
 from snapshot.storage import lease, local
 from snapshot.storage.locations import open_store
 from tests.support import shards, wait_for, write
@@ -139,7 +139,7 @@ def test_windows_paths_are_split_at_backslashes(monkeypatch):
 def test_on_windows_an_edit_that_keeps_size_and_time_is_seen(root, monkeypatch, without_extension):
     monkeypatch.setattr(stamps, "sys", types.SimpleNamespace(platform="win32"))
     for module in ("stamps", "verdict"):  # The time of creation never changes.
-        monkeypatch.setattr(f"snapshot.inputs.{module}.change_mark", lambda _: 7)
+        monkeypatch.setattr(f"snapshot.inputs.checking.{module}.change_mark", lambda _: 7)
     write({"a.txt": "old"})
     dataset, before = snapshot.SnapshotDataset(lambda: [Path("a.txt").read_text()], root), os.stat("a.txt")
     assert list(dataset) == ["old"] and dataset.complete

@@ -3,7 +3,7 @@
 from types import FrameType
 from typing import Any, NamedTuple, Protocol
 
-from snapshot.inputs.stamps import Stamp
+from snapshot.inputs.checking.stamps import Stamp
 
 # Uses of a path and of a variable, beside the kinds of input in `formats.inputs`.
 WRITE, APPEND, ASSIGN = -1, -2, -3

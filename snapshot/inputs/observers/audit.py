@@ -17,8 +17,10 @@ from snapshot._process import learned
 from snapshot._running import PAUSED, WATCHED, here
 from snapshot._signals import tolerating
 from snapshot.formats.inputs import FILE, FOLDER, GLOB
-from snapshot.inputs import callers, sources, stamps
+from snapshot.inputs import callers
 from snapshot.inputs.activity import attending
+from snapshot.inputs.checking import stamps
+from snapshot.inputs.code import sources
 from snapshot.inputs.observers import APPEND, RESOLVE, WRITE, Actor, Listener, reporting
 from snapshot.keys.key import STDIN
 

@@ -10,7 +10,9 @@ from typing import Any
 
 from snapshot._signals import tolerating
 from snapshot.formats.inputs import FILE, SURROUNDING
-from snapshot.inputs import callers, generators, sources, stamps, surroundings
+from snapshot.inputs import callers, generators, surroundings
+from snapshot.inputs.checking import stamps
+from snapshot.inputs.code import sources
 from snapshot.inputs.observers import Actor, Listener
 from snapshot.inputs.observers.reporting import reporting
 from snapshot.inputs.observers.swapping import Around, Call

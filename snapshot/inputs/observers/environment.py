@@ -12,7 +12,7 @@ from snapshot.formats.inputs import ENVIRONMENT
 from snapshot.inputs import callers
 from snapshot.inputs.observers import ASSIGN, Actor, Listener
 from snapshot.inputs.observers.reporting import reporting
-from snapshot.keys.environment import ALL_VARIABLES
+from snapshot.keys.origins.environment import ALL_VARIABLES
 
 _Environ: Any = type(os.environ)
 _RELAYS = frozenset({"os", "posixpath", "ntpath", "collections.abc", "_collections_abc"})

@@ -8,7 +8,7 @@ from typing import Any
 
 from snapshot.inputs.observers import Actor, Listener
 from snapshot.inputs.observers.swapping import Call, CallObserver, Report
-from snapshot.keys import packages
+from snapshot.keys.origins import packages
 
 _LOOKS = ("open", "cat", "cat_file", "cat_ranges", "get", "get_file", "ls", "info", "exists", "glob", "find")
 

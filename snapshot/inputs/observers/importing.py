@@ -10,7 +10,7 @@ from snapshot.inputs.activity import attending
 from snapshot.inputs.observers import Actor, Listener
 from snapshot.inputs.observers.reporting import reporting
 from snapshot.inputs.observers.swapping import Around, Call, CallObserver
-from snapshot.keys import packages
+from snapshot.keys.origins import packages
 
 
 def _loading(listener: Listener, actor: Actor, arguments: tuple[Any, ...]) -> Around:

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 from snapshot import _extension
 from snapshot._process import held, learned
 from snapshot.formats.inputs import ENTRY, FILE, FOLDER
-from snapshot.inputs import stamps
+from snapshot.inputs.checking import stamps
+from snapshot.inputs.checking.stamps import Stamp
 from snapshot.inputs.observers import RESOLVE, WALK, WRITE, Actor, Listener
 from snapshot.inputs.observers.audit import words_of
 from snapshot.inputs.observers.reporting import reporting
-from snapshot.inputs.stamps import Stamp
-from snapshot.keys import packages
+from snapshot.keys.origins import packages
 
 if TYPE_CHECKING:
     from snapshot._libc import Note

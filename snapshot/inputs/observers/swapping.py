@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 from snapshot._running import PAUSED, here
 from snapshot.inputs.observers import Actor, Listener
 from snapshot.inputs.observers.reporting import reporting
-from snapshot.keys import packages
+from snapshot.keys.origins import packages
 
 Around: TypeAlias = AbstractContextManager[None]
 # It gets the call's arguments, with those by keyword last. What it returns is entered around the call.

@@ -19,13 +19,14 @@ from snapshot.formats.manifest import Manifest
 from snapshot.formats.spans import SpanTable
 from snapshot.formats.values.decoder import decode
 from snapshot.formats.values.limits import Refusal
-from snapshot.inputs import blind_spots, switchboard
+from snapshot.inputs import blind_spots
 from snapshot.inputs.activity import downstream, paused
-from snapshot.inputs.carryover import Carryover
-from snapshot.inputs.findings import Findings, history_of
-from snapshot.inputs.precedents import Precedents
-from snapshot.inputs.recorder import Recorder, Scope
-from snapshot.inputs.reports import RecordWriter
+from snapshot.inputs.files.findings import Findings, history_of
+from snapshot.inputs.recording import dispatch
+from snapshot.inputs.recording.earlier_reads import EarlierReads
+from snapshot.inputs.recording.recorder import Recorder, Scope
+from snapshot.inputs.recording.reports import RecordWriter
+from snapshot.inputs.recording.reused_inputs import ReusedInputs
 from snapshot.keys import key as keys
 from snapshot.readers.catalog import Version
 from snapshot.storage import layout
@@ -65,14 +66,14 @@ class Builder:
         history = None if recipe.preprocess is None else history_of(store.root, "work", keys.original(paths.work_key))
         scope = Scope(recipe.fingerprint is None, recipe.ignored_paths)
         self._recorder = recorder = Recorder(request.inspector, scope, fingerprint, Findings(history))
-        self._carryover = Carryover(store.root, fingerprint, recorder)
+        self._earlier_reads = EarlierReads(store.root, fingerprint, recorder)
         self._health = health = Health(store, carries_on=request.streams)
         on_texts = recorder.reads.working_folder.note_texts
         self._writer = writer = ShardWriter(store, paths.home, request.format, health, health.report, on_texts)
-        self._ledger = Ledger(request.reader, Precedents(recorder), paths, request.streams or request.repairs)
+        self._ledger = Ledger(request.reader, ReusedInputs(recorder), paths, request.streams or request.repairs)
         self._ledger.takes_failures = recipe.skips and not request.retries
         self._claims = claims = Claims(store, paths.work_folder, paths.id, self._on_listing)
-        self._journal = Journal(store, paths, writer, RecordWriter(recorder, self._carryover), claims.recorded)
+        self._journal = Journal(store, paths, writer, RecordWriter(recorder, self._earlier_reads), claims.recorded)
         self._timer = Timer(self._journal, writer, claims, health)
         self._progress = Progress(
             f"{request.name}: {request.why}" if request.why else request.name, request.shows_progress
@@ -201,7 +202,7 @@ class Builder:
         return self._driver is not None and not getattr(self._driver(), "gi_running", False)
 
     def _chores(self) -> None:
-        switchboard.collect()
+        dispatch.collect()
         if self._request.recipe.preprocess is None:  # Otherwise each record does that.
             self._recorder.work_ahead()
         self._progress.update()
@@ -283,7 +284,7 @@ class Builder:
         from snapshot.writers.workers.setup import Setup
 
         request, recorder = self._request, self._recorder
-        self._carryover.has_new_workers = isinstance(request.workers, int)
+        self._earlier_reads.has_new_workers = isinstance(request.workers, int)
         setup = Setup.of(request.recipe, request.fingerprint, recorder, self._store, self._paths, request.format)
         pool = self._workers.enter_context(
             closing(WorkerPool(request.workers, setup, request.fingerprint, recorder.module_values))
@@ -304,7 +305,7 @@ class Builder:
                 if not count:
                     with paused():
                         news += self._recorder.outputs.without(list(self._recorder.findings.everything().values()))
-                        news += self._carryover.of_work() + self._carryover.of_source()
+                        news += self._earlier_reads.of_work() + self._earlier_reads.of_source()
                 while news:
                     item = news.popleft()
                     for recorder in downstream():
@@ -326,11 +327,11 @@ class Builder:
             self._progress.conclude(f"reused {items - computed:,} items, computed {computed:,}")
 
     def _publish(self, items: int) -> None:
-        request, journal, carryover = self._request, self._journal, self._carryover
+        request, journal, earlier_reads = self._request, self._journal, self._earlier_reads
         assert journal.position == items, "every item has been placed"
         journal.consolidate()
         self._settled = self._recorder.settle_all(final=True)
-        inputs = self._settled + (carryover.of_work() if journal.has_computed else []) + carryover.of_source()
+        inputs = self._settled + (earlier_reads.of_work() if journal.has_computed else []) + earlier_reads.of_source()
         outputs = sorted(self._recorder.outputs.paths)
         spans, landmarks = SpanTable.of(journal.spans), list(journal.landmarks) if journal.computer else []
         manifest = Manifest(request.fingerprint.identity, spans, InputTable.of(inputs), outputs, landmarks)
@@ -372,7 +373,7 @@ class Builder:
         self._claims.close()
         with paused(), suppress(OSError):
             if self._recorder.scope.discovers:
-                self._carryover.remember(self._settled)
+                self._earlier_reads.remember(self._settled)
             publication.tidy(self._store, self._paths.home, self._journal.has_records)
         if self._lease is not None:
             self._lease.close()

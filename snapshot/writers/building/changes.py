@@ -10,10 +10,10 @@ from typing import Any
 
 from snapshot.errors import warn
 from snapshot.inputs.activity import paused
-from snapshot.inputs.recorder import Recorder
+from snapshot.inputs.recording.recorder import Recorder
 from snapshot.keys import key as keys
+from snapshot.keys.change_probe import ChangeProbe, slots_of
 from snapshot.keys.key import Fingerprint, Recipe
-from snapshot.keys.picture import Picture, slots_of
 from snapshot.writers.pipeline.carried import note_changes
 from snapshot.writers.shards.health import Health
 
@@ -21,8 +21,8 @@ from snapshot.writers.shards.health import Health
 class Changes:
     def __init__(self, recipe: Recipe, start: Fingerprint, health: Health, streams: bool) -> None:
         self._recipe, self._start, self._health, self._streams = recipe, start, health, streams
-        self._picture = Picture(slots_of(*start.reaches))
-        self._first = self._last_own = self._picture.take()
+        self._probe = ChangeProbe(slots_of(*start.reaches))
+        self._first = self._last_own = self._probe.take()
         self._by_first_step: set[str] | None = None  # The labels of the values that it changed.
         self._is_mixed = self._was_unchanged_before_import = False
         self.end: Fingerprint | None = None  # Once concluded: the state in which the pipeline left itself.
@@ -40,42 +40,42 @@ class Changes:
             self._by_first_step = self._differing(self._present()) if self._streams else set()
 
     def before_import(self) -> None:
-        self._was_unchanged_before_import = not self._by_first_step and self._picture.is_same(self._first)
+        self._was_unchanged_before_import = not self._by_first_step and self._probe.is_same(self._first)
 
     def after_import(self) -> None:
         """The pipeline may reach more now. What the import alone has changed, as in a registry, is no state."""
-        is_imports_change = self._was_unchanged_before_import and not self._picture.is_same(self._first)
+        is_imports_change = self._was_unchanged_before_import and not self._probe.is_same(self._first)
         self._was_unchanged_before_import = False
         if is_imports_change and (now := self._present()) is not None:
             keys.take_for_one(self._start, now)
-            self._start, self._picture = now, Picture(slots_of(*now.reaches))
-            self._first = self._last_own = self._picture.take()
+            self._start, self._probe = now, ChangeProbe(slots_of(*now.reaches))
+            self._first = self._last_own = self._probe.take()
             return
         self._start.follow_imports()
-        known = {(id(slot.holder), slot.name) for slot in self._picture.slots}
+        known = {(id(slot.holder), slot.name) for slot in self._probe.slots}
         added = [slot for slot in slots_of(*self._start.reaches) if (id(slot.holder), slot.name) not in known]
-        self._picture, values = Picture(self._picture.slots + added), Picture(added).take()
+        self._probe, values = ChangeProbe(self._probe.slots + added), ChangeProbe(added).take()
         self._first, self._last_own = self._first + values, self._last_own + values
 
     def guarded(self, elements: Generator[Any, None, None]) -> Iterator[Any]:
         """Looks at the pipeline's names before and after the consumer has each element."""
-        may_have_slots = self._picture.slots or any(reach.waiting for reach in self._start.reaches)
+        may_have_slots = self._probe.slots or any(reach.waiting for reach in self._start.reaches)
         return self._guarded(elements) if self._streams and may_have_slots else elements
 
     def _guarded(self, elements: Generator[Any, None, None]) -> Iterator[Any]:
-        picture, seen = self._picture, self._first
+        probe, seen = self._probe, self._first
         with closing(elements):
             try:
                 for element in elements:
-                    if picture is not self._picture or not picture.is_same(seen):
-                        picture = self._picture
-                        seen = picture.take()
+                    if probe is not self._probe or not probe.is_same(seen):
+                        probe = self._probe
+                        seen = probe.take()
                     yield element
-                    if not picture.is_same(seen):
-                        self._consumer_changed([slot.label for slot, _ in picture.changes(seen)])
-                        seen = picture.take()
+                    if not probe.is_same(seen):
+                        self._consumer_changed([slot.label for slot, _ in probe.changes(seen)])
+                        seen = probe.take()
             except GeneratorExit:
-                self._last_own = seen if picture is self._picture else self._picture.take()
+                self._last_own = seen if probe is self._probe else self._probe.take()
                 raise
 
     def _consumer_changed(self, labels: list[str]) -> None:
@@ -96,9 +96,9 @@ class Changes:
         if self._is_mixed or (end := self._present()) is None or end.is_like(self._start):
             return True
         labels, own = self._differing(end), self._by_first_step or set()
-        is_edited_since = was_dropped and not self._picture.is_same(self._last_own)
-        last = self._last_own if was_dropped else self._picture.take()
-        changes_itself = not self._streams or bool(own) or not labels or bool(self._picture.changes(self._first, last))
+        is_edited_since = was_dropped and not self._probe.is_same(self._last_own)
+        last = self._last_own if was_dropped else self._probe.take()
+        changes_itself = not self._streams or bool(own) or not labels or bool(self._probe.changes(self._first, last))
         if changes_itself and not (was_dropped and labels - own):
             self.end = end
             keys.take_for_one(self._start, end)

@@ -6,7 +6,7 @@ from snapshot.errors import warn
 from snapshot.formats.inputs import UNCHECKED, UNTRUSTED, Input
 from snapshot.formats.manifest import Manifest
 from snapshot.formats.shard import Format
-from snapshot.inputs import facts, streams
+from snapshot.inputs.checking import facts, streams
 from snapshot.readers.catalog import Version
 from snapshot.readers.elements import ElementReader
 from snapshot.storage import layout

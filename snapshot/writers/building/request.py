@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from snapshot.formats.shard import Format
-from snapshot.inputs.stamps import Inspector
+from snapshot.inputs.checking.stamps import Inspector
 from snapshot.keys.key import Fingerprint, Recipe
 from snapshot.readers.catalog import Version
 from snapshot.readers.elements import ElementReader

@@ -6,10 +6,10 @@ Each result then depends on the items before it, so none is recorded or reused f
 import time
 
 from snapshot.inputs.activity import paused
-from snapshot.inputs.recorder import Recorder
+from snapshot.inputs.recording.recorder import Recorder
+from snapshot.keys.change_probe import ChangeProbe, slots_of
 from snapshot.keys.key import Fingerprint, Recipe
-from snapshot.keys.picture import Picture, slots_of
-from snapshot.keys.reach import Reach, Slot
+from snapshot.keys.walk.reach import Reach, Slot
 from snapshot.writers.pipeline.padding import Padding
 
 _CHECK_SHARE = 0.005  # Of the time, for computing the whole key again.
@@ -34,20 +34,20 @@ class CarriedState:
         self._take(fingerprint)
 
     def _take(self, fingerprint: Fingerprint | None, slots: list[Slot] | None = None) -> None:
-        """Without a `fingerprint` it holds something unhashable, and only the picture is left."""
+        """Without a `fingerprint` it holds something unhashable, and only the probe is left."""
         self._baseline = fingerprint
         if fingerprint is not None:
             self.reach = fingerprint.preprocess.reach
-        picture = Picture(slots_of(self.reach) if slots is None else slots)
-        self._look = picture, picture.take()
+        probe = ChangeProbe(slots_of(self.reach) if slots is None else slots)
+        self._look = probe, probe.take()
 
     def _present(self) -> Fingerprint | None:
         with paused():
             return self._recipe.recompute()
 
     def carries(self) -> bool:
-        picture, before = self._look  # Other threads may be working with the same function.
-        return bool(self.changed) or (not picture.is_same(before) and self._examine(picture.changes(before)))
+        probe, before = self._look  # Other threads may be working with the same function.
+        return bool(self.changed) or (not probe.is_same(before) and self._examine(probe.changes(before)))
 
     def _examine(self, changes: list[tuple[Slot, object]]) -> bool:
         """Loading something on first use is no state: a name goes from None to a value that no item went into."""
@@ -68,10 +68,10 @@ class CarriedState:
 
     def after_import(self) -> None:
         """What it has added to the pipeline's values, as a plugin does to a registry, is loaded once."""
-        picture, before = self._look
+        probe, before = self._look
         if self.changed or self._baseline is None:
             return
-        if picture.is_same(before):
+        if probe.is_same(before):
             self._baseline.follow_imports()
             self._take(self._baseline)
         else:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from snapshot.errors import FingerprintError
 from snapshot.formats.inputs import Input, InputId
 from snapshot.inputs import callers
-from snapshot.inputs.recorder import Recorder
+from snapshot.inputs.recording.recorder import Recorder
 from snapshot.keys import randomness
 from snapshot.keys.key import Recipe
 from snapshot.writers.pipeline.batches import WrongCount, batch_results

@@ -9,8 +9,8 @@ from snapshot.formats.inputs import FILE, UNTRUSTED, Input, InputId
 from snapshot.formats.manifest import Failure
 from snapshot.formats.spans import Span
 from snapshot.inputs.activity import paused
-from snapshot.inputs.recorder import Recorder
-from snapshot.inputs.settling import SMALL_FILE_BYTES
+from snapshot.inputs.files.settling import SMALL_FILE_BYTES
+from snapshot.inputs.recording.recorder import Recorder
 from snapshot.writers.pipeline.items import joint_digest
 
 # An item is a unit of its own from so many seconds on, or among so many first items, however cheap. Otherwise its

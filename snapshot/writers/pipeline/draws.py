@@ -8,8 +8,8 @@ from typing import Any
 
 from snapshot import _threads
 from snapshot.inputs import generators
-from snapshot.inputs.recorder import Recorder
-from snapshot.keys.reach import Reach, Site
+from snapshot.inputs.recording.recorder import Recorder
+from snapshot.keys.walk.reach import Reach, Site
 
 _WATCHED_STEPS = 32  # A look costs more than a quick step, so after these first ones looks get rarer,
 _LOOK_SECONDS = 0.02  # but not rarer than this.

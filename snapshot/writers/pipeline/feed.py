@@ -8,8 +8,8 @@ from typing import Any
 from xxhash import xxh3_128_digest
 
 from snapshot.inputs.activity import paused
-from snapshot.inputs.recorder import Recorder
-from snapshot.keys.values import PRIMITIVES
+from snapshot.inputs.recording.recorder import Recorder
+from snapshot.keys.walk.values import PRIMITIVES
 from snapshot.writers.pipeline.items import UNKNOWN, Item, ItemHasher, detached
 
 _FIXED_ITERATORS: tuple[type, ...] = (

@@ -15,9 +15,9 @@ from xxhash import xxh3_128_digest
 from snapshot._process import warn_once
 from snapshot.errors import FingerprintError
 from snapshot.inputs.activity import paused
-from snapshot.keys.code import Walker
-from snapshot.keys.mentions import MAX_LENGTH, Mentions, Role
-from snapshot.keys.values import PRIMITIVES
+from snapshot.keys.walk.mentions import MAX_LENGTH, Mentions, Role
+from snapshot.keys.walk.values import PRIMITIVES
+from snapshot.keys.walk.walker import Walker
 
 UNKNOWN = bytes(16)  # The digest of an item that cannot be hashed, which matches nothing.
 _PLAIN_DEPTH = 3  # Rows are shallow, and the limit ends a cycle.

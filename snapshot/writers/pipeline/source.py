@@ -9,7 +9,7 @@ from snapshot.errors import UsageError
 from snapshot.formats.values.encoder import encode
 from snapshot.formats.values.limits import Refusal
 from snapshot.inputs import callers
-from snapshot.inputs.recorder import Recorder
+from snapshot.inputs.recording.recorder import Recorder
 
 # A source's state may be costly to take, so that gets this share of the time, after a free start.
 _STATE_SHARE, _STATE_ALLOWANCE_SECONDS = 0.03, 0.1

@@ -11,7 +11,7 @@ from contextlib import suppress
 from snapshot.formats import spans as span_lists
 from snapshot.formats.manifest import Failure, Landmark, Unit, Work
 from snapshot.formats.spans import Span
-from snapshot.inputs.reports import RecordWriter
+from snapshot.inputs.recording.reports import RecordWriter
 from snapshot.storage.base import Store
 from snapshot.storage.layout import WHOLE, BuildPaths
 from snapshot.writers.pipeline.computer import Computer

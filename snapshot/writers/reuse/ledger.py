@@ -11,8 +11,8 @@ from snapshot.formats import manifest
 from snapshot.formats.inputs import Input
 from snapshot.formats.manifest import Unit, Work
 from snapshot.formats.spans import Span
-from snapshot.inputs.coverage import stem
-from snapshot.inputs.precedents import Precedents
+from snapshot.inputs.items.coverage import stem
+from snapshot.inputs.recording.reused_inputs import ReusedInputs
 from snapshot.readers import digests
 from snapshot.readers.elements import ElementReader
 from snapshot.storage import layout
@@ -55,10 +55,10 @@ def _preference(known: _Known) -> tuple[bool, str]:
 
 class Ledger:
     def __init__(
-        self, reader: ElementReader, precedents: Precedents, paths: layout.BuildPaths, reads_blocks: bool
+        self, reader: ElementReader, reused_inputs: ReusedInputs, paths: layout.BuildPaths, reads_blocks: bool
     ) -> None:
         """With `reads_blocks` a result is verified before it is reused, and else only its file's size is checked."""
-        self._reader, self._store, self._precedents = reader, reader.blocks.store, precedents
+        self._reader, self._store, self._reused_inputs = reader, reader.blocks.store, reused_inputs
         self._paths, self._own_id, self._reads_blocks = paths, paths.id, reads_blocks
         self.takes_failures = False  # Whether an item that has failed stays left out.
         self.has_refused_failures = False
@@ -114,7 +114,7 @@ class Ledger:
         threads = self._reader.blocks.threads
         records = list(_threads.map_ahead(self._load, [path for _, _, path in wanted], threads, threads))
         for work in filter(None, records):
-            self._precedents.learn(work)
+            self._reused_inputs.learn(work)
         for (build_id, number, path), record in zip(wanted, records):
             if record is not None and number < 0:
                 self._builds[build_id] = _EarlierBuild(is_whole=True)
@@ -130,8 +130,8 @@ class Ledger:
         build.records += 1
         build.has_old_digests = record.has_old_digests
         is_usable = build.is_valid and record is not _UNREADABLE
-        shared = self._precedents.current(record.shared) if is_usable else None
-        affected = None if shared is None else self._precedents.affected_stems(record.named)
+        shared = self._reused_inputs.current(record.shared) if is_usable else None
+        affected = None if shared is None else self._reused_inputs.affected_stems(record.named)
         build.is_valid = affected is not None
         if shared is not None and affected is not None:
             build.affected |= affected
@@ -176,10 +176,10 @@ class Ledger:
             items.append(feed.kept(following))
         is_same = joint_digest([other.digest for other in items]) == unit.digest
         if is_same and all(other.position == position for position, other in enumerate(items, item.position)):
-            has_same_files = self._precedents.has_all_named((i.names for i in items), unit.inputs)
-            inputs = self._precedents.current(unit.inputs) if has_same_files else None
+            has_same_files = self._reused_inputs.has_all_named((i.names for i in items), unit.inputs)
+            inputs = self._reused_inputs.current(unit.inputs) if has_same_files else None
             if inputs is not None and self._are_sound(unit.spans, build.has_old_digests):
-                self._precedents.adopt(inputs, build.inputs)
+                self._reused_inputs.adopt(inputs, build.inputs)
                 build.inputs, self._expected = [], known.following
                 return True
         known.misses += 1
@@ -234,10 +234,10 @@ class Ledger:
         for _, path in sorted(found, reverse=True):
             record = self._load(path)
             if record is not None and len(record.units) == 1:
-                self._precedents.learn(record)
-                inputs = self._precedents.current(record.shared)
+                self._reused_inputs.learn(record)
+                inputs = self._reused_inputs.current(record.shared)
                 if inputs is not None and self._are_sound(record.units[0].spans, record.has_old_digests):
-                    self._precedents.adopt_source(inputs)
+                    self._reused_inputs.adopt_source(inputs)
                     record.units[0] = self._fit(record.units[0], record.has_old_digests)
                     return path, record
         return None

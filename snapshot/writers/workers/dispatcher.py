@@ -14,8 +14,8 @@ from snapshot.errors import SnapshotError, StorageError
 from snapshot.formats import spans as span_lists
 from snapshot.formats.manifest import Unit
 from snapshot.formats.spans import Span
-from snapshot.inputs.recorder import Recorder
-from snapshot.inputs.reports import take_in
+from snapshot.inputs.recording.recorder import Recorder
+from snapshot.inputs.recording.reports import take_in
 from snapshot.storage import layout
 from snapshot.writers.pipeline.failures import describe
 from snapshot.writers.pipeline.feed import Feed

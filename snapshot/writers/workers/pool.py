@@ -15,7 +15,7 @@ from snapshot.inputs.activity import paused
 from snapshot.inputs.module_values import ModuleValues
 from snapshot.keys import imports
 from snapshot.keys.key import Fingerprint
-from snapshot.keys.locating import Importable
+from snapshot.keys.origins.locating import Importable
 from snapshot.writers.pipeline.items import Item
 from snapshot.writers.workers import shipping, worker
 from snapshot.writers.workers.setup import Setup, prepare

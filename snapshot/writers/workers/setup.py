@@ -15,10 +15,10 @@ from snapshot._process import held, learned
 from snapshot.errors import UsageError
 from snapshot.formats.shard import Format
 from snapshot.inputs.activity import paused
-from snapshot.inputs.findings import Findings, History, Inputs, history_of
-from snapshot.inputs.recorder import Handover, Recorder, Scope
-from snapshot.inputs.reports import WorkerReporter
-from snapshot.inputs.stamps import Inspector
+from snapshot.inputs.checking.stamps import Inspector
+from snapshot.inputs.files.findings import Findings, History, Inputs, history_of
+from snapshot.inputs.recording.recorder import Handover, Recorder, Scope
+from snapshot.inputs.recording.reports import WorkerReporter
 from snapshot.keys import known
 from snapshot.keys.key import Fingerprint, Recipe
 from snapshot.storage import layout

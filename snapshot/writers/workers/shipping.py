@@ -15,8 +15,9 @@ import cloudpickle
 
 from snapshot._process import held
 from snapshot._signals import tolerating
-from snapshot.keys import known, packages, randomness
-from snapshot.keys.code import Walker
+from snapshot.keys import known, randomness
+from snapshot.keys.origins import packages
+from snapshot.keys.walk.walker import Walker
 
 _LOCKS = {type(threading.Lock()): "Lock", type(threading.RLock()): "RLock"}
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from snapshot.errors import SnapshotError
 from snapshot.formats.values.limits import Refusal
 from snapshot.inputs.activity import paused
-from snapshot.inputs.reports import WorkerReport, WorkerReporter
+from snapshot.inputs.recording.reports import WorkerReport, WorkerReporter
 from snapshot.writers.pipeline.carried import note_changes
 from snapshot.writers.pipeline.computer import Computer
 from snapshot.writers.pipeline.drafts import Draft, settle_inputs

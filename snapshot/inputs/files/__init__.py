@@ -1,0 +1,1 @@
+"""Turns the paths that a pass touches into inputs, and tells those from its products."""

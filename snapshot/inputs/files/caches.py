@@ -1,0 +1,138 @@
+"""The files that each `functools` cache was seen to read, and that it may go on serving to any pipeline."""
+
+import inspect
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any
+
+from snapshot._process import learned
+from snapshot.formats.inputs import FILE, PATHLESS, Input, InputId
+from snapshot.inputs.guessing.guesser import READERS_IN_C
+from snapshot.keys import memos
+
+_READERS = READERS_IN_C | {"pandas", "polars", "pyarrow"}
+
+
+@dataclass
+class Cache:
+    function: Any
+    before: Any  # Its counts as the pass began.
+    last: Any  # And as the last step ended.
+    reads: dict[InputId, Input]
+    takes_nothing: bool
+    reads_in_c: bool  # Whether its own code uses a package that does.
+    unseen: dict[Any, Any]  # Results that were made outside any pass, by their arguments.
+    unseen_keys: set[int]
+    unshared: dict[InputId, Input] = field(default_factory=dict)  # Read in this pass, and so far one item's own.
+    has_unnamed: bool = False  # Whether it has read a file that no item names.
+
+
+def _reads_in_c(cache: Any) -> bool:
+    function = inspect.unwrap(cache)
+    names, namespace = (
+        getattr(getattr(function, "__code__", None), "co_names", ()),
+        getattr(function, "__globals__", {}),
+    )
+    used = [function, *(namespace[name] for name in names if name in namespace)]
+    modules = [value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", "") for value in used]
+    return any(str(name).partition(".")[0] in _READERS for name in (*names, *modules))
+
+
+class Caches:
+    """Those that one pipeline reaches, during one pass from the working folder `cwd`."""
+
+    def __init__(self, cwd: str, ignore: list[Any]) -> None:
+        self._cwd, self._ignore = cwd, ignore
+        self.by_code: dict[Any, list[Cache]] = {}
+        self._all: list[Cache] = []
+        self.common: set[InputId] = set()  # Read for a result that every item gets, whichever of them names the file.
+        self._answered: dict[int, Cache] = {}
+
+    def include(self, functions: Iterable[Any], are_new: bool) -> None:
+        """If they `are_new`, an import has just made them, and all that they hold was made in sight."""
+        known = {cache.function for cache in self._all}
+        for function in dict.fromkeys(function for function in functions if function not in known):
+            info, reads = function.cache_info(), learned.cache_reads.setdefault(function, {}).setdefault(self._cwd, {})
+            maker, seen = learned.cache_entries.get(function, (None, set()))
+            if not info.currsize:
+                reads.clear()
+            if not info.currsize or (seen and memos.maker_of(function, self._ignore) != maker):
+                seen = set()  # What it holds was made with other values than the key now has.
+            entries = {} if are_new else memos.entries(function)
+            unseen = {key: result for key, result in entries.items() if hash(key) not in seen}
+            code = getattr(inspect.unwrap(function), "__code__", None)
+            takes_nothing = code is not None and not any(inspect.getargs(code))
+            self._all.append(
+                Cache(function, info, info, reads, takes_nothing, _reads_in_c(function), unseen, set(map(hash, unseen)))
+            )
+            self.by_code.setdefault(code, []).append(self._all[-1])
+
+    def begin_with(self, first: "Caches") -> None:
+        """For a worker thread that starts after the `first`: what that one has added since was made in sight."""
+        for cache, earlier in zip(self._all, first._all):
+            cache.unseen_keys &= earlier.unseen_keys
+            cache.unseen = {key: result for key, result in cache.unseen.items() if hash(key) in cache.unseen_keys}
+
+    def running(self, frame: FrameType | None) -> list[Cache]:
+        """Those that are making a result. Another dataset's pass may lie between them and `frame`."""
+        found: list[Cache] = []
+        while frame is not None and self.by_code:
+            found += self.by_code.get(frame.f_code, ())
+            frame = frame.f_back
+        return found
+
+    def note(self, item: Input, start: FrameType | None) -> None:
+        """What C read, with no frame to tell, goes to every cache that has made a result in this step."""
+        if start is None:
+            caches = [cache for cache in self._all if cache.function.cache_info().misses != cache.last.misses]
+        else:
+            caches = self.running(start)
+        for cache in caches:
+            self._note_in(cache, item, is_certain=start is not None or cache.reads_in_c)
+
+    def _note_in(self, cache: Cache, item: Input, is_certain: bool) -> None:
+        cache.reads[item.identity] = item
+        if is_certain and item.kind not in PATHLESS:  # For any other file, `shared_files` has to tell.
+            cache.unshared[item.identity] = item
+            if cache.takes_nothing:
+                self.common.add(item.identity)
+
+    def end_step(self) -> Iterator[tuple[str, Iterable[Any]]]:
+        """The label and the unseen results of each cache that may have given one out for the first time."""
+        for cache in self._all:
+            last, cache.last = cache.last, cache.function.cache_info()
+            if cache.last.hits != last.hits:
+                if cache.unshared:
+                    self._answered[id(cache)] = cache
+                if cache.unseen:
+                    unseen, cache.unseen = cache.unseen, {}
+                    yield memos.label_of(cache.function), unseen.items()
+
+    def take_answered(self) -> list[Cache]:
+        """Those that have read files, and have answered from memory since the last call."""
+        answered, self._answered = self._answered, {}
+        return list(answered.values())
+
+    def remember(self) -> None:
+        """At the end of a pass: the results that it added were made in sight."""
+        for cache in self._all:
+            seen = set(map(hash, memos.entries(cache.function))) - cache.unseen_keys
+            maker = memos.maker_of(cache.function, self._ignore) if seen else None
+            learned.cache_entries[cache.function] = maker, seen
+
+    def all_reads(self) -> list[dict[InputId, Input]]:
+        return [cache.reads for cache in self._all]
+
+    def forget(self, item: Input, made: Input | None) -> None:
+        """The pipeline has changed that path. Those that missed a file there depend on the one that was `made`."""
+        for cache in self._all:
+            had_looked = cache.reads.pop(item.identity, None) or (FILE, item.path, item.home) in cache.reads
+            if made is not None and had_looked:
+                self._note_in(cache, made, is_certain=True)
+
+    def served(self, functions: list[Any]) -> Iterator[dict[InputId, Input]]:
+        """The reads of those `functions` that have answered from memory. Which result they gave cannot be seen."""
+        for cache in self._all:
+            if cache.function in functions and cache.function.cache_info().hits > cache.before.hits:
+                yield cache.reads

@@ -1,0 +1,1 @@
+"""Decides which inputs belong to single items, so that an edit costs only those."""

@@ -1,0 +1,1 @@
+"""Runs the observers for a pass, and keeps what they report."""

@@ -1,0 +1,1 @@
+"""Where code and settings come from: the user's files, installed packages, the environment."""

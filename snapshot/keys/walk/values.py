@@ -1,0 +1,475 @@
+"""Hashes values by content and type. Functions, classes and modules are left to the subclass in `code`."""
+
+import copyreg
+import enum
+import functools
+import io
+import marshal
+import os
+import random
+import sys
+import types
+import warnings
+import weakref
+from abc import ABC, abstractmethod
+from collections import OrderedDict, deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import nullcontext
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_128, xxh3_128_digest
+
+from snapshot._signals import is_from_a_handler
+from snapshot.errors import SnapshotError
+from snapshot.formats.values import arrays, frames, libraries, records, standard
+from snapshot.formats.values.limits import Refusal, key_step, type_name
+from snapshot.formats.wire import Array, flat_bytes
+from snapshot.keys import known, omega, pickles, randomness
+from snapshot.keys.origins import definitions, packages
+from snapshot.keys.walk.ignoring import IgnoredNames
+from snapshot.keys.walk.mentions import Mentions, Role
+from snapshot.keys.walk.reach import CONTENT, LENGTH, Reach, Site, Slot
+
+PRIMITIVES = frozenset({type(None), bool, int, float, complex, str, bytes, type(...)})
+IGNORED = b"ignored"
+_CHUNK_BYTES = 8 << 20
+CACHE = type(functools.cache(int))
+_SMALL_CONTAINER = 16  # One with more entries holds data, not settings.
+_SMALL_ARRAY_BYTES = 1024  # Copying more at every step would show.
+_LARGEST_SETTINGS = 256
+_MANY_ITEMS, _PLAIN_LEVELS = 1024, 6  # Rows are hashed so many at a time. The limit on levels ends a cycle.
+_CODE = (types.FunctionType, types.ModuleType, types.CodeType, types.GeneratorType, type)
+_NAMED_ONLY = (
+    types.MemberDescriptorType,
+    types.GetSetDescriptorType,
+    types.WrapperDescriptorType,
+    types.ClassMethodDescriptorType,
+)
+_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
+
+
+class Unhashable(Exception):
+    """`route` grows, innermost first, as this passes through the containers."""
+
+    def __init__(self, value: Any, reason: str = "") -> None:
+        self.route = [type_name(value)]
+        self.reason = reason
+
+
+def digest_of(*parts: Any) -> bytes:
+    """Of primitives, and of lists and tuples of them. Version 2 of marshal writes equal values as equal bytes."""
+    return xxh3_128_digest(marshal.dumps(parts, 2))
+
+
+def array_digest(array: Array) -> bytes:
+    hasher = xxh3_128(digest_of(arrays.dtype_text(array.dtype), array.shape))
+
+    def feed(part: Array) -> None:
+        if part.dtype.names is not None:  # Padding between fields holds whatever was in memory.
+            for name in part.dtype.names:
+                feed(part[name])
+        elif part.flags.c_contiguous or part.nbytes <= _CHUNK_BYTES:
+            hasher.update(flat_bytes(part).data)
+        elif (step := _CHUNK_BYTES * len(part) // part.nbytes) == 0:
+            for row in part:
+                feed(row)
+        else:
+            for start in range(0, len(part), step):
+                feed(part[start : start + step])
+
+    feed(array)
+    return hasher.digest()
+
+
+def _leaves(values: list[Any], ignored: Collection[int] = ()) -> list[Any] | None:
+    """The primitives at the last of a few levels of dicts, lists and tuples, and above. None if there is any other."""
+    leaves: list[Any] = []
+    for _ in range(_PLAIN_LEVELS):
+        kinds = set(map(type, values))
+        if kinds <= PRIMITIVES:
+            return leaves + values
+        if not kinds - PRIMITIVES <= {dict, list, tuple} or (ignored and any(id(value) in ignored for value in values)):
+            return None
+        if not kinds.isdisjoint(PRIMITIVES):
+            leaves += [value for value in values if type(value) in PRIMITIVES]
+            values = [value for value in values if type(value) not in PRIMITIVES]
+        dicts = values if kinds == {dict} else [value for value in values if type(value) is dict]
+        values = [*chain.from_iterable(values), *chain.from_iterable(map(dict.values, dicts))]
+    return None
+
+
+class _Leaves:
+    def __init__(self, rows: list[Any]) -> None:
+        self._rows = rows
+
+    def __iter__(self) -> Iterator[Any]:
+        for start in range(0, len(self._rows), _MANY_ITEMS):
+            yield from _leaves(self._rows[start : start + _MANY_ITEMS]) or ()
+
+
+class ValueHasher(ABC):
+    def __init__(self, ignored: Iterable[Any] = ()) -> None:
+        self.mentions = Mentions()
+        self.reach = Reach()
+        self.orders: dict[tuple[str, ...], None] = {}  # Of the attributes of the user's objects, which `vars` reveals.
+        self.role = Role.VALUE
+        self.where = ""  # The label of the part that is being hashed.
+        self.site: Site | None = None  # The use of that part in the code.
+        self.tokenizers: list[Any] = []
+        self._is_in_library = False  # Inside an object of an installed package, whose containers are its own business.
+        self._ignored = {id(value) for value in ignored}
+        self._done: dict[int, bytes] = {}
+        self._open: dict[int, int] = {}
+
+    @abstractmethod
+    def code(self, value: Any) -> bytes:
+        """The digest of a function, class, module, code object or generator."""
+
+    @abstractmethod
+    def special(self, value: Any) -> bytes | None:
+        """The digest of an object that only the subclass knows."""
+
+    @abstractmethod
+    def methods(self, cls: type) -> bytes:
+        """The digest of a class's code, without the objects that it uses."""
+
+    @abstractmethod
+    def origin(self, value: Any) -> bytes:
+        """The digest of the package or compiled module that provides a function whose code cannot be seen."""
+
+    @abstractmethod
+    def sort_key(self, value: Any) -> bytes:
+        """A digest that does not depend on what was hashed before."""
+
+    def value(self, value: Any) -> bytes:
+        cls = type(value)
+        if cls in PRIMITIVES:
+            if cls is str:
+                self.mentions.add(value, self.role)
+            return xxh3_128_digest(value) + b"b" if cls is bytes else digest_of(value)
+        identity = id(value)
+        if identity in self._ignored:
+            self.reach.ignored.append(value)
+            return self.left_out(value)
+        if identity in self._done:
+            return self._done[identity]
+        if identity in self._open:
+            return b"cycle %d" % (len(self._open) - self._open[identity])
+        self._open[identity] = len(self._open)
+        try:
+            result = self._compound(value)
+        except Refusal as refusal:
+            raise Unhashable(value, refusal.reason) from None
+        except (Unhashable, SnapshotError, RecursionError, MemoryError):
+            raise
+        except Exception as error:  # Proxies, closed files and the like may refuse to be looked at.
+            if is_from_a_handler(error):
+                raise
+            raise Unhashable(value, f"{type(error).__name__}: {error}") from error
+        finally:
+            del self._open[identity]
+        self._done[identity] = result
+        self.reach.objects[identity] = value  # Holding the value also keeps its id from being used again.
+        return result
+
+    def is_ignored(self, value: Any) -> bool:
+        return id(value) in self._ignored
+
+    def known_digest(self, value: Any) -> bytes | None:
+        """Of a primitive, or of what has been hashed already."""
+        return digest_of(value) if type(value) in PRIMITIVES else self._done.get(id(value))
+
+    def note_cached_property(self, cls: type, name: str, held: Any) -> None:
+        self.reach.properties.setdefault(f"the cached property `{cls.__qualname__}.{name}`", []).append(held)
+
+    def left_out(self, value: Any) -> bytes:
+        """For what the user ignores."""
+        self.reach.objects[id(value)] = value
+        if not _is_users(type(value)) and not _is_standard(type(value)):
+            self.reach.packages.add(str(type(value).__module__).partition(".")[0].lstrip("_"))
+        return IGNORED
+
+    def _note_slots(self, value: Any) -> None:
+        """Notes where a mutable container or object may be seen to change."""
+        reach, cls = self.reach, type(value)
+        if self._is_in_library or not reach.has_room or (self.role <= Role.DATA and len(self._open) > 1):
+            return
+        if isinstance(value, list | dict | set | deque) and not _is_users(cls):
+            names: Iterable[Any] = value if isinstance(value, dict) else range(len(value)) if cls is list else ()
+            names = [LENGTH, *names] if len(value) <= _SMALL_CONTAINER else [LENGTH]
+            reach.inner += [Slot(self.where, value, name) for name in names]
+        elif cls is np.ndarray and value.nbytes <= _SMALL_ARRAY_BYTES:
+            reach.inner.append(Slot(self.where, value, CONTENT))
+        elif ("torch", "Module") in _lineage(cls):
+            reach.inner.append(Slot(self.where, vars(value), "training"))
+        elif (_is_users(cls) or _is_namespace(cls)) and type(held := getattr(value, "__dict__", None)) is dict:
+            reach.inner += [Slot(self.where, held, name) for name in list(held)[:_LARGEST_SETTINGS]]
+            reach.instances.append((self.where, held))
+
+    def step(self, name: str, value: Any) -> bytes:
+        try:
+            return self.value(value)
+        except Unhashable as error:
+            error.route.append(name)
+            raise
+
+    def within(self, role: Role, value: Any) -> bytes:
+        """Hashes with strings counting for at most `role`."""
+        outer, self.role = self.role, min(self.role, role)
+        try:
+            return self.value(value)
+        finally:
+            self.role = outer
+
+    def _items(self, items: list[Any], keys: list[Any] | None = None) -> bytes:
+        outer = self.role
+        self.role = outer if len(items) <= _SMALL_CONTAINER else min(outer, Role.DATA)
+        try:
+            kinds = set(map(type, items))
+            if kinds <= PRIMITIVES:
+                if str in kinds:
+                    self.mentions.add_all(items, self.role)
+                return digest_of("plain", items)
+            if len(items) > _MANY_ITEMS and (digest := self._plain_rows(items)) is not None:
+                return digest
+            digests: list[bytes] = []
+            try:
+                digests.extend(map(self.value, items))
+            except Unhashable as error:
+                error.route.append(key_step(len(digests) if keys is None else keys[len(digests)]))
+                raise
+            return digest_of(digests)
+        finally:
+            self.role = outer
+
+    def _plain_rows(self, rows: list[Any]) -> bytes | None:
+        """Of a long list of containers of primitives, with no Python call or memory for each. None for any other."""
+        hasher = xxh3_128(b"rows")
+        for start in range(0, len(rows), _MANY_ITEMS):
+            some = rows[start : start + _MANY_ITEMS]
+            if _leaves(some, self._ignored) is None:
+                return None
+            hasher.update(marshal.dumps(some, 2))
+        self.mentions.add_all(_Leaves(rows), self.role)
+        return hasher.digest()
+
+    def _mapping(self, items: Iterable[tuple[Any, Any]]) -> bytes:
+        pairs = list(items)
+        keys = [key for key, _ in pairs]
+        for _, item in pairs if self.role > Role.DATA and len(pairs) <= _LARGEST_SETTINGS else ():
+            self.mentions.hold("", item)
+        return digest_of(self.within(Role.DATA, keys), self._items([item for _, item in pairs], keys))
+
+    def attributes(self, cls: type, state: Mapping[str, Any]) -> bytes:
+        state = known.significant(state, _lineage(cls))
+        names = [name for name in state if not isinstance(getattr(cls, name, None), functools.cached_property)]
+        for name in state.keys() - names if len(names) < len(state) and _is_users(cls) else ():
+            self.note_cached_property(cls, name, state[name])
+        if _is_namespace(cls) or _is_users(cls):
+            self.orders[tuple(name for name in names if not name.startswith("_"))] = None
+            for name in names if self.role > Role.DATA else ():
+                self.mentions.hold(name, state[name])
+        return digest_of([(name, self.step(f".{name}", state[name])) for name in sorted(names)])
+
+    def _compound(self, value: Any) -> bytes:
+        cls = type(value)
+        if cls is list or cls is dict or cls is set or cls is OrderedDict:
+            self._note_slots(value)
+        if cls is list or cls is tuple:
+            return digest_of(cls.__name__, self._items(list(value)))
+        if cls is dict or cls is types.MappingProxyType or cls is OrderedDict:
+            return digest_of(cls.__name__, self._mapping(value.items()))
+        if cls is set or cls is frozenset:
+            return digest_of(cls.__name__, self._set(value))
+        if issubclass(cls, _CODE):
+            return self.code(value)
+        if (digest := self.special(value)) is not None:
+            return digest
+        if hasattr(cls, "__fingerprint__"):
+            own = self.step(".__fingerprint__()", value.__fingerprint__())
+            return digest_of("own", cls.__qualname__, own, self.methods(cls))
+        if value is sys.stdin:
+            raise Unhashable(value, "standard input cannot be checked without using it up")
+        bases = _lineage(cls)
+        if known.is_inert(value, bases):
+            return self.value(start) if (start := known.initializer(value)) else b"inert"
+        if value is os.environ or randomness.is_global(value):
+            self.reach.draws = self.reach.draws or (None if value is os.environ else self.site)
+            return digest_of("global", cls.__qualname__)
+        if ("pathlib", "PurePath") in bases and cls.__module__.startswith("pathlib"):
+            self.mentions.add(str(value), self.role, is_path=True)
+            return digest_of(cls.__name__, str(value))
+        self._note_slots(value)
+        outer = self._is_in_library
+        self._is_in_library = outer or ("torch", "Module") in bases or not (_is_users(cls) or _is_standard(cls))
+        try:
+            return digest_of(self.value(cls), self._instance(value, bases))
+        finally:
+            self._is_in_library = outer
+
+    def _set(self, members: Iterable[Any]) -> bytes:
+        items = list(members)
+        return self._items(
+            sorted(items) if set(map(type, items)) in ({str}, {int}) else sorted(items, key=self.sort_key)
+        )
+
+    def _instance(self, value: Any, bases: set[tuple[str, str]]) -> bytes:
+        cls = type(value)
+        if isinstance(value, np.ndarray | np.generic):
+            return self._array(value)
+        if arrays.is_tensor(value):
+            return self._tensor(value)
+        if isinstance(value, enum.Enum):
+            own = {name: item for name, item in vars(value).items() if not name.endswith("_")}
+            return digest_of(value.name, self.value(value.value), self.attributes(cls, own))
+        if isinstance(value, set | frozenset):
+            return digest_of(self._set(value), self.attributes(cls, records.state_of(value)))
+        if isinstance(value, random.SystemRandom):
+            raise Unhashable(value, "it never gives the same numbers twice")
+        if (state := randomness.state_of(value)) is not None:
+            self.reach.generators.append((value, self.where))
+            return self.within(Role.NOTHING, (state, getattr(value, "__dict__", None)))
+        if omega.is_node(value):
+            return self.value(omega.essence(value, IgnoredNames(()), ""))
+        if (parts := _wrapper_parts(value)) is not None:
+            origin = self.origin(value) if cls is types.BuiltinFunctionType else b""
+            return digest_of([self.value(part) for part in parts], origin)
+        if cls is CACHE and packages.of_module(value.__module__) is None:
+            self.reach.caches.append(value)
+        if (digest := self._known(value, bases)) is not None:
+            return digest
+        if (parts := frames.reduce(value) or libraries.reduce(value)) is not None:
+            if ("PIL", "ImageFile") in bases and (value.format == "GIF" or libraries.has_frames(value)):
+                parts += (_other_frames(value),)
+            return self.within(Role.DATA, parts)
+        if (_is_users(cls) or ("torch", "Module") in bases) and records.is_plain(cls):
+            # The user's own `__getstate__` may leave out something that matters.
+            return self.attributes(cls, records.state_of(value))
+        if _is_users(cls) and isinstance(value, list | dict):  # Its own `__iter__` or `items` may hide some.
+            items = self._items(list.copy(value)) if isinstance(value, list) else self._mapping(dict.items(value))
+            return digest_of(items, self._reduced(value))
+        return self._reduced(value)
+
+    def _known(self, value: Any, bases: set[tuple[str, str]]) -> bytes | None:
+        cls = type(value)
+        try:
+            parts = known.essence(value, bases)
+        except AttributeError:
+            if not _is_users(cls):
+                raise
+            return None  # The user's own datasets.py has a Dataset.
+        if parts is None:
+            return None
+        if any(package == "transformers" for package, _ in bases):
+            self.tokenizers += [value] * known.is_tokenizer(value)
+            return self.within(Role.NOTHING, parts)
+        digest = self.within(Role.VALUE, parts)
+        if not _is_users(cls):
+            return digest
+        assigned = definitions.assigned_attributes(filter(_is_users, cls.__mro__))
+        own = {name: item for name, item in records.state_of(value).items() if name in assigned}
+        return digest_of(digest, self.attributes(cls, own))
+
+    def _array(self, value: Any) -> bytes:
+        array = np.asarray(value)
+        extra = b""
+        if isinstance(value, np.ndarray) and (parts := standard.reduce(value)) and parts[0] == "masked":
+            extra = self.value(parts[2:])  # Its attributes change when its fill value is first read.
+        elif isinstance(value, np.ndarray) and type(value) not in (np.ndarray, np.memmap):
+            extra = self.attributes(type(value), records.state_of(value))
+        if array.dtype.hasobject or array.dtype.kind == "T":
+            return digest_of(str(array.dtype), array.shape, self.within(Role.DATA, array.ravel().tolist()), extra)
+        if array.dtype.kind == "U":
+            self.mentions.add_all(array.reshape(-1), min(self.role, Role.DATA))
+        return digest_of(array_digest(array), extra)
+
+    def _tensor(self, tensor: Any) -> bytes:
+        if tensor.is_quantized:
+            content = self.value((tensor.int_repr(), tensor.dequantize()))
+        elif tensor.is_meta:
+            content = self.value(tuple(tensor.shape))
+        elif "sparse" in str(tensor.layout):
+            pairs = tensor.to_sparse_coo()
+            content = self.value((pairs._indices(), pairs._values(), tuple(tensor.shape), str(tensor.layout)))
+        else:
+            content = array_digest(arrays.tensor_bits(tensor, limited=False))
+        if own := arrays.tensor_attributes(tensor):
+            content = digest_of(content, self.attributes(type(tensor), own))
+        return digest_of(arrays.tensor_dtype(tensor), tensor.device.type, tensor.requires_grad, content)
+
+    def _reduced(self, value: Any) -> bytes:
+        """Follows the parts from which the object says that it can be rebuilt."""
+        try:
+            reducer = copyreg.dispatch_table.get(type(value))
+            is_deprecated = type(value).__module__ == "itertools"  # Since Python 3.12.
+            with warnings.catch_warnings(action="ignore") if is_deprecated else nullcontext():
+                reduced: Any = reducer(value) if reducer else value.__reduce_ex__(4)
+        except Exception as error:
+            raise Unhashable(value) from error
+        if isinstance(reduced, str):
+            return digest_of("named", reduced, self.origin(value))
+        parts: Any = (*reduced, None, None, None)[:5]
+        build, arguments, state, items, pairs = parts
+        if reducer is None and pickles.has_pickle(state):
+            again, *pickled = pickles.apart(lambda: value.__reduce_ex__(4))
+            state = (again[2], *pickled) if pickled else state
+        if type(state) is tuple and len(state) == 2 and type(state[1]) is dict and isinstance(state[0], dict | None):
+            state = {**(state[0] or {}), **state[1]}
+        by_name = type(state) is dict and {str}.issuperset(map(type, state))
+        return digest_of(
+            getattr(build, "__qualname__", ""),
+            self.origin(build),
+            [self.value(argument) for argument in arguments],
+            self.attributes(type(value), state) if by_name else self.value(state),
+            self._items(list(items or ())),
+            self._mapping(pairs or ()),
+        )
+
+
+_lineage: Callable[[Any], set[tuple[str, str]]] = known.lineage
+_is_users: Callable[[Any], bool] = functools.lru_cache(1024)(lambda cls: packages.of_module(cls.__module__) is None)
+_is_standard: Callable[[Any], bool] = functools.lru_cache(1024)(
+    lambda cls: packages.of_module(cls.__module__) == packages.PYTHON
+)
+
+
+def _is_namespace(cls: type) -> bool:
+    return cls in (getattr(sys.modules.get("argparse"), "Namespace", None), types.SimpleNamespace)
+
+
+def _other_frames(image: Any) -> Any:
+    """What stands for the frames that an image may have beside its current one: its file, or its buffer's bytes."""
+    stream = vars(image).get("_fp")
+    if isinstance(stream, io.BytesIO) and not stream.closed:
+        return stream.getvalue()
+    if not image.filename and libraries.has_frames(image):
+        raise Unhashable(image, "it has several frames, and no file; pass its bytes or a .copy()")
+    return image.filename
+
+
+def _wrapper_parts(value: Any) -> tuple[Any, ...] | None:
+    """The parts of the interpreter's own wrappers and views, most of which cannot be pickled."""
+    if isinstance(value, types.MethodType):
+        return value.__func__, value.__self__
+    if isinstance(value, types.BuiltinFunctionType | types.MethodWrapperType):
+        owner = value.__self__
+        if isinstance(owner, types.ModuleType):
+            owner = digest_of(owner.__name__)
+        return digest_of(value.__qualname__), owner
+    if isinstance(value, staticmethod | classmethod):
+        return (value.__func__,)
+    if isinstance(value, property | types.DynamicClassAttribute):
+        return value.fget, value.fset, value.fdel
+    if isinstance(value, functools.partial | functools.partialmethod):
+        return value.func, value.args, dict(value.keywords)
+    if isinstance(value, _NAMED_ONLY):
+        return (digest_of(value.__qualname__),)
+    if isinstance(value, weakref.ref):
+        return (value(),)
+    if isinstance(value, _VIEWS):
+        return (list(value),)  # type: ignore[call-overload, unused-ignore]
+    if isinstance(value, memoryview):
+        return (np.asarray(value),)
+    return None
