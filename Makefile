@@ -8,7 +8,7 @@ TORCH := torch==2.13.0
 NEWER := 3.12 3.13 3.14 3.15
 # Those that need no library that a new Python may lack.
 ON_NEWER := tests/keys/test_{changes,fields,reach,pythons}.py \
-	tests/inputs/test_{inputs,extension,locks,memory_caches,sources,edits_during_a_pass,threads}.py
+	tests/inputs/test_{inputs,extension,locks,memory_caches,sources,edits_during_a_pass,threads,code_observer}.py
 # These lean on the insides of the importer, which change most. They are slow, so they run on the newest alone.
 ON_NEWEST := tests/inputs/test_{late_imports,loader,paths,streams}.py
 STRICT := -shared -fPIC -O2 -g -Wall -Wextra -Werror

@@ -26,6 +26,7 @@
 #include "c/binding.h"
 #include "c/audit.h"
 #include "c/look.h"
+#include "c/frames.h"
 
 #define METHOD(name, argument) static PyObject *libc_##name(PyObject *Py_UNUSED(module), PyObject *argument)
 
@@ -85,6 +86,10 @@ METHOD(audit, flag) {
 
 METHOD(look, wanted) { return look_at_all(wanted); }
 
+METHOD(follow, handler) { return follow_frames(handler); }
+
+METHOD(is_following, Py_UNUSED(nothing)) { return PyBool_FromLong(sees_all_frames()); }
+
 static PyMethodDef methods[] = {
     {"start", libc_start, METH_NOARGS, NULL},
     {"stop", libc_stop, METH_NOARGS, NULL},
@@ -94,6 +99,8 @@ static PyMethodDef methods[] = {
     {"hook", libc_hook, METH_VARARGS, NULL},
     {"audit", libc_audit, METH_O, NULL},
     {"look", libc_look, METH_O, NULL},
+    {"follow", libc_follow, METH_O, NULL},
+    {"is_following", libc_is_following, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "snapshot._libc", .m_size = -1, .m_methods = methods};

@@ -15,6 +15,11 @@ def done() -> None: ...  # With all that were taken.
 def hook(handler: Callable[[str, tuple[Any, ...]], None], events: tuple[str, ...], /) -> None: ...  # Only once.
 def audit(is_on: bool, /) -> None: ...
 
+# On Python 3.11: calls the handler with the code, the function and the first argument of each call, until it returns
+# True for that code. Each call forgets those answers, and None stops it. False if it cannot be done.
+def follow(handler: Callable[[Any, Any, Any], bool] | None, /) -> bool: ...
+def is_following() -> bool: ...  # Whether no call has gone unseen.
+
 # For each path and its size, or -1 not to read it: its size, modification time, change time and inode afterwards, its
 # content, and a descriptor that must stay open or -1.
 def look(wanted: tuple[tuple[bytes, int], ...], /) -> list[tuple[int, int, int, int, bytes | None, int]]: ...

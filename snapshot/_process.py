@@ -24,12 +24,15 @@ class Learned:
         self.warned: set[str] = set()  # The topics of `warn_once`.
         self.earlier_keys: dict[str, str] = {}  # From a pipeline's key after a pass to its key before that pass.
         self.earlier_digests: dict[tuple[str, bytes], bytes] = {}  # The same for an input, by key and later digest.
+        self.earlier_results: dict[bytes, bytes] = {}  # The same for a result in a cache, by its later digest.
+        self.needed_since: dict[str, int] = {}  # By dataset: the start of the process that made it first.
+        self.companions: set[str] = set()  # The builds that one of this process has seen at work beside it.
         self.marked_used: dict[str, float] = {}  # When each version's last use was noted for `gc`.
         self.given: dict[str, str] = {}  # For each dataset's folder, the version that its code gave last.
         self.pipelines: dict[tuple[str, ...], Any] = {}  # What each pipeline has read, and memory may still serve.
         self.cache_reads: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # By `functools` cache.
         self.cache_entries: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # Made in a pass.
-        self.sources: dict[str, Any] = {}  # The user's source files that no key followed, as they were first seen.
+        self.sources: dict[str, Any] = {}  # The files of loaded modules, as they were first seen.
         self.imports: dict[tuple[str, str], Any] = {}  # What a module's import read, by working folder and name.
         self.lazy_imports: dict[tuple[int, str], str] = {}  # What each name stood for, by the id of its namespace.
         self.lazy_modules: set[str] = set()  # Those that a key has met before their first use had loaded them.
@@ -44,6 +47,7 @@ class Held:
     """What only the process that took it may use."""
 
     def __init__(self) -> None:
+        self.born = time.time_ns()
         self.observing = threading.RLock()  # Guards the next two.
         self.observers: list[Any] = []  # Those that are running.
         self.recorders: list[Any] = []  # Loop over a copy, since another thread may start or stop one.

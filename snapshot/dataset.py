@@ -73,7 +73,7 @@ class SnapshotDataset(Upstream):
         storage_options: For fsspec, such as credentials. They are never stored.
         progress: Whether a bar shows while it computes. Default: in a terminal or a notebook.
         on_error: "skip" leaves out an item whose `preprocess` raises, and lists it in `failures`.
-        trust: Blind spots that you vouch for: "network", "subprocess", "random", "state" or "native".
+        trust: Blind spots that you vouch for: "network", "subprocess", "random", "time", "native" or "state".
         local_cache: A folder on this machine for copies of blocks, which make indexes fast and spare downloads.
             Default: `$SNAPSHOT_LOCAL_CACHE`, or else a temporary folder for indexes only. False: no copies.
         local_cache_bytes: The limit of that folder. Default: half of the free space, and at most 100 GiB.

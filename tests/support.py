@@ -1,8 +1,11 @@
 """Helpers that several test modules share."""
 
+import base64
 import dataclasses
+import hashlib
 import json
 import os
+import shutil
 import struct
 import subprocess
 import sys
@@ -150,8 +153,6 @@ def golden_cases(kind):
 
 
 def golden_summary(array):
-    import hashlib
-
     array = np.asarray(array, object if isinstance(array, bytes) else None)
     if array.dtype == object:
         name, data = "string", b"".join(struct.pack("<Q", len(item)) + item for item in array.ravel())
@@ -166,7 +167,7 @@ def read(path):
 
 def write(texts):
     for path, text in texts.items():
-        Path(path).parent.mkdir(exist_ok=True)
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
         Path(path).write_text(text)
     time.sleep(0.05)  # Until then, times prove nothing and content is compared.
 
@@ -175,3 +176,23 @@ def as_in_a_new_process(dataset):
     learned.pipelines.clear()
     learned.cache_reads.clear()
     return list(dataset)
+
+
+def package_files(name, code, version="1.0", requires=(), entry_points=""):
+    """Those of an installed package in the folder `site`, by path."""
+    code, record = textwrap.dedent(code), f"site/{name}-{version}.dist-info"
+    digest = base64.urlsafe_b64encode(hashlib.sha256(code.encode()).digest()).rstrip(b"=").decode()
+    metadata = [f"Name: {name}", f"Version: {version}", *(f"Requires-Dist: {other}" for other in requires)]
+    return {
+        f"site/{name}/__init__.py": code,
+        f"{record}/METADATA": "\n".join(metadata) + "\n",
+        f"{record}/RECORD": f"{name}/__init__.py,sha256={digest},{len(code)}\n",
+        f"{record}/entry_points.txt": entry_points,
+    }
+
+
+def install(name, code, **options):
+    """In place of any earlier version."""
+    for record in Path("site").glob(f"{name}-*.dist-info"):
+        shutil.rmtree(record)
+    write(package_files(name, code, **options))

@@ -42,6 +42,10 @@ _INPUT_KINDS = {
     kinds.GUESS: "guessed path",
     kinds.FACT: "setting",
     kinds.IMPORT: "imported module",
+    kinds.CODE: "code",
+    kinds.PACKAGE: "package",
+    kinds.LIBRARY_VALUES: "values of a library",
+    kinds.RESULT: "cached result",
 }
 _SHOWN_INPUTS = 20
 

@@ -14,7 +14,7 @@ from snapshot.cli.output import printable
 from snapshot.errors import NotFoundError, SnapshotError, UsageError
 
 
-class _Parser(argparse.ArgumentParser):
+class _ArgumentParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message} (see `{self.prog} --help`)")
 
@@ -26,13 +26,13 @@ def _option(text: str) -> tuple[str, Any]:
     return name, json.loads(value) if value in ("true", "false") or value.startswith("{") else value
 
 
-def _parser() -> _Parser:
+def _parser() -> _ArgumentParser:
     common = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
     common.add_argument("--json", action="store_true", help="print JSON, for scripts")
     common.add_argument(
         "--storage-option", action="append", type=_option, metavar="NAME=VALUE", help="passed to fsspec"
     )
-    parser = _Parser(prog="snapshot", description="See and manage snapshots and checkpoints.", parents=[common])
+    parser = _ArgumentParser(prog="snapshot", description="See and manage snapshots and checkpoints.", parents=[common])
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, action: str, text: str, group: Any = commands, named: bool = True) -> Any:

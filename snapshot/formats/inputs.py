@@ -1,11 +1,14 @@
 """What a pipeline was seen to depend on outside its own process, as it is stored."""
 
 import json
+import re
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from xxhash import xxh3_64_hexdigest
 
 from snapshot.formats.wire import Array
 
@@ -19,20 +22,30 @@ URL = 5
 ENTRY = 6  # A path of which it asked only whether it exists, or where it leads.
 STATUS = 7  # A file of which it asked only the size, or the time too.
 SURROUNDING = 8  # Something that it asked about its process, such as its rank.
-MEMO = 9  # Results that a cache in memory held before the pass.
-BLIND_SPOT = 10  # Something that it did which cannot be followed. The path is the note. It never changes.
+MEMO = 9  # Things that must all be in memory still, such as the results that a cache held before the pass.
+BLIND_SPOT = 10  # Something that it did which cannot be followed. The path is the note, and the time says when.
 UNCHECKED = 11  # Something that it did which can never be checked. The path is the reason. It never holds.
 GUESS = 12  # Something absent that one of its strings may name. The path ends in a mask, and not in that string.
 FACT = 13  # Something about the process that has a name and a digest, such as the working folder.
 IMPORT = 14  # A module of the user's that it imported, or tried to.
-_LAST_KIND = IMPORT
-AS_WRITTEN = 1  # The size of a MEMO for a global that had the value which its file spells out.
-WAS_CUT = 1  # The size of a URL that is stored without its login or query.
-PATHLESS = frozenset({ENVIRONMENT, SURROUNDING, MEMO, BLIND_SPOT, UNCHECKED, FACT, IMPORT})
+CODE = 15  # Code or a value of the user's that it used, and that its key does not reach. The path says where it is.
+PACKAGE = 16  # An installed package that it ran.
+LIBRARY_VALUES = 17  # The globals and class attributes of one module of a library, as far as running code named them.
+RESULT = 18  # What a cached getter or property gave it. It holds too while there is none.
+_LAST_KIND = RESULT
+PATHLESS = frozenset(
+    {ENVIRONMENT, SURROUNDING, MEMO, BLIND_SPOT, UNCHECKED, FACT, IMPORT, CODE, PACKAGE, LIBRARY_VALUES, RESULT}
+)
+
+# States. An input that has no size keeps one in its place.
+WAS_CUT = 1  # A URL that is stored without its login or query.
+FROM_UPSTREAM = 1  # A blind spot of a dataset that the pipeline reads.
 
 ABSENT = -1  # as a size
 UNTRUSTED = -2  # as a size: it changed while it was being read, so it matches nothing
 RECHECK = -1  # as a change time: it was too fresh for its times to prove anything
+
+_TAG = re.compile(r" #[0-9a-f]+$")
 
 InputId: TypeAlias = tuple[int, str, str]  # Its kind, path and home.
 
@@ -49,6 +62,44 @@ class Input(NamedTuple):
     @property
     def identity(self) -> InputId:
         return self[:3]
+
+    @property
+    def state(self) -> int:
+        return self.size
+
+    @property
+    def label(self) -> str:
+        """Its path, without the tag that tells it from others of that name."""
+        return _TAG.sub("", self.path)
+
+    @property
+    def description(self) -> Any:
+        return json.loads(zlib.decompress(self.detail))
+
+    def has_size_and_time_of(self, other: "Input") -> bool:
+        return self.size == other.size and self.mtime == other.mtime
+
+    def has_stamp_of(self, other: "Input") -> bool:
+        return self.has_size_and_time_of(other) and self.ctime == other.ctime
+
+    @classmethod
+    def named(cls, kind: int, name: str, detail: bytes = b"", state: int = 0) -> "Input":
+        """One that is no file."""
+        return cls(kind, name.replace("\0", ""), "", state, 0, 0, detail)
+
+    @classmethod
+    def tagged(cls, kind: int, label: str, detail: bytes) -> "Input":
+        """One of several with that label, all of which must hold."""
+        return cls.named(kind, f"{label} #{xxh3_64_hexdigest(detail)}", detail)
+
+    @classmethod
+    def described(cls, kind: int, label: str, description: Any) -> "Input":
+        """The same, with a detail of plain values."""
+        return cls.tagged(kind, label, zlib.compress(json.dumps(description, sort_keys=True).encode(), 1))
+
+    @classmethod
+    def absent(cls, kind: int, path: str, home: str, detail: bytes = b"") -> "Input":
+        return cls(kind, path, home, ABSENT, 0, 0, detail)
 
 
 class InputTable:

@@ -1,6 +1,6 @@
 """What each thread is doing just now, and for which pipelines. A replay needs no more of `inputs` than this."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Protocol
 
@@ -12,11 +12,13 @@ from snapshot.formats.inputs import Input
 class Downstream(Protocol):
     """A recorder, as a dataset that its pipeline reads sees it. The dataset's inputs become that pipeline's."""
 
-    def add(self, item: Input) -> None: ...
+    def add_of_upstream(self, item: Input, trust: Collection[str]) -> None: ...
+
+    def excuse_draws(self, before: list[bytes], after: list[bytes]) -> None: ...
 
     def note_load(self, folder: str) -> None: ...
 
-    def adopt(self, token: Any, inputs: Callable[[], Iterable[Input]]) -> None: ...
+    def adopt(self, token: Any, inputs: Iterable[Input], trust: Collection[str]) -> None: ...
 
 
 @contextmanager

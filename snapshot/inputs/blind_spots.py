@@ -1,29 +1,35 @@
 """Things that a pass did and that cannot be followed. Each is stored as an input, and so travels as inputs do."""
 
 from collections.abc import Collection, Iterable
+from enum import Enum
 
 from snapshot._process import warn_once
-from snapshot.formats.inputs import BLIND_SPOT, Input, InputTable
+from snapshot.formats.inputs import BLIND_SPOT, Input
 
 _ADVICE = {
-    "network": "A change at the other end goes unnoticed. Name a URL in inputs=[...], or pass a version as an argument",
+    "network": "A change at the other end would go unnoticed. Name the URL in inputs=[...], or download it first",
     "subprocess": (
         "Only files that are named on a command line or in the pipeline's values are watched, so a change to others "
-        "goes unnoticed. Name them in inputs=[...], or use workers= in place of a pool"
+        "would go unnoticed. Use workers= in place of a pool, or name the files in inputs=[...]"
     ),
     "random": (
         "The draws are frozen in the snapshot, and their seed is not in its key. Make a generator from a seed that is "
         "an argument, or draw after the cache with ds.iterate(transform=...)"
     ),
+    "time": "That date is frozen in the snapshot. Pass it as an argument instead",
     "state": (
         "A replay does not repeat that, and results that may depend on earlier items are not reused one by one. "
         "Pass ignore=[...] for values that do not affect the elements"
     ),
-    "native": "A change to a file that C code reads may go unnoticed. Name such files in inputs=[...]",
+    "native": (
+        "A change there would go unnoticed. Name the files that decide it in inputs=[...], or pass it as an argument"
+    ),
 }
 KINDS = tuple(_ADVICE)
-# How the deeds begin for the cases of "state" that have a remedy of their own.
-PADS, WORKERS_LACK = "pads", "has workers that lack"
+HARMLESS_TO_REPLAY = ("state",)  # The elements are right.
+
+# How the deeds begin that have a remedy of their own.
+PADS, WORKERS_LACK, RUNS_LOST_CODE = "pads", "has workers that lack", "runs the function"
 _OWN_ADVICE = {
     PADS: (
         "Results are reused by item, so after an edit their lengths may differ from a fresh run's. Pad to a fixed "
@@ -33,33 +39,53 @@ _OWN_ADVICE = {
         "They import the module afresh, so their results may differ from a serial run's. Import it before the pass "
         "and let `preprocess` use it as a global, or pass the value as an argument"
     ),
+    RUNS_LOST_CODE: "An edit of it would go unnoticed. Give it a name at the top level of a module",
 }
+
+
+class Occasion(Enum):
+    """Of a warning. Each has the words before the deeds, and those after them where the blind spot stops replays."""
+
+    HAPPENS = "The pipeline of {name!r}", ", so later processes will compute it again"
+    REFUSED = "The snapshot {name!r} is computed again, because its pipeline", ""
+    REPLAYED = "The snapshot {name!r} may be stale: its pipeline", ""
 
 
 def note(kind: str, deed: str, site: object) -> Input:
     """`deed` follows the words "the pipeline", and `site` is a line of the user's code."""
-    return Input(BLIND_SPOT, f"{kind}: {deed}{f' at {site}' if site else ''}".replace("\0", ""), "", 0, 0, 0, b"")
+    return Input.named(BLIND_SPOT, f"{kind}: {deed} at {site}" if site else f"{kind}: {deed.rstrip(',')}")
 
 
-def is_trusted(item: Input, trust: Collection[str]) -> bool:
-    return item.kind == BLIND_SPOT and item.path.partition(":")[0] in trust
+def kind_of(spot: Input) -> str:
+    return spot.path.partition(":")[0]
 
 
-def among(inputs: InputTable | Iterable[Input], trust: Collection[str]) -> tuple[str, ...]:
-    """The notes that `trust` does not vouch for."""
-    found = inputs.of_kind(BLIND_SPOT) if isinstance(inputs, InputTable) else inputs
-    return tuple(item.path for item in found if item.kind == BLIND_SPOT and not is_trusted(item, trust))
+def reason(text: str, trust: Collection[str]) -> str:
+    """For `explain`, from a note."""
+    kind, _, deed = text.partition(": ")
+    return f"the pipeline {deed}, which {_argument(kind, trust)} would vouch for"
 
 
-def warn(name: str, key: str, notes: Iterable[str], is_replay: bool) -> None:
-    """Once in a process for each remedy and pipeline."""
+def _argument(kind: str, trust: Collection[str]) -> str:
+    kinds = ", ".join(f'"{each}"' for each in KINDS if each == kind or each in trust)
+    return f"trust=[{kinds}]"
+
+
+def warn(name: str, key: str, notes: Iterable[str], occasion: Occasion, trust: Collection[str], replays: bool) -> None:
+    """Once in a process for each remedy and pipeline. A pipeline that `replays` does so whatever its blind spots."""
     by_advice: dict[tuple[str, str], list[str]] = {}
     for text in notes:
         kind, _, deed = text.partition(": ")
         own = (advice for start, advice in _OWN_ADVICE.items() if deed.startswith(start))
         advice = next(own, _ADVICE.get(kind, "That cannot be followed"))
         by_advice.setdefault((kind, advice), []).append(deed)
+    subject, consequence = occasion.value
     for (kind, advice), deeds in by_advice.items():
-        subject = f"The snapshot {name!r} may be stale: its pipeline" if is_replay else f"The pipeline of {name!r}"
-        message = f'{subject} {", and ".join(deeds[:3])}. {advice}. If it is harmless, pass trust=["{kind}"].'
+        found = f"{subject.format(name=name)} {', and '.join(deeds[:3])}"
+        if replays or kind in HARMLESS_TO_REPLAY:
+            message = f"{found}. {advice}. If it is harmless, pass {_argument(kind, trust)}."
+        else:
+            message = (
+                f"{found}{consequence}. {advice}. To replay what is stored as it is, pass {_argument(kind, trust)}."
+            )
         warn_once(f"{advice} {name} {key}", message)

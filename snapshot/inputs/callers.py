@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from itertools import takewhile
 from types import FrameType
 
+from snapshot import libraries as known_libraries
 from snapshot.formats.inputs import FILE
 from snapshot.keys.origins import definitions, packages
 
-_MACHINERY = frozenset({"importlib.metadata", "importlib_metadata", "zipimport", "pkg_resources"})
+_MACHINERY = frozenset({"importlib.metadata", "zipimport", *known_libraries.FIND_PACKAGES})
 _IMPORTERS = frozenset(f"{a}{b}" for a in ("importlib._bootstrap", "_frozen_importlib") for b in ("", "_external"))
 _DRIVERS: set[str] = set()
 _POOLS: dict[object, tuple[str, ...]] = {
@@ -37,6 +38,10 @@ def is_in_a_pool(frame: FrameType | None) -> bool:
     return any(caller.f_code.co_name in _POOLS.get(caller.f_globals.get("__name__"), ()) for caller in frames(frame))
 
 
+def is_in_an_executor(frame: FrameType | None) -> bool:
+    return any(caller.f_globals.get("__name__") == "concurrent.futures.thread" for caller in frames(frame))
+
+
 def is_users(frame: FrameType) -> bool:
     return packages.of_globals(frame.f_globals) is None
 
@@ -50,6 +55,13 @@ def site(frame: FrameType | None) -> str:
 def libraries(frame: FrameType | None) -> list[str]:
     """The modules between `frame` and the user's code, innermost first."""
     return [str(caller.f_globals.get("__name__")) for caller in takewhile(lambda f: not is_users(f), frames(frame))]
+
+
+def is_for_this_library(frame: FrameType | None) -> bool:
+    """Whether our own code has led there, as it does to read a dataset for the pipeline."""
+    return any(
+        module.startswith("snapshot.") and not module.startswith("snapshot.inputs.") for module in libraries(frame)
+    )
 
 
 def library_being_imported(frame: FrameType | None) -> str:

@@ -8,42 +8,44 @@ from collections.abc import Callable, Iterable
 from types import CellType
 from typing import Any
 
-from snapshot.keys.walk.reach import CONTENT, LENGTH, Reach, Slot
+from snapshot.keys.walk.reach import CONTENT, LENGTH, Reach, Variable
 
 
-def slots_of(*reaches: Reach) -> list[Slot]:
+def variables_of(*reaches: Reach) -> list[Variable]:
     """With the attributes that the code may yet add to an object."""
-    found: list[Slot] = []
+    found: list[Variable] = []
     for reach in reaches:
         found += reach.names + reach.inner
-        found += [Slot(label, held, name) for label, held in reach.instances[:8] for name in reach.stores]
-    return list({(id(slot.holder), slot.name): slot for slot in found}.values())
+        found += [Variable(label, held, name) for label, held in reach.instances[:8] for name in reach.stores]
+    return list({(id(variable.holder), variable.name): variable for variable in found}.values())
 
 
 class ChangeProbe:
-    def __init__(self, slots: Iterable[Slot]) -> None:
+    def __init__(self, variables: Iterable[Variable]) -> None:
         """Holders and names reach the generated source as numbered constants, never as text."""
-        self.slots = list(slots)
+        self.variables = list(variables)
         scope: dict[str, Any] = {"contents": _contents}
         reads = []
-        for number, (_, holder, name) in enumerate(self.slots):
+        for number, (_, holder, name) in enumerate(self.variables):
             scope[f"h{number}"], scope[f"n{number}"] = holder, name
             reads.append(_reading(holder, name).format(h=f"h{number}", n=f"n{number}"))
         tests = [
-            f"{read} {'==' if _is_copied(slot) else 'is'} before[{number}]"
-            for number, (read, slot) in enumerate(zip(reads, self.slots))
+            f"{read} {'==' if _is_copied(variable) else 'is'} before[{number}]"
+            for number, (read, variable) in enumerate(zip(reads, self.variables))
         ]
         self.take: Callable[[], tuple[Any, ...]] = eval(f"lambda: ({''.join(f'{read}, ' for read in reads)})", scope)
         self.is_same: Callable[[tuple[Any, ...]], bool] = eval(f"lambda before: {' and '.join(tests) or True}", scope)
 
-    def changes(self, before: tuple[Any, ...], after: tuple[Any, ...] | None = None) -> list[tuple[Slot, Any]]:
-        """Each slot that differs now, or in `after`, with what it held."""
-        pairs = zip(self.slots, before, after or self.take())
-        return [(slot, old) for slot, old, new in pairs if (old != new if _is_copied(slot) else old is not new)]
+    def changes(self, before: tuple[Any, ...], after: tuple[Any, ...] | None = None) -> list[tuple[Variable, Any]]:
+        """Each variable that differs now, or in `after`, with what it held."""
+        pairs = zip(self.variables, before, after or self.take())
+        return [
+            (variable, old) for variable, old, new in pairs if (old != new if _is_copied(variable) else old is not new)
+        ]
 
 
-def _is_copied(slot: Slot) -> bool:
-    return slot.name is LENGTH or slot.name is CONTENT
+def _is_copied(variable: Variable) -> bool:
+    return variable.name is LENGTH or variable.name is CONTENT
 
 
 def _reading(holder: Any, name: Any) -> str:

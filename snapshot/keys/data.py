@@ -1,12 +1,13 @@
 """The data in a source object, which still counts where `fingerprint=` stands for its code."""
 
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
+from snapshot import libraries
 from snapshot.formats.values import records
-from snapshot.keys import randomness
 from snapshot.keys.origins import packages
+from snapshot.keys.walk.ignoring import Ignored
 from snapshot.keys.walk.values import IGNORED, Unhashable
 from snapshot.keys.walk.walker import Walker
 
@@ -20,9 +21,9 @@ class _DataWalker(Walker):
         except Unhashable:
             return IGNORED
 
-    def _instance(self, value: Any, bases: set[tuple[str, str]]) -> bytes:
-        is_machinery = ("torch", "Module") in bases or randomness.state_of(value) is not None
-        return IGNORED if is_machinery else super()._instance(value, bases)
+    def _instance(self, value: Any) -> bytes:
+        is_machinery = libraries.is_model(value) or libraries.state_of_generator(value) is not None
+        return IGNORED if is_machinery else super()._instance(value)
 
     def code(self, value: Any) -> bytes:
         return IGNORED
@@ -41,11 +42,11 @@ def _parts(source: Any) -> dict[str, Any]:
     return records.state_of(owner) if records.is_plain(cls) and not hasattr(cls, "__fingerprint__") else {"": owner}
 
 
-def digests(source: Any, ignore: Iterable[Any]) -> Iterator[tuple[str, bytes]]:
+def digests(source: Any, ignored: Ignored) -> Iterator[tuple[str, bytes]]:
     """Labelled, of an object of the user's own class, a method of one, or an iterator such as `map(f, items)`."""
-    walker = _DataWalker(ignore)
+    walker = _DataWalker(ignored)
     for name, value in sorted(_parts(source).items()):
-        if name not in walker.ignored_names:
+        if not walker.ignored.has_name(name):
             try:
                 digest = walker.value(value)
             except RecursionError:

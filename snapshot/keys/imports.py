@@ -1,18 +1,18 @@
 """Follows what a pipeline's functions import as they run, once the program itself has loaded it.
 
-A key imports nothing, and must not depend on what is loaded, so none of this is in it. `inputs/imports.py` makes
-inputs of these digests.
+A key imports nothing, and must not depend on what is loaded, so none of this is in it. `inputs/code/imports.py`
+makes inputs of these digests.
 """
 
 import os
 import sys
-import warnings
-from collections.abc import Iterable
 
 from snapshot._process import learned
 from snapshot.keys.bytecode.uses import ATTRIBUTE, Use
 from snapshot.keys.origins import definitions, lazy, locating, packages
-from snapshot.keys.walk.fields import Scope
+from snapshot.keys.walk.base import Scope
+from snapshot.keys.walk.ignoring import Ignored
+from snapshot.keys.walk.mentions import Role
 from snapshot.keys.walk.reach import Deferred, Followed, Reach
 from snapshot.keys.walk.values import digest_of
 from snapshot.keys.walk.walker import LenientWalker, Walker
@@ -49,6 +49,12 @@ def awaited(reach: Reach) -> set[str]:
     return {target(deferred)[0] for deferred in list(reach.waiting.values())}
 
 
+def importable(walker: Walker) -> list[str]:
+    """Those, and the ones whose names it may compute from its strings."""
+    texts = [text for text, role in walker.mentions.roles.items() if role > Role.DATA]
+    return [*awaited(walker.reach), *(start + text for start in walker.reach.starts_of_modules for text in texts)]
+
+
 def follow_loaded(walker: Walker, takes_unfinished: bool) -> None:
     """Adds what they reach to all that `walker` has met. A module that is being imported may have to wait."""
     waiting = walker.reach.waiting
@@ -70,8 +76,7 @@ def _follow(walker: Walker, module: str, use: Use, deferred: Deferred) -> list[o
         return []
     # What an observed import made is known by what that read, even if it cannot be hashed.
     is_lenient = deferred.is_lenient or (os.getcwd(), module) in learned.imports
-    inner = LenientWalker(walker.ignore) if is_lenient else Walker(walker.ignore)
-    inner.ignored_names = walker.ignored_names
+    inner = LenientWalker(walker.ignored) if is_lenient else Walker(walker.ignored)
     inner.module_used(module, use, Scope(deferred.namespace))
     digest = inner.finish()[:DIGEST_BYTES]
     inner.reach.waiting = {key: nested._replace(parent=label) for key, nested in inner.reach.waiting.items()}
@@ -83,28 +88,10 @@ def _follow(walker: Walker, module: str, use: Use, deferred: Deferred) -> list[o
     return list(inner.reach.waiting)
 
 
-def whole_module(module: str, ignore: Iterable[object]) -> bytes:
+def whole_module(module: str, ignored: Ignored) -> bytes:
     """A digest of all that it holds. Its submodules come as they are imported, so not those."""
-    return _with_members(module, ignore).finish()[:DIGEST_BYTES]
-
-
-def reach_of_import(module: str, ignore: Iterable[object]) -> Reach:
-    """Of all that it holds and of its own statements, which have run. Its settings include the script's globals."""
-    walker, members = _with_members(module, ignore), packages.members_of(module)
-    path = members.get("__file__")
-    with warnings.catch_warnings(action="ignore"):  # The import has given them.
-        walker.statements(compile(locating.tree_of(path), path or "", "exec", dont_inherit=True), members)
-    walker.finish()
-    reach = walker.reach
-    for script in packages.SCRIPTS:
-        reach.settings.update((script, name) for name in reach.used.intersection(walker.bindings.get(script, ())))
-    reach.settings = {(owner, name) for owner, name in reach.settings if name not in reach.stores}
-    return reach
-
-
-def _with_members(module: str, ignore: Iterable[object]) -> Walker:
-    walker, members = LenientWalker(ignore), packages.members_of(module)
+    walker, members = LenientWalker(ignored), packages.members_of(module)
     for name in [] if definitions.is_compiled(members) else definitions.member_names(members):
         if members[name] is not sys.modules.get(f"{module}.{name}", ()):
             walker.member(members, name)
-    return walker
+    return walker.finish()[:DIGEST_BYTES]

@@ -2,21 +2,22 @@
 
 import functools
 import inspect
-import os
-import re
 import sys
 import threading
 import types
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from snapshot._process import learned
 from snapshot.errors import FingerprintError
 from snapshot.formats.manifest import Identity
 from snapshot.keys import data, imports, labels
+from snapshot.keys.found import Holding, follow
 from snapshot.keys.origins import packages
 from snapshot.keys.origins.locating import Importable
+from snapshot.keys.walk import ignoring
+from snapshot.keys.walk.ignoring import Ignored
 from snapshot.keys.walk.mentions import Role
 from snapshot.keys.walk.reach import Reach
 from snapshot.keys.walk.upstream import Upstream
@@ -25,7 +26,7 @@ from snapshot.keys.walk.walker import Walker
 from snapshot.storage.base import redact
 
 # Raise it whenever a change could give an old key to a different pipeline, or old snapshots may lack inputs.
-ALGORITHM = 3
+ALGORITHM = 4
 _ALGORITHM_WITHOUT_CODE = 1  # Under `fingerprint=` no code is walked and no input is discovered.
 
 STDIN = "/dev/stdin"
@@ -41,6 +42,8 @@ class Fingerprint:
     source: Walker
     preprocess: Walker
     key_parts: dict[str, str]  # As in `identity`, with plain labels.
+    # Where a pass has found code that no walk reaches, and whether `preprocess` ran it. They are in no key.
+    holdings: dict[Holding, bool] = field(default_factory=dict)
 
     @property
     def key(self) -> str:
@@ -59,16 +62,24 @@ class Fingerprint:
         """With those of the modules that it imports as it runs, as far as they have been followed."""
         return self.source.imported_parts | self.preprocess.imported_parts | self.key_parts
 
+    @property
+    def ignored(self) -> Ignored:
+        return self.source.ignored
+
     def texts(self) -> Iterator[str]:
         """The strings that it holds, with those of its rows."""
         return (text for walker in (self.source, self.preprocess) for text, _ in walker.mentions)
 
     @property
     def importable(self) -> Importable:
-        return Importable(name for reach in self.reaches for name in imports.awaited(reach))
+        return Importable(imports.importable(self.source) + imports.importable(self.preprocess))
 
     def follow_imports(self, takes_unfinished: bool = False) -> None:
-        """Takes in the modules that have been loaded since."""
+        """Takes in the modules that have been loaded since, and the code that has been found."""
+        for holding, is_for_items in list(self.holdings.items()):
+            walker = self.preprocess if is_for_items else self.source
+            if holding.label not in walker.reach.imported:
+                follow(walker, holding)
         imports.follow_loaded(self.source, takes_unfinished)
         imports.follow_loaded(self.preprocess, takes_unfinished)
 
@@ -128,6 +139,7 @@ class Recipe(Upstream):
     ignore: tuple[Any, ...] = ()
     skips: bool = False  # Whether an item whose `preprocess` raises is left out.
     is_anonymous: bool = False  # Its snapshot is never looked up, so nothing needs to be hashed.
+    trust: frozenset[str] = frozenset()  # The kinds of blind spot that the user vouches for. It is in no key.
     spent: Fingerprint | None = field(default=None, repr=False)  # Set once a source that runs only once has started.
 
     @property
@@ -138,10 +150,8 @@ class Recipe(Upstream):
     @property
     def ignored_paths(self) -> list[str]:
         values = [*self.ignore, *(v for name, (v, _) in _call(self.source)[1].items() if self._ignores(name))]
-        texts = [v for v in values if isinstance(v, str) and not v.isidentifier()]
-        if self._ignores("stdin") or any(value is sys.stdin for value in values):
-            texts.append(STDIN)
-        return texts + [os.fspath(v) for v in values if isinstance(v, os.PathLike)]
+        ignores_stdin = self._ignores("stdin") or any(value is sys.stdin for value in values)
+        return ignoring.paths_among(values) + ([STDIN] if ignores_stdin else [])
 
     def _ignores(self, name: str) -> bool:
         return any(isinstance(item, str) and item == name for item in self.ignore)
@@ -151,7 +161,7 @@ class Recipe(Upstream):
         if id(self) in active:
             return "itself", [], []
         found = self.compute()
-        return original(found.key) + WITH_GAPS * self.skips, found.classes, found.reaches
+        return original(found.key) + (WITH_GAPS if self.skips else ""), found.classes, found.reaches
 
     def compute(self) -> Fingerprint:
         if self.spent is not None:
@@ -163,17 +173,21 @@ class Recipe(Upstream):
         finally:
             active.discard(id(self))
 
-    def recompute(self) -> Fingerprint | None:
+    def recompute(self, earlier: Fingerprint | None = None) -> Fingerprint | None:
         """None if the pipeline has since acquired something unhashable, such as a connection opened lazily."""
         try:
-            return self.compute()
+            found = self.compute()
+            if earlier is not None and earlier.holdings is not found.holdings:
+                found.holdings = earlier.holdings
+                found.follow_imports(takes_unfinished=True)
         except FingerprintError:
             return None
+        return found
 
     def unmatched(self, found: Fingerprint) -> list[Any]:
         """The entries of `ignore` that match nothing. A path may yet be made, and an object may be in a source item."""
         walkers = found.source, found.preprocess
-        names = {name for walker in walkers for name in (*walker.ignored_names.matched, *walker.mentions.roles)}
+        texts = {text for walker in walkers for text in walker.mentions.roles}
         objects = {id(value) for walker in walkers for value in walker.reach.ignored}
         has_unseen_items = self.preprocess is not None and not _is_collection(self.source)
 
@@ -187,15 +201,12 @@ class Recipe(Upstream):
             return any(other not in followed and packages.of_module(other) is None for other in others)
 
         def matches(item: Any) -> bool:
+            if ignoring.is_surely_a_path(item):
+                return True
             if isinstance(item, str):
-                is_path = not item.isidentifier() and (not _FIELD.fullmatch(item) or os.path.exists(item))
-                is_name = not item.isidentifier() or any(item in w.ignored_names.matched for w in walkers)
-                return is_path or (item in names and is_name) or is_in_another_module(item)
-            return (
-                id(item) in objects
-                or isinstance(item, os.PathLike)
-                or (has_unseen_items and type(item) not in PRIMITIVES)
-            )
+                is_a_held_path = not item.isidentifier() and item in texts
+                return item in found.ignored.matched or is_a_held_path or is_in_another_module(item)
+            return id(item) in objects or (has_unseen_items and type(item) not in PRIMITIVES)
 
         return [item for item in self.ignore if self.fingerprint is None and not matches(item)]
 
@@ -203,12 +214,11 @@ class Recipe(Upstream):
         """One with the same work key and no source. Of ignored objects it keeps those that `preprocess` has `met`."""
         kept = {id(value) for value in met}
         ignore = tuple(item for item in self.ignore if isinstance(item, str) or id(item) in kept)
-        return Recipe(
-            (), self.preprocess, self.batch, self.fingerprint, self.inputs, ignore, self.skips, self.is_anonymous
-        )
+        return replace(self, source=(), ignore=ignore, spent=None)
 
     def _compute(self) -> Fingerprint:
-        source, preprocess = Walker(self.ignore), Walker(self.ignore)
+        ignored = Ignored(self.ignore)
+        source, preprocess = Walker(ignored), Walker(ignored)
         common = {"key algorithm": str(ALGORITHM if self.fingerprint is None else _ALGORITHM_WITHOUT_CODE)}
         if self.fingerprint is None:
             common["package Python"] = packages.PYTHON.version
@@ -230,7 +240,9 @@ class Recipe(Upstream):
         read = source.mentions.read | preprocess.mentions.read
         stored_parts = {labels.masked(label, read): digest for label, digest in parts.items()}
         identity = Identity(key, digest_of(arguments).hex()[:16], collection, stored_parts)
-        found = Fingerprint(identity, key if self.preprocess is None else work_key, source, preprocess, parts)
+        work_key = key if self.preprocess is None else work_key
+        found = Fingerprint(identity, work_key, source, preprocess, parts)
+        source.reach.trust = set(self.trust)
         found.follow_imports(takes_unfinished=True)
         return found
 
@@ -244,7 +256,7 @@ class Recipe(Upstream):
             return [
                 (name, digest_of(walker.known_digest(value)))
                 for name, (value, _) in arguments.items()
-                if name not in walker.ignored_names
+                if not walker.ignored.has_name(name)
             ]
         if isinstance(target, Upstream):
             return [("upstream", walker.root(target._label, target))]
@@ -253,11 +265,11 @@ class Recipe(Upstream):
         elif self.fingerprint is None:
             walker.called(f"the {role}", function, _SOURCE_METHODS if role == "source" else ["__call__"])
         elif role == "source":
-            for label, digest in data.digests(function, self.ignore):
+            for label, digest in data.digests(function, walker.ignored):
                 walker.root(label, digest, name=label)
         chosen = []
         for name, (value, is_default) in arguments.items():
-            if name in walker.ignored_names:
+            if walker.ignored.has_name(name):
                 walker.left_out(value)
             elif not (is_default and self.fingerprint is not None):
                 strength = Role.LITERAL if is_default else Role.ARGUMENT
@@ -269,7 +281,6 @@ class Recipe(Upstream):
         return chosen
 
 
-_FIELD = re.compile(r"\w+(?:\.\w+|\[.*\])+(?<!\.log)(?<!\.txt)(?<!\.csv)(?<!\.json)(?<!\.jsonl)")
 _SOURCE_METHODS = ("__call__", "__iter__", "__next__", "__len__", "__getitem__", "state_dict", "load_state_dict")
 _ITEMS = "the list of source items"
 

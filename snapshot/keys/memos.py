@@ -1,61 +1,36 @@
-"""Digests of what `functools` caches and cached properties hold, and of globals that no key has followed.
+"""Digests of what a key leaves out unless a pass uses it: cached results, docstrings and annotations.
 
-They are not in the key, since using a cache must not change it. But a result that got there before a pass was
-computed unseen, perhaps from a file, so a pass that uses it takes it for an input.
+Using a cache must not change a key. But a result that got there before a pass was computed unseen, perhaps from a
+file, and the script may have changed it since. So a pass that uses it takes it for an input.
 """
 
 import gc
-import re
 from collections.abc import Iterable
 from typing import Any
 
+from snapshot._process import learned
 from snapshot.errors import FingerprintError
-from snapshot.keys import imports
-from snapshot.keys.origins.packages import SCRIPTS, members_of
+from snapshot.keys import found, imports
+from snapshot.keys.origins import definitions
+from snapshot.keys.walk.ignoring import Ignored
 from snapshot.keys.walk.reach import Reach
 from snapshot.keys.walk.values import Unhashable, digest_of
-from snapshot.keys.walk.walker import Walker
+from snapshot.keys.walk.walker import LenientWalker, Walker
 
-DIGEST_BYTES = imports.DIGEST_BYTES
-_GLOBAL = re.compile(r"global `(.+)` of the module `(.+)`")
+DIGEST_BYTES = found.DIGEST_BYTES
+DOCSTRINGS, ANNOTATIONS = "a docstring", "an annotation"
+GETTER_ENTRIES = 16  # A cache that holds more serves data, and not a model or a config for the script to change.
 
 
 def label_of(cache: Any) -> str:
     return f"the cache of `{getattr(cache, '__qualname__', 'a function')}`"
 
 
-def label_of_global(module: str, name: str) -> str:
-    return f"global `{name}` of the module `{module}`"
-
-
-def of_value(value: Any) -> bytes | None:
-    """With the code that it reaches. None if it cannot be hashed."""
-    walker = Walker()
-    try:
-        walker.root("a global", value)
-        return walker.finish()[:DIGEST_BYTES]
-    except FingerprintError:
-        return None
-
-
-def is_defined_in(module: str, value: Any) -> bool:
-    return issubclass(type(value), type) and value.__module__ == module
-
-
-def settings_of(cls: type) -> dict[str, Any]:
-    """What a script may have assigned to a class: its plain values, and methods from the script."""
-
-    def is_setting(name: str, value: Any) -> bool:
-        if hasattr(type(value), "__get__"):
-            return getattr(value.fget if type(value) is property else value, "__module__", None) in SCRIPTS
-        return not (name.startswith("_") and name.endswith("_")) and name != "_abc_impl" and type(value) is not cls
-
-    return {name: value for name, value in sorted(vars(cls).items()) if is_setting(name, value)}
-
-
-def is_loaded(label: str) -> bool:
-    """Whether the module of that global is. Nothing is imported for a name that was stored."""
-    return (match := _GLOBAL.fullmatch(label)) is not None and imports.is_loaded(match[2])
+def of_value(value: Any) -> bytes:
+    """With the code that it reaches, and without what cannot be hashed."""
+    walker = LenientWalker(Ignored())
+    walker.global_value("a value", value, {})
+    return walker.finish()[:DIGEST_BYTES]
 
 
 def entries(cache: Any) -> dict[Any, Any]:
@@ -72,9 +47,9 @@ def entries(cache: Any) -> dict[Any, Any]:
     return {key: result for key, result in pairs if id(key) in keys}  # Another thread may have just added one.
 
 
-def maker_of(cache: Any, ignore: Iterable[Any]) -> bytes | None:
+def maker_of(cache: Any, ignored: Ignored) -> bytes | None:
     """A digest of all that its function reaches, and of the objects whose method it is. None if there is none."""
-    walker, function = Walker(ignore), cache.__wrapped__
+    walker, function = Walker(ignored), cache.__wrapped__
     is_method = getattr(getattr(function, "__code__", None), "co_varnames", ())[:1] in (("self",), ("cls",))
     owners = (
         {id(key[0]): key[0] for key in entries(cache) if isinstance(key, tuple | list) and key} if is_method else {}
@@ -91,25 +66,61 @@ def maker_of(cache: Any, ignore: Iterable[Any]) -> bytes | None:
 
 def digests(results: Iterable[Any]) -> set[bytes] | None:
     """None if one of them cannot be hashed."""
-    walker = Walker()
+    walker = Walker(Ignored())
     try:
         return {digest_of(walker.value(result))[:DIGEST_BYTES] for result in results}
     except (Unhashable, RecursionError):
         return None
 
 
+def of_result(result: Any) -> bytes | None:
+    """What passes have made of a cached result counts as the result that they began with."""
+    digest = next(iter(digests([result]) or ()), None)
+    return None if digest is None else learned.earlier_results.get(digest, digest)
+
+
+def results_of_getter(cache: Any) -> dict[str, Any]:
+    """By a label that names the arguments too."""
+    pairs = list(entries(cache).items()) if cache.cache_info().currsize <= GETTER_ENTRIES else []
+    by_arguments = ((digests([list(key) if isinstance(key, list) else key]), result) for key, result in pairs)
+    return {f"{label_of(cache)} #{known.pop().hex()}": result for known, result in by_arguments if known}
+
+
+def results_of_property(label: str, reach: Reach) -> dict[str, Any]:
+    """By a label that numbers the objects that have this cached property."""
+    name, owners = reach.properties[label]
+    return {f"{label} #{number:x}": owner[name] for number, owner in enumerate(owners) if name in owner}
+
+
+def results_under(label: str, reaches: Iterable[Reach]) -> dict[str, Any]:
+    """Those that the getters or cached properties with this label hold now."""
+    results: dict[str, Any] = {}
+    for reach in reaches:
+        if label in reach.properties:
+            results |= results_of_property(label, reach)
+        for cache in reach.caches:
+            if label_of(cache) == label:
+                results |= results_of_getter(cache)
+    return results
+
+
+def of_definitions(label: str, described: Iterable[Any]) -> set[bytes]:
+    """For `DOCSTRINGS` or `ANNOTATIONS`: a digest for each function and class."""
+    if label == DOCSTRINGS:
+        return {digest_of(each.__qualname__, definitions.docstrings(each))[:DIGEST_BYTES] for each in described}
+    functions = (each for each in described if not isinstance(each, type))
+    return {of_value((function.__qualname__, definitions.signature(function))) for function in functions}
+
+
 def held_under(label: str, reaches: Iterable[Reach]) -> set[bytes]:
     """The digests of all that the caches, properties or modules with this label hold now."""
-    if match := _GLOBAL.fullmatch(label):
-        members = members_of(match[2])
-        if match[1] not in members:
-            return set()
-        value = members[match[1]]
-        return set(filter(None, [of_value(settings_of(value) if is_defined_in(match[2], value) else value)]))
+    if label in (DOCSTRINGS, ANNOTATIONS):
+        return of_definitions(label, (each for reach in reaches for each in reach.definitions))
     results: list[Any] = []
     for reach in reaches:
         if label in reach.imported:
             return {reach.imported[label]}
-        results += reach.properties.get(label, ())
+        if label in reach.properties:
+            results += results_of_property(label, reach).values()
         results += [entry for cache in reach.caches if label_of(cache) == label for entry in entries(cache).items()]
     return digests(results) or set()

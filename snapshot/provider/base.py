@@ -9,9 +9,11 @@ from typing import Any
 from snapshot._process import warn_once
 from snapshot.errors import CorruptError, UsageError
 from snapshot.formats.block import OldTally, Tally
+from snapshot.formats.inputs import BLIND_SPOT
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.values.limits import Refusal
-from snapshot.inputs import activity, blind_spots
+from snapshot.inputs import activity
+from snapshot.inputs.checking.vouching import Vouching
 from snapshot.provider.explanation import Explanation
 from snapshot.readers.catalog import Version
 from snapshot.readers.opened import Opened
@@ -24,6 +26,7 @@ class Stored(Opened):
     def __init__(self, version: Version, resolver: Resolver, cache: LocalCache | None, key: str) -> None:
         super().__init__(version, resolver, cache)
         self.key = key
+        self.vouching = Vouching(trust=frozenset())
         self.is_announced = False  # Whether its blind spots have been reported.
 
 
@@ -60,9 +63,7 @@ class Provider:
         """Passes a version's inputs on to any pipeline that is reading it."""
         version = stored.version
         for recorder in activity.downstream() if self.mode != "read" else ():
-            recorder.adopt(
-                version, lambda: (i for i in version.manifest.inputs if not blind_spots.is_trusted(i, self.trust))
-            )
+            recorder.adopt(version, version.manifest.inputs, self.trust)
 
     def current(self) -> Stored | None:
         """The version that a pass would replay now."""
@@ -135,7 +136,7 @@ class Provider:
         return Explanation(True, (), stored.version.path, self._blind_spots(stored))
 
     def _blind_spots(self, stored: Stored) -> tuple[str, ...]:
-        return blind_spots.among(stored.version.manifest.inputs, self.trust)
+        return stored.vouching.untrusted(stored.version.manifest.inputs.of_kind(BLIND_SPOT))
 
 
 def warn_of_failures(version: Version) -> None:

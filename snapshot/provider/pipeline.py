@@ -3,21 +3,24 @@
 import copy
 import os
 import weakref
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from snapshot._process import warn_once
+from snapshot._process import held, learned, warn_once
 from snapshot._signals import is_from_a_handler, tolerating
 from snapshot.errors import CorruptError, NotFoundError, UsageError, warn
 from snapshot.formats.block import OldTally, Tally
 from snapshot.formats.shard import Format
 from snapshot.formats.values.classes import Resolver
 from snapshot.inputs import activity, blind_spots
-from snapshot.inputs.checking.stamps import Inspector
+from snapshot.inputs.blind_spots import Occasion
+from snapshot.inputs.checking.inspector import Inspector
 from snapshot.inputs.checking.urls import WEB
+from snapshot.inputs.checking.vouching import Vouching, parent_process
 from snapshot.keys import key as keys
 from snapshot.keys.key import Fingerprint, Recipe
 from snapshot.provider import versions
@@ -71,8 +74,10 @@ class PipelineProvider(Provider):
         super().__init__(None, settings.format.allow_pickle, settings.cache)
         self.recipe, self.root, self.name, self.settings = recipe, root, name, settings
         self.mode, self.trust = settings.mode, settings.trust
+        recipe.trust = self.trust
         self.store = root.at(layout.folder_of(name))
         self._has_run = False
+        self._since = learned.needed_since.setdefault(self.store.url(""), held.born)
 
     def portable(self) -> "PipelineProvider":
         """A copy for another process, which an executor cannot follow."""
@@ -80,11 +85,27 @@ class PipelineProvider(Provider):
         twin.settings = self.settings if isinstance(self.settings.workers, int) else replace(self.settings, workers=0)
         return twin
 
+    @property
+    def _replays_blind_spots(self) -> bool:
+        """`fingerprint=` stands for all that the pipeline does, and `mode="read"` cannot compute."""
+        return self.recipe.fingerprint is not None or self.mode == "read"
+
+    def _vouching(self, fingerprint: Fingerprint) -> Vouching:
+        since = learned.needed_since.get(self.store.url(""), held.born)
+        if parent_process() is not None:  # It has got this dataset from the process that it works for.
+            since = min(since, self._since)
+        upstream_trust = frozenset().union(*(reach.upstream_trust for reach in fingerprint.reaches))
+        return Vouching(self.trust, upstream_trust, since, replays_all=self._replays_blind_spots)
+
+    def _warn_of_blind_spots(self, key: str, notes: Iterable[str], occasion: Occasion) -> None:
+        blind_spots.warn(self.name, key, notes, occasion, self.trust, replays=self._replays_blind_spots)
+
     def _look(self, fingerprint: Fingerprint | None = None, retries: bool = False) -> Lookup:
         fingerprint = fingerprint or self.fingerprint()
         held_urls = (text for text in fingerprint.texts() if "://" in text and not text.startswith(WEB))
         urls = chain(held_urls, self.recipe.inputs)
         inspector = Inspector(self.root.root, urls, self.settings.storage_options, fingerprint)
+        inspector.vouching = self._vouching(fingerprint)
         lookup = Lookup(fingerprint, inspector, ElementReader(self.store, self._resolver_for(fingerprint)))
         version, lookup.retries, takes_gaps = None, retries, self.recipe.skips and not retries
         with activity.paused():
@@ -99,6 +120,7 @@ class PipelineProvider(Provider):
             raise lookup.damage
         if version is not None:
             lookup.stored = self._stored(version, lookup.reader.resolver, keys.original(fingerprint.key))
+            lookup.stored.vouching = inspector.vouching
         return lookup
 
     def current(self) -> Stored | None:
@@ -113,7 +135,7 @@ class PipelineProvider(Provider):
     def _note_replay(self, stored: Stored) -> None:
         with activity.paused():
             stored.version.mark_given(is_replay=True)
-        blind_spots.warn(self.name, stored.key, self._blind_spots(stored), is_replay=True)
+        self._warn_of_blind_spots(stored.key, self._blind_spots(stored), Occasion.REPLAYED)
 
     def _warn_of_unmatched(self, fingerprint: Fingerprint) -> None:
         for entry in self.recipe.unmatched(fingerprint):
@@ -146,7 +168,7 @@ class PipelineProvider(Provider):
             workers=self.settings.workers,
             name=self.name,
             why=why,
-            trust=self.trust,
+            warn=partial(self._warn_of_blind_spots, keys.original(lookup.fingerprint.key)),
             shows_progress=shows,
             streams=streams,
             reuses=self.mode != "write",
@@ -232,7 +254,9 @@ class PipelineProvider(Provider):
             paths = layout.BuildPaths(layout.new_version(lookup.newest), key, lookup.fingerprint.work_key)
             with activity.paused():
                 version = mended(stored.version, stored.reader, paths, self.settings.format)
-            return stored if version is None else self._stored(version, stored.reader.resolver, stored.key)
+            if version is not None:
+                stored = self._stored(version, stored.reader.resolver, stored.key)
+                stored.vouching = lookup.inspector.vouching
         return stored
 
     def for_epochs(self) -> Stored:
@@ -269,7 +293,9 @@ class PipelineProvider(Provider):
     def _built(self, version: Version, lookup: Lookup) -> Stored:
         version.mark_given(is_replay=False)
         warn_of_failures(version)
-        return self._stored(version, lookup.reader.resolver, keys.original(lookup.fingerprint.key))
+        stored = self._stored(version, lookup.reader.resolver, keys.original(lookup.fingerprint.key))
+        stored.vouching = lookup.inspector.vouching
+        return stored
 
     def _begin_repair(self, stored: Stored, damage: CorruptError) -> Lookup:
         if self.mode == "read" or self.recipe.spent is not None:
@@ -339,7 +365,7 @@ class PipelineProvider(Provider):
     def _explain(self, lookup: Lookup, every: bool) -> Explanation:
         if lookup.damage is not None:
             return Explanation(False, (lookup.damage._finding,))
-        return versions.compare(self.store, lookup.fingerprint, lookup.inspector, every, self.trust)
+        return versions.compare(self.store, lookup.fingerprint, lookup.inspector, every)
 
 
 def _warn_of(damage: CorruptError) -> None:

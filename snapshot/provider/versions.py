@@ -1,14 +1,14 @@
 """Searches the versions of a key for the one to replay, or for the nearest one to compare with."""
 
-from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
 
 from snapshot._process import warn_once
 from snapshot.errors import CorruptError, SnapshotError
-from snapshot.formats.inputs import SURROUNDING
+from snapshot.formats.inputs import BLIND_SPOT, CODE, FACT, SURROUNDING
 from snapshot.inputs import blind_spots
-from snapshot.inputs.checking.stamps import Inspector
+from snapshot.inputs.checking import in_memory
+from snapshot.inputs.checking.inspector import Inspector
 from snapshot.keys import key as keys
 from snapshot.keys import labels
 from snapshot.keys.differences import part_changes, restless_value
@@ -47,7 +47,8 @@ def search(
             version is not None
             and (takes_gaps or not version.manifest.failures)
             and _is_for_here(version, inspector)
-            and not (checks_inputs and version.changes(inspector))
+            and not (version.changes(inspector) if checks_inputs else _changes_of_program(version, inspector))
+            and not inspector.vouching.refuses(version.manifest.inputs.of_kind(BLIND_SPOT))
         ):
             return Found(version, newest)
         is_newest = is_newest and version is None
@@ -57,6 +58,12 @@ def search(
 def _is_for_here(version: Version, inspector: Inspector) -> bool:
     """Not so another rank's share."""
     return not any(inspector.check(item, ())[0] for item in version.manifest.inputs.of_kind(SURROUNDING))
+
+
+def _changes_of_program(version: Version, inspector: Inspector) -> list[str]:
+    """Those of its code and settings. They are part of the pipeline, even where its data cannot be looked at."""
+    inputs = (item for kind in (CODE, FACT) for item in version.manifest.inputs.of_kind(kind))
+    return [change for item in inputs if in_memory.is_of_the_program(item) for change in inspector.check(item, ())[0]]
 
 
 def _without_index(store: Store, home: str, fingerprint: Fingerprint) -> Version | None:
@@ -82,9 +89,7 @@ def _recent_keys(store: Store) -> list[str]:
     return [name for name, time in times.items() if time >= latest[0]]
 
 
-def compare(
-    store: Store, fingerprint: Fingerprint, inspector: Inspector, every: bool, trust: Collection[str]
-) -> Explanation:
+def compare(store: Store, fingerprint: Fingerprint, inspector: Inspector, every: bool) -> Explanation:
     """Why there is nothing to replay: the first reason, or `every` one."""
     escapes = fingerprint.source.reach.escapes | fingerprint.preprocess.reach.escapes
     history = [fingerprint.identity.parts]
@@ -114,11 +119,14 @@ def compare(
     changes, version = min(candidates, key=lambda candidate: len(candidate[0]))
     if every or not changes:
         changes += version.changes(inspector, every)
+    spots, vouching = version.manifest.inputs.of_kind(BLIND_SPOT), inspector.vouching
+    if every or not changes:
+        changes += [blind_spots.reason(note, vouching.trust) for note in vouching.objections(spots)]
     if not changes and version.manifest.failures:
         changes = [f"the snapshot lacks {len(version.manifest.failures):,} items that were skipped"]
     return Explanation(
         False,
         tuple(changes) or ("it has just been written by another process",),
         version.path,
-        blind_spots.among(version.manifest.inputs, trust),
+        vouching.untrusted(spots),
     )

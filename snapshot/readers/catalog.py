@@ -14,7 +14,7 @@ from snapshot.formats import bundle, manifest
 from snapshot.formats.inputs import SURROUNDING
 from snapshot.formats.manifest import Manifest
 from snapshot.formats.wire import Array
-from snapshot.inputs.checking.stamps import Inspector
+from snapshot.inputs.checking.inspector import Inspector
 from snapshot.inputs.checking.verdict import input_changes
 from snapshot.storage import layout
 from snapshot.storage.base import Store

@@ -49,7 +49,7 @@ def _create(path: str) -> BinaryIO:
     return open(path, "xb", buffering=0)
 
 
-class _Upload:
+class _LocalUpload:
     def __init__(self, path: str, durable: bool) -> None:
         self._path, self._temporary, self._durable = path, temporary_name(path), durable
         self._file = _create(self._temporary)
@@ -143,8 +143,8 @@ class LocalStore(Store):
                     entries[entry.name] = Entry(entry.is_dir(), status.st_size, status.st_mtime)
         return entries
 
-    def create(self, path: str, durable: bool = True) -> _Upload:
-        return _Upload(self.url(path), durable)
+    def create(self, path: str, durable: bool = True) -> _LocalUpload:
+        return _LocalUpload(self.url(path), durable)
 
     def make_dir(self, path: str) -> None:
         _make_dirs(self.url(path))

@@ -208,8 +208,8 @@ class RemoteStore(Store):
             entries[name] = Entry(info["type"] == "directory", info.get("size") or 0, modified(info))
         return entries
 
-    def create(self, path: str, durable: bool = True) -> "_Upload":
-        return _Upload(self, path)
+    def create(self, path: str, durable: bool = True) -> "_RemoteUpload":
+        return _RemoteUpload(self, path)
 
     def make_dir(self, path: str) -> None:
         self.call(path, lambda: self.backend.make_dir(self.full(path)))
@@ -235,7 +235,7 @@ class RemoteStore(Store):
             self.call(path, lambda: self.backend.remove_dir(self.full(path)), retry=False)
 
 
-class _Upload:
+class _RemoteUpload:
     """Keeps a file of ordinary size in memory, so that it goes up in one call that can be repeated."""
 
     def __init__(self, store: RemoteStore, path: str) -> None:

@@ -72,6 +72,15 @@ def test_every_kind_of_input_opens():
     assert "absent/a.txt" in [match for place in masked for match in Matcher().matches(*place)]
 
 
+def test_the_inputs_of_code_that_ran_open():
+    """Its pipeline ran the package `host`, which called a registered function, which used a cached getter."""
+    (path,) = shutil.copytree(FIRST.with_name("v3") / "inputs", Path("copy")).glob("code/*/2*")
+    inputs = catalog.locate(str(path), None, None).manifest.inputs
+    assert {item.kind for item in inputs} == {kinds.CODE, kinds.PACKAGE, kinds.LIBRARY_VALUES, kinds.RESULT}
+    assert [item.description[:2] for item in inputs.of_kind(kinds.PACKAGE)] == [["host", "1.0"]]
+    assert list(snapshot.load(path)) == [2, 4]
+
+
 @pytest.mark.filterwarnings("ignore:.*skipped because")
 def test_failures_open_and_are_reused(tmp_path):
     root = shutil.copytree(FIRST.with_name("v2") / "cache", tmp_path / "cache")

@@ -28,42 +28,43 @@ def total():
 @pytest.mark.parametrize("preprocess", [None, sum])
 def test_a_source_that_streams(root, preprocess):
     dataset = SnapshotDataset(streamed, root, preprocess=preprocess)
-    assert len(list(dataset)) == 10000 and dataset.complete
-    duckdb.execute("update t set n = 2").fetchall()
-    assert dataset.explain().reasons == ("DuckDB's default connection changed",)
+    with pytest.warns(SnapshotWarning, match='has given a table.*trust=."native"'):
+        assert len(list(dataset)) == 10000 and dataset.complete
 
 
 def test_a_result_of_the_scripts_outlasts_every_question(root):
-    dataset = SnapshotDataset(total, root).materialize()
+    dataset = SnapshotDataset(total, root, trust=["native"]).materialize()
     key, cursor = dataset.fingerprint, duckdb.execute("from range(10000)")
     cursor.fetchmany(10)
-    assert (dataset.fingerprint, dataset.complete, dataset.explain().complete) == (key, False, False)
-    assert len(cursor.fetchall()) == 9990 and dataset.complete
+    assert (dataset.fingerprint, dataset.complete, dataset.explain().complete) == (key, True, True)
+    assert len(cursor.fetchall()) == 9990
 
 
-def test_a_pass_that_starts_inside_a_transaction_is_not_replayed(root):
+def test_a_pass_that_starts_inside_a_transaction_is_a_blind_spot(root):
     duckdb.execute("begin").fetchall()
-    with pytest.warns(SnapshotWarning, match="was in use"):
+    with pytest.warns(SnapshotWarning, match="is in use"):
         assert list(SnapshotDataset(total, root)) == [1]
-    duckdb.execute("update t set n = 2; commit").fetchall()
-    assert list(SnapshotDataset(total, root)) == [2]
 
 
-def test_a_table_that_the_consumer_changes_in_mid_pass(root):
-    dataset = SnapshotDataset(lambda: (next(total()) for _ in range(3)), root)
-    with pytest.warns(SnapshotWarning, match="changed in the middle"):
-        for _ in dataset:
-            duckdb.execute("update t set n = n + 1").fetchall()
-    duckdb.execute("update t set n = 1").fetchall()
-    assert list(dataset) == [1, 1, 1]
-
-
-def test_a_table_that_the_pipeline_makes_is_state(root):
+def test_a_table_that_the_pipeline_makes_is_no_blind_spot(root):
     def source():
         duckdb.execute("create or replace table own as select 7").fetchall()
         yield from duckdb.sql("from own").fetchall()
 
+    duckdb.execute("drop table t").fetchall()
     dataset = SnapshotDataset(source, root)
-    with pytest.warns(SnapshotWarning, match="changes DuckDB's default connection"):
-        assert list(dataset) == [(7,)]
+    assert list(dataset) == [(7,)]
+    duckdb.execute("drop table own").fetchall()  # As in a new process.
     assert dataset.complete
+
+
+def test_a_query_over_files_is_exact_until_the_script_adds_something(root):
+    def source():
+        yield from duckdb.sql("select 7 / 2").fetchall()
+
+    duckdb.execute("drop table t").fetchall()
+    dataset = SnapshotDataset(source, root)
+    assert list(dataset) == [(3.5,)] and dataset.complete
+    duckdb.execute("set integer_division = true").fetchall()
+    with pytest.warns(SnapshotWarning, match="has given a setting"):
+        assert list(dataset) == [(3,)]

@@ -19,7 +19,7 @@ import pytest
 import snapshot
 from snapshot import SnapshotDataset
 from snapshot.errors import SnapshotWarning
-from snapshot.inputs.checking.stamps import Inspector
+from snapshot.inputs.checking.inspector import Inspector
 from tests.support import as_in_a_new_process, read, write
 
 TESTS = [
@@ -180,7 +180,7 @@ def test_a_file_that_another_thread_adds_is_no_output(root):
     write({"d/a": ""})
     adder = threading.Thread(target=lambda: (has_listed.wait(20), write({"d/b": ""}), has_added.set()))
     adder.start()
-    dataset = SnapshotDataset(pipeline, root, ignore=[has_listed, has_added])
+    dataset = SnapshotDataset(pipeline, root, ignore=[has_listed, has_added], trust=["native"])
     with pytest.warns(SnapshotWarning, match="d changed"):
         assert list(dataset) == ["a"]
     adder.join()

@@ -58,7 +58,7 @@ def test_reusing_a_result_does_not_vouch_for_a_cache(root):
         as_in_a_new_process(dataset(1))
     write({"words.txt": "b"})
     with pytest.warns(SnapshotWarning, match="cache in memory"):
-        assert list(dataset(2)) == ["b", "a"]
+        assert list(dataset(2)) == ["a", "a"]  # As without the library.
     load.cache_clear()
     assert as_in_a_new_process(dataset(2)) == ["b", "b"]
 

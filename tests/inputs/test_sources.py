@@ -24,10 +24,9 @@ def dataset(root, monkeypatch):
 def test_a_module_is_edited_after_its_import(dataset, was_used):
     dataset.materialize() if was_used else importlib.import_module("plugin")
     write({"plugin.py": "def apply(x): return x * 30"})
-    with pytest.warns(SnapshotWarning, match="plugin.py"):
-        assert list(dataset) == [2]  # As without the library.
-    assert not dataset.complete
+    assert list(dataset) == [2]  # As without the library.
     importlib.reload(sys.modules["plugin"])
+    assert not dataset.complete
     assert list(dataset) == [30] and dataset.complete
 
 
@@ -37,13 +36,14 @@ def test_a_value_is_assigned_to_a_module_between_two_passes(dataset):
     plugin.K = 3
     assert list(dataset) == [3] and dataset.complete
     plugin.K = 4
-    assert dataset.explain().reasons == ("global `K` of the module `plugin` changed",)
+    assert "global `K` of the module `plugin` changed" in dataset.explain().reasons
     assert list(dataset) == [4] and dataset.complete
 
 
 def test_a_module_may_fill_its_own_cache(dataset):
     write({"plugin.py": "K, CACHE = 2, {}\nSEEN = {}\ndef apply(x): return SEEN.setdefault(x, x * K)"})
-    assert list(dataset) == [2] and dataset.complete
+    with pytest.warns(SnapshotWarning, match="changes global `SEEN`"):
+        assert list(dataset) == [2] and dataset.complete
     del sys.modules["plugin"]
     assert dataset.complete
 

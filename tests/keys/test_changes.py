@@ -152,6 +152,10 @@ RECOMPUTE = {
         lambda f: (f / "site/fake-1.0.dist-info").rename(f / "site/fake-1.1.dist-info"),
         "fake 1.0 -> 1.1",
     ),
+    "installed code at the same version": (
+        edit("site/fake/__init__.py", "return 1", "return 2 - 1"),
+        "the files of fake 1.0 changed",
+    ),
     "edited file": (edit("data/a.txt", "alpha", "omega!"), "data/a.txt changed"),
     "edit with size and time kept": (edit_keeping_times, "data/a.txt changed"),
     "new file": (lambda f: (f / "data/b.txt").write_text("b"), "data/b.txt is new"),
@@ -176,7 +180,6 @@ REPLAY = {
     "unused function": edit("text.py", '"never"', '"n"'),
     "unused global": edit("text.py", "UNUSED_SETTING = 1", "UNUSED_SETTING = 2"),
     "comment in a late import": edit("inner.py", "def spare():", "# A remark.\ndef spare( ):"),
-    "installed code at the same version": edit("site/fake/__init__.py", "return 1", "return 2 - 1"),
     "hash seed": {"PYTHONHASHSEED": "7"},
     "another variable": {"UNRELATED": "1"},
     "touched file": lambda f: os.utime(f / "data/a.txt", (1, 1)),

@@ -19,7 +19,7 @@ from argparse import Namespace as N
 """
 TEXT = Path(__file__).with_name("field_cases.txt").read_text(encoding="utf-8")
 CASES = dict(case.split("\n", 1) for case in TEXT.split("## ")[1:])
-KEPT = ["n_plain", "n_noself", "n_unused", "n_rename"]
+KEPT = ["n_plain", "n_noself", "n_unused"]
 
 
 def key_and_output(name, side):

@@ -49,14 +49,14 @@ def test_numbers_that_json_lacks():
     assert len({key(pl.col("n").map_batches(scale).fill_null(filler)) for filler in fillers}) == 3
 
 
-@pytest.mark.parametrize("patch", [scale, property(scale), staticmethod(scale)])
-@pytest.mark.parametrize("cls", [pd.DataFrame, pl.Expr, torch.Tensor])
-def test_a_patch_counts_if_the_code_names_it(monkeypatch, cls, patch):
-    def keys():
-        steps = lambda item: (torch, item.scaled), lambda item: (torch, item.other)
-        return [SnapshotDataset([], preprocess=step).fingerprint for step in steps]
+@pytest.mark.parametrize("patch", [lambda _: scale(1), property(lambda _: scale(1)), staticmethod(lambda: scale(1))])
+@pytest.mark.parametrize("value", [pd.DataFrame(), pl.lit(1), torch.ones(1)], ids=["pandas", "Polars", "torch"])
+def test_a_patch_counts_if_the_code_uses_it(root, monkeypatch, value, patch):
+    def used(item):
+        return item.scaled() if callable(item.scaled) else item.scaled
 
-    monkeypatch.setattr(cls, "scaled", patch, raising=False)
-    before = keys()
+    monkeypatch.setattr(type(value), "scaled", patch, raising=False)
+    datasets = [SnapshotDataset([value], root, preprocess=step).materialize() for step in (used, lambda item: 1)]
     monkeypatch.setitem(globals(), "FACTOR", 3)
-    assert [new == old for new, old in zip(keys(), before)] == [False, True]
+    assert [dataset.complete for dataset in datasets] == [False, True]
+    assert list(datasets[0]) == [3]

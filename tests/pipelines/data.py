@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from tests.support import install as install
+
 
 def _place(path):
     Path(path).parent.mkdir(parents=True, exist_ok=True)

@@ -6,9 +6,11 @@ strings that it never yields: some shaped like paths, a key of a dict, and the a
 """
 
 import builtins
+import functools
 import json
-import multiprocessing
+import multiprocessing.forkserver
 import os
+import re
 import shutil
 import socket
 import sys
@@ -18,12 +20,13 @@ import time
 import traceback
 import types
 import warnings
-from contextlib import contextmanager, suppress
+from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 import snapshot
+from tests.support import REPOSITORY, package_files
 
 LIBRARIES = [
     "cv2", "duckdb", "h5py", "lmdb", "omegaconf", "pandas", "PIL.Image", "polars", "pyarrow.parquet", "pydantic",
@@ -31,6 +34,8 @@ LIBRARIES = [
 ]  # fmt: skip
 HEAD = "import functools, glob, json, os, sys\nfrom pathlib import Path\nimport numpy as np\n"
 MARKER = "NotASecret"
+BLIND = ("network", "subprocess", "random", "time", "native")  # The kinds that stop a replay.
+TRUST = []  # Of the run in this process.
 TICK = """
 HELD = {{'{marker}Key': 'madeUp/{marker}/0123456789', 'file': '{marker}.key', 'url': 'ftp://127.0.0.1:{port}/{marker}'}}
 def tick():
@@ -45,13 +50,19 @@ class Case:
     setup: str = ""  # Code that makes the data. It has the functions of `tests.pipelines.data`.
     computes: int | None = None  # Ticks after the edit. With 0, the edit must not matter, and otherwise it must.
     warns: str | None = None  # The kind of blind spot.
-    modules: dict[str, str] = field(default_factory=dict)
+    modules: dict[str, str] = field(default_factory=dict)  # By path. The folder `site` holds installed packages.
+    needs_observer: bool = False  # Whether only seeing the code that runs gets it right.
+    is_edit_harmless: bool = False  # For one with a blind spot, which computes again all the same.
+
+
+installed = package_files
 
 
 class Outcomes(NamedTuple):
     cold: dict
     unchanged: dict
-    edited: dict
+    trusted: dict | None  # Unchanged too, and with the blind spots that stop a replay in `trust=`.
+    edited: dict  # With those in `trust=` if the case says how much it computes.
     uncached: dict  # After the edit.
     uncached_before: dict | None  # Only where the cold run has imported or connected to anything.
     was_address_contacted: bool
@@ -66,7 +77,7 @@ def _plain(source, preprocess=None, preprocess_batch=None, **_):
 
 
 def _cached(source, preprocess=None, **options):
-    return snapshot.SnapshotDataset(source, "cache", preprocess=preprocess, **options)
+    return snapshot.SnapshotDataset(source, "cache", preprocess=preprocess, trust=TRUST, **options)
 
 
 def _host(address):
@@ -76,14 +87,17 @@ def _host(address):
 
 def _own_modules():
     files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
-    own = (name for name, file in files.items() if file and os.path.abspath(file).startswith(os.getcwd() + os.sep))
+    folder = os.getcwd() + os.sep
+    own = (name for name, file in files.items() if file and (file.startswith(folder) or not os.path.isabs(file)))
     return sorted(set(own) - {"__main__", "__mp_main__"})
 
 
 def _program(is_cached):
     builtins.stage = _cached if is_cached else _plain
-    sys.path.insert(0, os.getcwd())
+    sys.path[:0] = [os.getcwd(), os.path.abspath("site")]
     sys.argv[:] = ["main.py"]
+    for name in [name for name in sys.modules if name.partition(".")[0] == "tests"]:  # They are not the program's.
+        del sys.modules[name]
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     main.__file__ = os.path.abspath("main.py")
     hosts = set()
@@ -102,7 +116,8 @@ def _program(is_cached):
     return {"elements": repr(elements), "ticks": ticks, "warnings": said, "hosts": [*hosts], "modules": _own_modules()}
 
 
-def _child(folder, code, is_cached, variables, out):
+def _child(folder, code, is_cached, variables, trust, out):
+    TRUST.extend(trust)
     os.chdir(folder)
     os.environ.update(variables)
     sys.dont_write_bytecode = True
@@ -119,11 +134,19 @@ def _child(folder, code, is_cached, variables, out):
     os._exit(0)  # A program's idle threads would keep it alive.
 
 
-def _apart(folder, code=None, is_cached=True, variables=None):
-    """Each process is forked from one that has only imported the libraries."""
-    context, out = multiprocessing.get_context("forkserver"), folder.with_suffix(".json")
+@functools.cache
+def _context():
+    """Each process is forked from one that has only imported the libraries. That one looks in its working folder."""
+    context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([*LIBRARIES, __name__, "tests.pipelines.data"])
-    process = context.Process(target=_child, args=(folder, code, is_cached, variables or {}, out))
+    with chdir(REPOSITORY):
+        multiprocessing.forkserver.ensure_running()
+    return context
+
+
+def _apart(folder, code=None, is_cached=True, variables=None, trust=()):
+    out = folder.with_suffix(".json")
+    process = _context().Process(target=_child, args=(folder, code, is_cached, variables or {}, trust, out))
     process.start()
     process.join(120)
     process.kill()
@@ -170,6 +193,7 @@ def outcomes(case, folder, variables):
     with _listening() as (port, callers):
         program = HEAD + TICK.format(marker=MARKER, port=port) + textwrap.dedent(case.program)
         for name, text in {"main.py": program, **case.modules}.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(textwrap.dedent(text))
         (folder / "ticks.log").touch()
         if case.setup:
@@ -178,6 +202,14 @@ def outcomes(case, folder, variables):
         time.sleep(0.025)  # Until then, times prove nothing and content is compared.
         cold, unchanged = (_apart(folder, variables=variables) for _ in range(2))
         before = _apart(untouched, is_cached=False, variables=variables) if cold["modules"] or cold["hosts"] else None
+        blind = sorted(set(kinds_warned_of(cold)).intersection(BLIND))
+        trusted = _apart(folder, variables=variables, trust=blind) if blind else None
         variables = _edit(case, folder, variables)
-        edited, uncached = _apart(folder, variables=variables), _apart(folder, is_cached=False, variables=variables)
-        return Outcomes(cold, unchanged, edited, uncached, before, bool(callers))
+        edited = _apart(folder, variables=variables, trust=blind if case.computes and blind == [case.warns] else ())
+        uncached = _apart(folder, is_cached=False, variables=variables)
+        return Outcomes(cold, unchanged, trusted, edited, uncached, before, bool(callers))
+
+
+def kinds_warned_of(run):
+    """The whole message of a warning that is not about a blind spot."""
+    return [re.search(r'trust=\["(\w+)"\]|$', message)[1] or message for message in run["warnings"]]

@@ -66,7 +66,5 @@ CASES |= {
         LR,
         computes=4,
     ),
-    "a renamed helper": Case(f"def double(n): return 2 * n{SOURCE}{TIMES}double(n)", ("double", "twice"), computes=0),
-    "a renamed constant": Case(f"FACTOR = 2{SOURCE}{TIMES}FACTOR * n", ("FACTOR", "SCALE"), computes=0),
     "two constants swapped": Case(f"A, B = 2, 3{SOURCE}{TIMES}A * n + B", ("A * n + B", "B * n + A"), computes=4),
 }

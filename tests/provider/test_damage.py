@@ -60,7 +60,8 @@ def test_a_damaged_manifest_is_rebuilt_from_the_records(root, log, name):
 
 
 def test_a_generator_that_no_longer_agrees_is_an_error(root):
-    dataset = SnapshotDataset(lambda: (os.urandom(500) for _ in range(100)), root, shard_size_bytes=8000).materialize()
+    options = {"shard_size_bytes": 8000, "trust": ["random"]}
+    dataset = SnapshotDataset(lambda: (os.urandom(500) for _ in range(100)), root, **options).materialize()
     flip(shard := shards(root)[2])
     with pytest.warns(SnapshotWarning), pytest.raises(CorruptError, match=rf"{shard.name}.*offset 0.*no longer"):
         list(dataset)
@@ -89,7 +90,7 @@ class Faults:
 @pytest.mark.parametrize(("store", "bare"), [("disk", False), ("disk", True), ("s3", False)])
 def test_a_fault_at_every_storage_operation(request, monkeypatch, log, lasting, bare, store):
     if store == "disk":
-        targets = [(local._Upload, "__init__"), (local._Upload, "write"), (os, "fsync"), (os, "replace")]
+        targets = [(local._LocalUpload, "__init__"), (local._LocalUpload, "write"), (os, "fsync"), (os, "replace")]
         targets += [(local.LocalStore, name) for name in ("list", "remove", "read_pieces")]
         root, options, error = "cache", {}, OSError(errno.ENOSPC, "No space left on device")
     else:

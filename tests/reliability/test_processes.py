@@ -102,7 +102,8 @@ def test_iterators_survive_fork(root, preprocess, begin):
 
 def test_a_reader_is_not_disturbed_by_a_rewrite(root):
     def make(mode):
-        return SnapshotDataset(lambda: [os.urandom(8) * 2000] * 3000, root, mode=mode, shard_size_bytes=1 << 22)
+        options = {"mode": mode, "shard_size_bytes": 1 << 22, "trust": ["random"]}
+        return SnapshotDataset(lambda: [os.urandom(8) * 2000] * 3000, root, **options)
 
     reading = iter(make("auto").materialize())
     first = next(reading)
@@ -112,5 +113,7 @@ def test_a_reader_is_not_disturbed_by_a_rewrite(root):
 
 def test_replay_needs_no_write_access(root, monkeypatch):
     dataset = SnapshotDataset(range(9), root, preprocess=str).materialize()
-    monkeypatch.setattr("snapshot.storage.local._Upload.__init__", lambda *_: (_ for _ in ()).throw(PermissionError()))
+    monkeypatch.setattr(
+        "snapshot.storage.local._LocalUpload.__init__", lambda *_: (_ for _ in ()).throw(PermissionError())
+    )
     assert "".join(dataset) == "012345678"

@@ -138,7 +138,7 @@ def test_a_stateful_source_is_continued(root, log, preprocess, batch):
 
 
 def test_two_runs_of_a_bare_generator_are_never_spliced(root):
-    dataset = SnapshotDataset(lambda: [os.urandom(4) * 1000] * 1000, root)
+    dataset = SnapshotDataset(lambda: [os.urandom(4) * 1000] * 1000, root, trust=["random"])
     list(islice(dataset, 900))
     assert len(set(dataset)) == len(set(dataset)) == 1
 

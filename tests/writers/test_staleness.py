@@ -213,7 +213,8 @@ def test_a_damaged_manifest_does_not_bring_back_the_version_before_it(root, dama
 
 def test_a_failed_repair_does_not_bring_back_the_version_before(root):
     def make(mode="auto"):
-        return SnapshotDataset(lambda: (os.urandom(500) for _ in range(100)), root, shard_size_bytes=8000, mode=mode)
+        options = {"shard_size_bytes": 8000, "mode": mode, "trust": ["random"]}
+        return SnapshotDataset(lambda: (os.urandom(500) for _ in range(100)), root, **options)
 
     replaced = list(make())
     make("write").materialize()

@@ -1,7 +1,7 @@
 """Digests a file's content without disturbing the program that uses the file.
 
-Closing any descriptor of a file releases all the POSIX locks that the process holds on it, and SQLite, LMDB and
-DuckDB would then lose data. So the descriptor of a database, or of any locked file, is kept open and used again.
+Closing any descriptor of a file releases all the POSIX locks that the process holds on it, and a database
+would then lose data. So the descriptor of a database, or of any locked file, is kept open and used again.
 """
 
 import os

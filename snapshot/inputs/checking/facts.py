@@ -1,59 +1,71 @@
 """Inputs that are neither files nor variables, each with a name and a digest: what they are now."""
 
 import os
-from collections.abc import Iterable
+import sys
 from typing import Any
 
-from snapshot._process import learned
+from snapshot import libraries
+from snapshot._signals import is_from_a_handler, tolerating
 from snapshot.formats.inputs import FACT, Input
-from snapshot.inputs import databases
-from snapshot.keys import known, memos, patches
-from snapshot.keys.origins import packages
-from snapshot.keys.walk.reach import Reach
+from snapshot.inputs.checking import distributions
+from snapshot.keys import memos
+from snapshot.keys.origins import locating
 from snapshot.keys.walk.values import digest_of
+from snapshot.libraries.interface import Meaning, Setting, Unvouched, loaded
 
 WORKING_FOLDER = "the working folder, which its paths lie in,"
-DATABASE = "DuckDB's default connection"
-PACKAGE = "the version or the settings of "  # And a top-level module.
+COMMAND_LINE = "the command line"
+ENTRY_POINTS = "the list of entry points "  # And a group.
+IMPORTABLE = "whether there is a module called "  # And its name.
 
-# The names by which code would use a setting of the standard library.
-_USED_WITH = {"time": set(known.LOCAL_TIME), "decimal": {"Decimal"}}
+SETTINGS = {setting.label: setting for setting in libraries.SETTINGS}
+_QUESTIONS = {hook.label: hook.helper for hook in libraries.HOOKS if hook.meaning == Meaning.ASKS}
 
 
 def as_input(name: str, digest: bytes) -> Input:
-    return Input(FACT, name, "", 0, 0, 0, digest)
+    return Input.named(FACT, name, digest)
 
 
-def digest_now(name: str, reaches: Iterable[Reach]) -> bytes | None:
-    """None if it cannot be told."""
+def digest_now(name: str, search_path: list[str] | None = None) -> bytes | None:
+    """None if it cannot be told. A `search_path` stands for `sys.path`."""
     if name == WORKING_FOLDER:
         return of_folder(os.getcwd())
-    if name == DATABASE:
-        return databases.digest({id(names): names for reach in reaches for names in reach.querying}.values())
-    if name.startswith(PACKAGE):
-        return of_package(name.removeprefix(PACKAGE), settings=None)
-    return None
+    if name == COMMAND_LINE:
+        return digest_of([os.path.basename(word) for word in sys.argv[:1]], list(map(str, sys.argv[1:])))
+    if name.startswith(ENTRY_POINTS):
+        return digest_of(distributions.entry_points(name.removeprefix(ENTRY_POINTS)))
+    if name.startswith(IMPORTABLE):
+        with tolerating(ImportError, ValueError):
+            return digest_of(
+                locating.spec_from_scratch(name.removeprefix(IMPORTABLE), search_path or sys.path) is not None
+            )
+    return of_setting(value_of(SETTINGS[name])) if name in SETTINGS else None
 
 
 def of_folder(path: str) -> bytes:
     return digest_of(path)
 
 
-def packages_of(reach: Reach) -> set[str]:
-    return reach.packages | {package for package, names in _USED_WITH.items() if not names.isdisjoint(reach.used)}
+def value_of(setting: Setting) -> Any:
+    """False at its default, which is also what a library that is not loaded will start with."""
+    if (module := loaded(setting.module)) is None:
+        return None
+    try:
+        return setting.read(module)
+    except Exception as error:  # Another version of the library keeps it elsewhere.
+        if is_from_a_handler(error):
+            raise
+        return Unvouched(f"may depend on {setting.label}, which cannot be read in this version")
 
 
-def settings_of(package: str) -> list[Any]:
-    """Those that a key would have, if it reached that package."""
-    return [known.settings({package}, _USED_WITH.get(package, set())), known.registered({package})]
+def of_setting(value: Any) -> bytes | None:
+    if isinstance(value, Unvouched):
+        return None
+    return memos.of_value(value) if value else b""
 
 
-def all_settings() -> dict[str, list[Any]]:
-    return {package: settings_of(package) for package in (*known.WITH_SETTINGS, *_USED_WITH)}
-
-
-def of_package(package: str, settings: list[Any] | None) -> bytes | None:
-    """A patch from a module whose import was observed counts with that module."""
-    cwd = os.getcwd()
-    own = [patch for patch in patches.on(package) if (cwd, patch[1][0].__module__) not in learned.imports]
-    return memos.of_value([tuple(packages.of_module(package) or ()), settings or settings_of(package), own])
+def answer(question: str) -> bytes:
+    """To what a pipeline may ask about the process that it runs in. Empty in a process on its own."""
+    ask = _QUESTIONS.get(question)
+    found = "unknown" if ask is None else ask()
+    return b"" if found is None or found is False else str(found).encode()

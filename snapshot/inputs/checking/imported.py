@@ -6,7 +6,6 @@ find. What else its import read is made of inputs of their own.
 
 import ast
 import sys
-from collections.abc import Iterable
 
 from xxhash import xxh3_128_digest
 
@@ -14,6 +13,7 @@ from snapshot._signals import tolerating
 from snapshot.formats.inputs import IMPORT, Input
 from snapshot.keys import imports
 from snapshot.keys.origins import locating
+from snapshot.keys.walk.ignoring import Ignored
 
 _NOT_LOADED = bytes(imports.DIGEST_BYTES)
 _FILE_AT, _CODE_AT = imports.DIGEST_BYTES, imports.DIGEST_BYTES + 16  # In the detail, after the digest of its members.
@@ -28,7 +28,7 @@ def as_input(module: str, members: bytes | None, search_path: list[str]) -> Inpu
     detail = members or _NOT_LOADED
     if (text := _text_found(module, search_path)) is not None:
         detail += xxh3_128_digest(text) + _digest_of_code(text)
-    return Input(IMPORT, module, "", 0, 0, 0, detail)
+    return Input.named(IMPORT, module, detail)
 
 
 def _text_found(module: str, search_path: list[str]) -> bytes | None:
@@ -57,9 +57,9 @@ def members_then(item: Input) -> bytes:
     return item.detail[: imports.DIGEST_BYTES]
 
 
-def members_now(item: Input, ignore: Iterable[object]) -> bytes | None:
+def members_now(item: Input, ignored: Ignored) -> bytes | None:
     """None if the module is not loaded."""
-    return imports.whole_module(item.path, ignore) if imports.is_loaded(item.path) else None
+    return imports.whole_module(item.path, ignored) if imports.is_loaded(item.path) else None
 
 
 def would_be_the_same(item: Input) -> bool:

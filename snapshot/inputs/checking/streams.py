@@ -15,7 +15,7 @@ _CONSTANT_DEVICES = (os.devnull, "/dev/zero")
 
 
 def unchecked(reason: str) -> Input:
-    return Input(UNCHECKED, reason.replace("\0", ""), "", UNTRUSTED, 0, 0, b"")
+    return Input.named(UNCHECKED, reason, state=UNTRUSTED)
 
 
 def as_input(name: str) -> Input:

@@ -36,7 +36,8 @@ class Known:
         for other in unread:
             self._by_name.setdefault(redact(other), set()).add(other)
         meant = self._by_name.setdefault(name := redact(url), set())
-        meant.update([url] * (url != name))
+        if url != name:
+            meant.add(url)
         return name, sorted(meant) or [name]
 
 
@@ -105,7 +106,8 @@ def _listing(store: RemoteStore, root: str | None, limit: int | None) -> list[st
         if below and name.startswith(below) and layout.is_own(name[len(below) :].split("/")):
             continue
         if info["type"] != "directory":
-            tag = _tag(info) or xxh3_128(store.call("", partial(backend.read, name), is_read=True)).hexdigest()
+            tag = None if backend.fs.protocol == "memory" else _tag(info)  # Each process makes those files anew.
+            tag = tag or xxh3_128(store.call("", partial(backend.read, name), is_read=True)).hexdigest()
             found[name] = f"{name.removeprefix(base).lstrip('/')}\t{info['size']} {tag}"
         else:
             entries = store.call("", partial(backend.ls, name), is_read=True)

@@ -1,12 +1,14 @@
 """Compares a whole table of stored inputs with what is there now, or with another table."""
 
 from collections.abc import Collection
+from typing import Any
 
 from snapshot._signals import is_from_a_handler
-from snapshot.formats.inputs import BLIND_SPOT, ENVIRONMENT, FILE, TREE, Input, InputTable
+from snapshot.formats.inputs import BLIND_SPOT, ENVIRONMENT, FILE, LIBRARY_VALUES, PACKAGE, TREE, Input, InputTable
 from snapshot.formats.wire import Array
-from snapshot.inputs.checking import stamps
-from snapshot.inputs.checking.stamps import Inspector, change_mark
+from snapshot.inputs.checking import distributions, stamps
+from snapshot.inputs.checking.inspector import Inspector
+from snapshot.inputs.checking.stamps import change_mark
 
 
 def input_changes(
@@ -40,14 +42,22 @@ def input_changes(
     return list(changes), times
 
 
+def _contents(inputs: list[Input]) -> dict[tuple[int, str], Any]:
+    """Of a package only the version is compared, since the files and values that count differ by pass."""
+    contents: dict[tuple[int, str], Any] = {}
+    for item in inputs:
+        if item.kind == PACKAGE:
+            contents[item.kind, item.label] = distributions.version_of(item)
+        elif item.kind not in (BLIND_SPOT, LIBRARY_VALUES):
+            contents[item.kind, item.label] = item.size if item.kind == FILE else 0, item.detail or item.mtime
+    return contents
+
+
 def stored_input_changes(before: list[Input], after: list[Input]) -> list[str]:
     """How the inputs of two stored versions differ."""
-    old, new = (
-        {(i.kind, i.path): (i.size if i.kind == FILE else 0, i.detail or i.mtime) for i in t if i.kind != BLIND_SPOT}
-        for t in (before, after)
-    )
+    old, new = _contents(before), _contents(after)
     changes: dict[str, None] = {}
     for kind, path in sorted({key for key, _ in old.items() ^ new.items()}):
         how = "is new" if (kind, path) not in old else "is gone" if (kind, path) not in new else "changed"
-        changes[f"{'environment variable ' * (kind == ENVIRONMENT)}{path} {how}"] = None
+        changes[f"{'environment variable ' if kind == ENVIRONMENT else ''}{path} {how}"] = None
     return list(changes)

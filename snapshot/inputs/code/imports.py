@@ -7,21 +7,19 @@ the module. If the module was loaded before, the input is a digest of what the c
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from snapshot._process import learned
-from snapshot.formats.inputs import AS_WRITTEN, ENTRY, MEMO, Input
-from snapshot.inputs.checking import facts, imported
-from snapshot.inputs.checking.stamps import Inspector
+from snapshot.formats.inputs import ENTRY, MEMO, Input
+from snapshot.inputs.checking import imported, stamps
+from snapshot.inputs.checking.inspector import Inspector
 from snapshot.inputs.code import sources
 from snapshot.inputs.files.findings import Findings, Inputs
 from snapshot.inputs.files.reads import Reads
-from snapshot.inputs.module_values import ModuleValues
-from snapshot.keys import imports, memos
+from snapshot.keys import imports
 from snapshot.keys.key import Fingerprint
-from snapshot.keys.origins import packages
 from snapshot.keys.origins.locating import Importable
-from snapshot.keys.walk.reach import Followed, Reach
+from snapshot.keys.walk.reach import Followed
 
 
 class Watcher(Protocol):
@@ -43,64 +41,46 @@ class _Observed(NamedTuple):
 class _Window:
     """From the start of an import to its end, with those inside it and those that other threads make meanwhile."""
 
-    loaded_before: set[str]
-    settings: dict[str, list[Any]]
-    command_line: list[str]
-    was_awaited: bool  # Then what the code uses is followed. Of a module with a computed name, only the file tells.
     open: list[tuple[int, str]] = field(default_factory=list)  # Each thread and module.
-    tried: dict[str, bool] = field(default_factory=dict)  # Whether the user's own code asked for it.
-    expected: set[str] = field(default_factory=set)  # The modules that those may use. Their values are taken first.
+    tried: dict[str, bool] = field(default_factory=dict)  # Whether it counts even if there is no such module.
 
 
 class Imports:
-    def __init__(
-        self, fingerprint: Fingerprint, reads: Reads, findings: Findings, inspector: Inspector, values: ModuleValues
-    ) -> None:
-        self._fingerprint, self._reads, self._findings = fingerprint, reads, findings
-        self._inspector, self._module_values = inspector, values
-        self._ignore = fingerprint.source.ignore
+    def __init__(self, fingerprint: Fingerprint, reads: Reads, findings: Findings, inspector: Inspector) -> None:
+        self._fingerprint, self._reads, self._findings, self._inspector = fingerprint, reads, findings, inspector
         self._search_path = list(sys.path)
         self._window: _Window | None = None
         self._read: Inputs = {}  # By all imports so far. A module may use one that an earlier import loaded.
         self._noted = [0, 0]  # How many of the uses that each walker has followed.
         self._by_import: set[str] = set()  # The labels of those whose inputs are what an import read.
         self.noted_elsewhere: set[str] = set()  # In a worker: the labels of those that the driver has noted.
-        self._fresh: dict[str, _Observed] = {}  # Since the last call of `follow`.
+        self._observed: dict[str, _Observed | None] = {}  # In this pass, or found unchanged by it.
+        self._taken: set[tuple[str, bool]] = set()  # Those whose inputs the source, or all items, have.
+        self._has_imported = False  # Since the last call of `follow`.
         self.watchers: list[Watcher] = []
         self.on_urls: Callable[[Iterable[str]], None] = lambda _: None  # Gets those that an import may fetch.
+        self.before_closing: Callable[[], None] = lambda: None
 
     def awaits(self, module: str) -> bool:
         """Whether the pipeline's code would import it, or something in it."""
         awaited = (name for reach in self._fingerprint.reaches for name in imports.awaited(reach))
         return any(f"{name}.".startswith(f"{module}.") for name in awaited)
 
-    def begin(self, thread: int, module: str, is_by_user: bool) -> None:
+    def begin(self, thread: int, module: str, is_by_user: bool, counts_if_missing: bool) -> None:
         if (window := self._window) is None:
             for watcher in self.watchers:
                 watcher.before_import()
-            window = self._window = _Window(set(sys.modules), facts.all_settings(), list(sys.argv), self.awaits(module))
+            window = self._window = _Window()
             self._reads.of_import = {}
         window.open.append((thread, module))
-        window.tried[module] = window.tried.get(module, False) or is_by_user
-        if is_by_user and module not in window.expected:
-            self._expect(Importable([module]), window)
+        window.tried[module] = window.tried.get(module, False) or counts_if_missing
+        if is_by_user and (importable := Importable([module])).modules:
+            self.on_urls(importable.urls)
 
-    def _expect(self, importable: Importable, window: _Window) -> None:
-        """Takes the values of the modules that were loaded before the pass, since the import may use or change them."""
-        for module in importable.modules - window.expected:
-            window.expected.add(module)
-            if self._module_values.earlier_file(module) is None:
-                continue
-            if (observed := self._as_imported(module)) is None:
-                self._module_values.note(module)
-            for item in observed.inputs if observed else ():
-                self._reads.add(item)
-        self.on_urls(importable.urls)
-
-    def note_command_line(self) -> None:
-        """A parser is about to read it. Outside an import, the key has to tell."""
-        if self._window is not None:
-            self._note_global("sys", "argv", self._window.command_line, holds_unloaded=False)
+    def package_of(self, path: str) -> str:
+        """That of the module which is being imported from this file."""
+        module = self._window.open[-1][1] if self._window is not None else ""
+        return module if path.endswith("__init__.py") else module.rpartition(".")[0]
 
     def end(self, thread: int, module: str) -> bool:
         """Returns whether that import had begun here."""
@@ -117,60 +97,39 @@ class Imports:
         return True
 
     def _close(self, window: _Window) -> None:
-        """An optional package that a library looks for in vain is that library's business."""
-        modules = [name for name, is_by_user in window.tried.items() if is_by_user or imports.is_loaded(name)]
-        if not modules and not self._reads.sources_of_import:
-            return
-        for name in filter(imports.is_loaded, modules):
-            learned.imports[self._inspector.cwd, name] = _Observed(b"", [])
-        digests = {}
+        modules = [name for name, counts in window.tried.items() if counts or imports.is_loaded(name)]
         files, self._reads.sources_of_import = self._reads.sources_of_import, {}
+        loaded = list(filter(imports.is_loaded, modules))
+        for name in loaded:
+            learned.imports[self._inspector.cwd, name] = _Observed(b"", [])
+        digests = {name: imports.whole_module(name, self._fingerprint.ignored) for name in loaded}
         for name in modules:
-            if imports.is_loaded(name):
-                digests[name] = imports.whole_module(name, self._ignore)
-                self._note_libraries(imports.reach_of_import(name, self._ignore), window)
             self._reads.add(item := imported.as_input(name, digests.get(name), self._search_path))
             path = sources.loaded_from(name) or ""
-            is_covered = window.was_awaited and path in files and imported.stands_for(item, path, self._search_path)
+            is_covered = path in files and imported.stands_for(item, path, self._search_path)
             if is_covered and not self._inspector.check(files[path], ())[0]:
                 del files[path]
         for file in files.values():
             self._reads.add(file)
-        self._module_values.leave_out(digests)
-        for item, now in self._module_values.take_changes(self._reads.of_import or {}):
-            self._inspector.forgive(item, now)
+        if loaded:
+            self._remember(digests)
+
+    def _remember(self, digests: dict[str, bytes]) -> None:
+        """For other pipelines, and for items, that find these modules loaded."""
+        self.before_closing()
         self._read |= self._reads.of_import or {}
         self._read |= {item.identity: item for item in self._reads.pending if item.kind == ENTRY}
-        self._read |= self._module_values.inputs()
-        observed = list(self._read.values())
+        inputs, self._has_imported = list(self._read.values()), True
         for name, digest in digests.items():
-            learned.imports[self._inspector.cwd, name] = self._fresh[name] = _Observed(digest, observed)
+            learned.imports[self._inspector.cwd, name] = self._observed[name] = _Observed(digest, inputs)
         if self._reads.of_item is not None:
-            self._add(observed, for_items=True)
+            self.add(inputs, for_items=True)
 
-    def _note_libraries(self, reach: Reach, window: _Window) -> None:
-        """What the module uses of them, and what the program had set there before the import."""
-        for package in sorted(facts.packages_of(reach)):
-            if (digest := facts.of_package(package, window.settings.get(package))) is not None:
-                self._reads.add(facts.as_input(facts.PACKAGE + package, digest))
-        for module, name in sorted(reach.settings):
-            value = window.command_line if (module, name) == ("sys", "argv") else packages.members_of(module).get(name)
-            is_untouched = module not in window.loaded_before or packages.of_module(module) == packages.PYTHON
-            self._note_global(module, name, value, holds_unloaded=is_untouched)
-
-    def _note_global(self, module: str, name: str, value: Any, holds_unloaded: bool) -> None:
-        """With its `value` from before the import, which may have changed it."""
-        if (digest := memos.of_value(value)) is not None:
-            size = AS_WRITTEN if holds_unloaded else 0
-            self._reads.add(item := Input(MEMO, memos.label_of_global(module, name), "", size, 0, 0, digest))
-            for now in self._inspector.digests_now(item):
-                self._inspector.forgive(item, now)
-
-    def follow(self, on_news: Callable[[], None]) -> None:
+    def follow(self, on_news: Callable[[], None], has_news: bool = False) -> None:
         """Notes the uses whose modules have been loaded. `on_news` is called if the pipeline now reaches more."""
         if self._window is not None:
             return
-        fingerprint, has_news = self._fingerprint, False
+        fingerprint = self._fingerprint
         fingerprint.follow_imports()
         for number, walker in enumerate((fingerprint.source, fingerprint.preprocess)):
             uses, self._noted[number] = walker.followed[self._noted[number] :], len(walker.followed)
@@ -180,36 +139,42 @@ class Imports:
                     has_news = True
         if has_news:
             on_news()
-        for watcher in self.watchers if has_news or self._fresh else ():
+        for watcher in self.watchers if has_news or self._has_imported else ():
             watcher.after_import()
-        self._fresh = {}
+        self._has_imported = False
 
     def _note_use(self, use: Followed, for_items: bool) -> None:
-        if (observed := self._fresh.get(use.module) or self._as_imported(use.module)) is not None:
+        """The label of one that an imported module led to is unknown to a process that has not loaded that module."""
+        if self.take_over_earlier(use.module, for_items) or use.parent in self._by_import:
             self._by_import.add(use.label)
-            self._add(observed.inputs, for_items)
-        elif use.parent in self._by_import:  # Its label is unknown to a process that has not loaded that parent.
-            self._by_import.add(use.label)
-            path = sources.loaded_from(use.module)
-            for _, file, stamp in sources.behind(use.module, path) if path else ():
-                self._reads.add_code(file, stamp, for_items)
-            self._module_values.note(use.module)
         else:
-            self._add([Input(MEMO, use.label, "", 0, 0, 0, use.digest)], for_items)
+            self.add([Input.named(MEMO, use.label, use.digest)], for_items)
+
+    def take_over_earlier(self, module: str, for_items: bool) -> bool:
+        """Adds what its import read, if that was observed, and if neither the module nor any of that has changed."""
+        if self._window is not None and module in self._window.tried:
+            return True
+        if module not in self._observed:
+            self._observed[module] = self._as_imported(module)
+        if (observed := self._observed[module]) is not None and (module, for_items) not in self._taken:
+            self._taken.add((module, for_items))
+            self.add(observed.inputs, for_items)
+        return observed is not None
 
     def _as_imported(self, module: str) -> _Observed | None:
-        """Its import, if that was observed, and if neither the module nor what that read has changed since."""
         observed: _Observed | None = learned.imports.get((self._inspector.cwd, module))
-        if observed is None or imports.whole_module(module, self._ignore) != observed.members:
+        if observed is None or imports.whole_module(module, self._fingerprint.ignored) != observed.members:
             return None
-        if any(self._inspector.check(item, ())[0] for item in observed.inputs):
-            return None
-        self._fresh[module] = observed
-        return observed
+        return None if any(self._inspector.check(item, ())[0] for item in observed.inputs) else observed
 
-    def _add(self, inputs: list[Input], for_items: bool) -> None:
+    def note_file_of(self, module: str) -> None:
+        """For a module that is loaded, and whose file all results depend on."""
+        if (path := sources.loaded_from(module)) is not None and (found := stamps.status(path)) is not None:
+            self._reads.add_code(path, stamps.outdated(found) if sources.is_outdated(module, path) else None)
+
+    def add(self, inputs: list[Input], for_items: bool) -> None:
         for item in inputs:
             if for_items:
                 self._reads.add_for_all(item)
             else:
-                self._findings.announce([self._findings.seen.setdefault(item.identity, item)])
+                self._reads.add_for_source(item)

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
+from snapshot import libraries
 from snapshot._process import learned
 from snapshot.formats.inputs import FILE, PATHLESS, Input, InputId
-from snapshot.inputs.guessing.guesser import READERS_IN_C
+from snapshot.inputs.files.results import Results
 from snapshot.keys import memos
-
-_READERS = READERS_IN_C | {"pandas", "polars", "pyarrow"}
+from snapshot.keys.walk.ignoring import Ignored
 
 
 @dataclass
@@ -25,6 +25,7 @@ class Cache:
     unseen: dict[Any, Any]  # Results that were made outside any pass, by their arguments.
     unseen_keys: set[int]
     unshared: dict[InputId, Input] = field(default_factory=dict)  # Read in this pass, and so far one item's own.
+    noted_misses: int = -1  # When its results were last noted.
     has_unnamed: bool = False  # Whether it has read a file that no item names.
 
 
@@ -36,14 +37,20 @@ def _reads_in_c(cache: Any) -> bool:
     )
     used = [function, *(namespace[name] for name in names if name in namespace)]
     modules = [value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", "") for value in used]
-    return any(str(name).partition(".")[0] in _READERS for name in (*names, *modules))
+    return any(str(name).partition(".")[0] in libraries.MAY_READ_IN_C for name in (*names, *modules))
+
+
+def _is_as_made(result: Any, key: int, seen: dict[int, bytes | None]) -> bool:
+    """Whether a pass has made it, and the script has not changed it since."""
+    return key in seen and (seen[key] is None or seen[key] == memos.of_result(result))
 
 
 class Caches:
     """Those that one pipeline reaches, during one pass from the working folder `cwd`."""
 
-    def __init__(self, cwd: str, ignore: list[Any]) -> None:
-        self._cwd, self._ignore = cwd, ignore
+    def __init__(self, cwd: str, ignored: Ignored) -> None:
+        self._cwd, self._ignored = cwd, ignored
+        self.results = Results()
         self.by_code: dict[Any, list[Cache]] = {}
         self._all: list[Cache] = []
         self.common: set[InputId] = set()  # Read for a result that every item gets, whichever of them names the file.
@@ -54,13 +61,13 @@ class Caches:
         known = {cache.function for cache in self._all}
         for function in dict.fromkeys(function for function in functions if function not in known):
             info, reads = function.cache_info(), learned.cache_reads.setdefault(function, {}).setdefault(self._cwd, {})
-            maker, seen = learned.cache_entries.get(function, (None, set()))
+            maker, seen = learned.cache_entries.get(function, (None, {}))
             if not info.currsize:
                 reads.clear()
-            if not info.currsize or (seen and memos.maker_of(function, self._ignore) != maker):
-                seen = set()  # What it holds was made with other values than the key now has.
+            if not info.currsize or (seen and memos.maker_of(function, self._ignored) != maker):
+                seen = {}  # What it holds was made with other values than the key now has.
             entries = {} if are_new else memos.entries(function)
-            unseen = {key: result for key, result in entries.items() if hash(key) not in seen}
+            unseen = {key: result for key, result in entries.items() if not _is_as_made(result, hash(key), seen)}
             code = getattr(inspect.unwrap(function), "__code__", None)
             takes_nothing = code is not None and not any(inspect.getargs(code))
             self._all.append(
@@ -102,6 +109,9 @@ class Caches:
         """The label and the unseen results of each cache that may have given one out for the first time."""
         for cache in self._all:
             last, cache.last = cache.last, cache.function.cache_info()
+            if cache.last != last and cache.noted_misses != cache.last.misses <= memos.GETTER_ENTRIES:
+                cache.noted_misses = cache.last.misses
+                self.results.note(memos.results_of_getter(cache.function))
             if cache.last.hits != last.hits:
                 if cache.unshared:
                     self._answered[id(cache)] = cache
@@ -116,9 +126,13 @@ class Caches:
 
     def remember(self) -> None:
         """At the end of a pass: the results that it added were made in sight."""
+        self.results.forgive_own_changes()
         for cache in self._all:
-            seen = set(map(hash, memos.entries(cache.function))) - cache.unseen_keys
-            maker = memos.maker_of(cache.function, self._ignore) if seen else None
+            entries = {hash(key): result for key, result in memos.entries(cache.function).items()}
+            is_getter = len(entries) <= memos.GETTER_ENTRIES
+            made = entries.keys() - cache.unseen_keys
+            seen = {key: memos.of_result(entries[key]) if is_getter else None for key in made}
+            maker = memos.maker_of(cache.function, self._ignored) if seen else None
             learned.cache_entries[cache.function] = maker, seen
 
     def all_reads(self) -> list[dict[InputId, Input]]:

@@ -11,20 +11,20 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
+from snapshot import libraries
 from snapshot._process import warn_once
 from snapshot._signals import is_from_a_handler, tolerating
 from snapshot.errors import NotFoundError, SnapshotError
-from snapshot.formats.inputs import ABSENT, FILE, GLOB, GUESS, TREE, Input
+from snapshot.formats.inputs import FILE, GLOB, GUESS, TREE, Input
 from snapshot.inputs.activity import paused
 from snapshot.inputs.checking import masks, stamps, streams, urls
-from snapshot.inputs.files.places import Places
+from snapshot.inputs.files.places import Locator
 from snapshot.keys.origins import packages
 from snapshot.keys.walk.mentions import MAX_LENGTH, Mentions, Role
 from snapshot.storage.base import redact
 from snapshot.storage.locations import local_path
 
 MAX_ENTRIES = 10_000  # In a folder that is merely named. `inputs=` has no limit.
-_DATABASES = (".db", ".db3", ".sqlite", ".sqlite3", ".duckdb", ".ddb")
 
 
 def _open_logs() -> set[tuple[int, int]]:
@@ -33,13 +33,15 @@ def _open_logs() -> set[tuple[int, int]]:
     handlers = [handler for logger in loggers for handler in getattr(logger, "handlers", ())]
     found = [stamps.status(handler.baseFilename) for handler in handlers if isinstance(handler, logging.FileHandler)]
     for descriptor in (1, 2):
-        with tolerating(OSError, AssertionError):  # pyfakefs asserts that a descriptor is a file of its own.
+        with tolerating(
+            OSError, AssertionError
+        ):  # A fake file system may assert that a descriptor is a file of its own.
             found.append(os.fstat(descriptor))
     return {(each.st_dev, each.st_ino) for each in found if each and stat.S_ISREG(each.st_mode)}
 
 
 class Finder:
-    def __init__(self, places: Places) -> None:
+    def __init__(self, places: Locator) -> None:
         self._places, self._inspector = places, places.inspector
         self.folders: list[str] = []  # Named by the pipeline: a relative name may be meant inside them.
         self._listings: dict[str, set[str]] = {}
@@ -65,14 +67,14 @@ class Finder:
         if is_pattern:
             return list(filter(None, [self._inspector.observe(GUESS, stored, located[1])]))
         self._inspector.guessed[stored] = os.path.abspath(path)
-        return [Input(GUESS, stored, located[1], ABSENT, 0, 0, b"")]
+        return [Input.absent(GUESS, stored, located[1])]
 
     def file(self, path: str, found: os.stat_result | None) -> list[Input]:
         if self._logs and found and (found.st_dev, found.st_ino) in self._logs:
             return []
         if (located := self._places.locate(path)) is None or not (item := stamps.observe_file(*located, path, found)):
             return []
-        if found and path.endswith(_DATABASES):  # Its latest commits may be in its log alone.
+        if found and path.endswith(libraries.DATABASE_ENDINGS):  # Its latest commits may be in its log alone.
             real = stamps.behind_link(path)
             return [item, *(log for ending in stamps.LOGS for log in self.observe(FILE, real + ending))]
         return [item]
@@ -100,8 +102,7 @@ class Finder:
         ]
 
     def _is_the_programs(self, path: str) -> bool:
-        is_a_notebook = path.endswith(".ipynb") and "ipykernel" in sys.modules  # It does not tell which one it runs.
-        return is_a_notebook or os.path.abspath(path) in self.scripts
+        return libraries.notebooks.may_be_running(path) or os.path.abspath(path) in self.scripts
 
     def path(self, path: str, limit: int | None) -> list[Input] | None:
         """None if there is no such thing."""

@@ -8,11 +8,11 @@ from snapshot.formats.inputs import ABSENT, ENTRY, FILE, GLOB, GUESS, PATHLESS, 
 from snapshot.inputs.checking.contents import content
 from snapshot.inputs.checking.stamps import LOGS, status
 from snapshot.inputs.files.findings import Findings
-from snapshot.inputs.files.places import Places
+from snapshot.inputs.files.places import Locator
 
 
 class Outputs:
-    def __init__(self, findings: Findings, places: Places) -> None:
+    def __init__(self, findings: Findings, places: Locator) -> None:
         self._seen, self._places, self._inspector = findings.seen, places, places.inspector
         self.paths: set[str] = set()  # Also those of earlier builds whose results may be reused.
         self.scratch: set[str] = set()  # Those that were written before they were ever read.

@@ -4,13 +4,14 @@ import os
 from collections.abc import Iterable, Iterator
 
 from snapshot.inputs.checking import stamps
+from snapshot.inputs.checking.inspector import Inspector
 
 _SYSTEM = ("/proc/", "/sys/", "/dev/pts/", "/dev/fd/", "/etc/ssl/", "/usr/lib/ssl/", "/etc/pki/")
 _UPWARD = f"{os.sep}.."
 
 
-class Places:
-    def __init__(self, inspector: stamps.Inspector, ignored: Iterable[str]) -> None:
+class Locator:
+    def __init__(self, inspector: Inspector, ignored: Iterable[str]) -> None:
         self.inspector = inspector
         self._ignored = tuple(os.path.join(inspector.absolute(os.path.normpath(p)), "") for p in ignored)
         self._left_out = _SYSTEM + self._ignored

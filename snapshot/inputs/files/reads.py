@@ -25,7 +25,7 @@ from snapshot.inputs.checking.stamps import Stamp
 from snapshot.inputs.files.caches import Caches
 from snapshot.inputs.files.findings import Findings, Inputs
 from snapshot.inputs.files.outputs import Outputs
-from snapshot.inputs.files.places import Places
+from snapshot.inputs.files.places import Locator
 from snapshot.inputs.files.working_folder import WorkingFolder
 from snapshot.inputs.observers import APPEND, ASSIGN, RESOLVE, WALK, WRITE
 from snapshot.keys import memos
@@ -40,7 +40,7 @@ _ASK_IF_ABSENT = frozenset({"exists", "isfile", "is_file", "lexists", "FileNotFo
 
 
 class Reads:
-    def __init__(self, findings: Findings, places: Places, outputs: Outputs, caches: Caches, discovers: bool) -> None:
+    def __init__(self, findings: Findings, places: Locator, outputs: Outputs, caches: Caches, discovers: bool) -> None:
         """Unless it `discovers`, it notes nothing but the pipeline's surroundings."""
         self._findings, self._places, self._outputs, self._caches = findings, places, outputs, caches
         self._inspector, self._discovers = places.inspector, discovers
@@ -63,7 +63,7 @@ class Reads:
 
     def add(self, item: Input) -> None:
         findings = self._findings
-        item = findings.seen.setdefault(identity := item[:3], item)
+        item = findings.seen.setdefault(identity := item.identity, item)
         if (of_import := self.of_import) is not None:
             self._add_for_import(item, of_import)
             return
@@ -110,22 +110,23 @@ class Reads:
         if self._discovers:
             self.add_for_all(facts.as_input(facts.WORKING_FOLDER, facts.of_folder(self._inspector.cwd)))
 
-    def add_code(self, path: str, stamp: Stamp | None, for_items: bool) -> None:
+    def add_for_source(self, item: Input) -> None:
+        self._findings.announce([self._findings.seen.setdefault(item.identity, item)])
+        if (of_import := self.of_import) is not None:
+            of_import[item.identity] = item
+
+    def add_code(self, path: str, stamp: Stamp | None) -> None:
         """A source file that the pipeline may use at any step."""
         if (located := self._places.locate(path)) and (item := self._file(path, located, stamp, None)):
             self.add(item)
-            if for_items:
-                self.add_for_all(item)
+            self.add_for_all(item)
 
     def add_memo(self, label: str, results: Iterable[Any]) -> None:
         """For results that a cache in memory held before the pass."""
         if (digests := memos.digests(results)) is None:
-            self.add_for_all(blind_spots.note("state", f"uses what {label} held before, which cannot be hashed", ""))
+            self.add_for_all(blind_spots.note("native", f"uses what {label} held before, which cannot be hashed", ""))
         else:
-            known = self._findings.seen.pop((MEMO, label, ""), None)
-            self.add_for_all(
-                Input(MEMO, label, "", 0, 0, 0, (known.detail if known else b"") + b"".join(sorted(digests)))
-            )
+            self.add_for_all(Input.tagged(MEMO, label, b"".join(sorted(digests))))
 
     def note(self, kind: int, path: str, frame: FrameType | None, stamp: Stamp | None = None) -> None:
         if kind in _OF_NAMES:
@@ -137,12 +138,13 @@ class Reads:
         if kind == FILE and path.startswith(("/dev/", "/proc/")) and (stream := streams.by_descriptor(path)):
             self._note_stream(stream, frame)
             return
-        if kind == RESOLVE or (os.pardir in path and kind not in (WRITE, APPEND)):
+        if kind in (WRITE, APPEND):
+            if (located := self._places.locate(path)) is not None:
+                self._note_output(located[0], is_log=kind == APPEND)
+            return
+        if kind == RESOLVE or os.pardir in path:
             self._note_links(path, stamp if kind == RESOLVE else None, frame)
         if (located := self._places.locate(path)) is None:
-            return
-        if kind in (WRITE, APPEND):
-            self._note_output(located[0], is_log=kind == APPEND)
             return
         if located[0].startswith(os.pardir):
             self.working_folder.note_relative([located[0]])
@@ -150,9 +152,14 @@ class Reads:
             self.working_folder.note_absolute(located[0])
         if kind == WALK:
             self._note_walk(path, frame)
-            return
-        if kind == RESOLVE:  # That also shows whether it exists.
-            kind, stamp = ENTRY, None
+        elif kind == RESOLVE:  # That also shows whether it exists.
+            self._note_read(ENTRY, path, located, None, frame)
+        else:
+            self._note_read(kind, path, located, stamp, frame)
+
+    def _note_read(
+        self, kind: int, path: str, located: tuple[str, str], stamp: Stamp | None, frame: FrameType | None
+    ) -> None:
         item = self._file(path, located, stamp, frame) if kind == FILE else self._other(kind, path, located, stamp)
         if item is None:
             return
@@ -162,7 +169,10 @@ class Reads:
         if self._caches.by_code:
             is_outdated = item.identity in self._findings.rewritten or item.size == ABSENT
             self._caches.note((is_outdated and self._inspector.observe(*item.identity)) or item, frame)
-        (self.pending.append if kind == ENTRY else self.add)(item)
+        if kind == ENTRY:
+            self.pending.append(item)
+        else:
+            self.add(item)
 
     def _note_links(self, path: str, stamp: Stamp | None, frame: FrameType | None) -> None:
         """A `stamp` is of what the path led to as it was resolved."""
@@ -240,7 +250,10 @@ class Reads:
             is_input = item.identity in self._findings.read and item.path not in self._outputs.paths
             if item.size != ABSENT:
                 self._caches.note(item, frame)
-            (self.add if is_input else self.pending.append)(item)
+            if is_input:
+                self.add(item)
+            else:
+                self.pending.append(item)
 
     def _note_output(self, path: str, is_log: bool) -> None:
         self._outputs.note(path, by_source=self.of_item is None)
@@ -280,5 +293,8 @@ class Reads:
                 self._outputs.note_overwritten(item, by_source=self.of_item is None)
             was_missed = (item.kind, item.size) == (ENTRY, ABSENT) and item.path in self._outputs.paths and not is_log
             self._caches.forget(item, self._made(item) if was_missed and self._makes_if_absent else None)
-        for label, results in self._caches.end_step() if self._discovers else ():
-            self.add_memo(label, results)
+        if self._discovers:
+            for label, results in self._caches.end_step():
+                self.add_memo(label, results)
+            for item in self._caches.results.take_inputs():
+                self.add_for_all(item)

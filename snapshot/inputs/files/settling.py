@@ -6,7 +6,8 @@ from itertools import islice
 
 from snapshot import _extension
 from snapshot.formats.inputs import FILE, GUESS, UNTRUSTED, Input, InputId
-from snapshot.inputs.checking.stamps import Inspector, status
+from snapshot.inputs.checking.inspector import Inspector
+from snapshot.inputs.checking.stamps import status
 from snapshot.inputs.files.findings import Findings, Inputs
 from snapshot.inputs.files.outputs import Outputs
 
@@ -30,17 +31,20 @@ class Settler:
         """
         history, earlier, settled = self._findings.history, self._settled, []
         opened = history and history.opened
-        items = [known if (known := earlier.get(i[:3])) is not None and known[3:5] == i[3:5] else i for i in items]
-        items = self._outputs.without(items)
+        items = self._outputs.without(list(map(self._as_settled_before, items)))
         quick = self._small_files(items)
         for item in items:
-            if (done := quick.get(identity := item[:3])) is None and (done := self._one(item, final)) is None:
+            if (done := quick.get(identity := item.identity)) is None and (done := self._one(item, final)) is None:
                 continue
             earlier[identity] = done
-            if opened and (last := opened.get(identity)) is not None and last[3:5] == done[3:5]:
+            if opened and (last := opened.get(identity)) is not None and last.has_size_and_time_of(done):
                 opened[identity] = done  # With its digest, it can be told from one that was only touched.
             settled.append(done)
         return settled
+
+    def _as_settled_before(self, item: Input) -> Input:
+        known = self._settled.get(item.identity)
+        return known if known is not None and known.has_size_and_time_of(item) else item
 
     def _one(self, item: Input, final: bool) -> Input | None:
         findings, inspector, identity, wants_digest = self._findings, self._inspector, item.identity, True
@@ -56,11 +60,11 @@ class Settler:
         """Those that the extension can settle together."""
         seen, rewritten, found = self._findings.seen, self._findings.rewritten, dict[InputId, Input | None]()
         if _extension.libc is not None:
-            files = [i for i in items if i.kind == FILE and 0 <= i.size <= SMALL_FILE_BYTES and i[:3] in seen]
-            files = [item for item in files if item[:3] not in rewritten] if rewritten else files
+            files = [i for i in items if i.kind == FILE and 0 <= i.size <= SMALL_FILE_BYTES and i.identity in seen]
+            files = [item for item in files if item.identity not in rewritten] if rewritten else files
             for start in range(0, len(files), _FILES_AT_ONCE):
                 some = files[start : start + _FILES_AT_ONCE]
-                found.update(zip([item[:3] for item in some], self._inspector.settle_quickly(some)))
+                found.update(zip([item.identity for item in some], self._inspector.settle_quickly(some)))
         return found
 
     def work_ahead(self) -> None:

@@ -1,6 +1,6 @@
-"""Sees the paths that pyarrow and Polars, and pandas through them, hand to readers that raise no audit event.
+"""Sees the paths that some libraries hand to readers which raise no audit event.
 
-Both libraries pass every local path through `os.path.expanduser` first, so a pass that computes listens there.
+They pass every local path through `os.path.expanduser` first, so a pass that computes listens there.
 It runs only where there is no extension.
 """
 
@@ -14,19 +14,19 @@ from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any
 
+from snapshot import libraries
 from snapshot._running import PAUSED, here
 from snapshot.formats.inputs import FILE, GLOB, TREE
 from snapshot.inputs import callers
 from snapshot.inputs.observers import WRITE, Actor, Listener
 from snapshot.inputs.observers.reporting import reporting
 
-_READERS = ("pyarrow", "polars")
 _WRITING = re.compile(r"(?:^|[._])(?:write|sink_|to_(?:parquet|feather|orc))|Writer\.")
 _WRITERS_IN_C = frozenset({"write_csv", "CSVWriter", "output_stream", "create_memory_map"})
 _expanduser = os.path.expanduser
 
 
-class ArrowObserver:
+class ExpansionObserver:
     def start(self, listener: Listener) -> None:
         @functools.wraps(_expanduser)
         def expanduser(path: Any) -> Any:
@@ -46,7 +46,9 @@ class ArrowObserver:
 
 def _report(listener: Listener, path: str, start: FrameType) -> None:
     frame, names, actor = start, [], Actor(here().ident, start)
-    while frame.f_back is not None and str(frame.f_globals.get("__name__")).partition(".")[0] in _READERS:
+    while (
+        frame.f_back is not None and str(frame.f_globals.get("__name__")).partition(".")[0] in libraries.EXPANDS_PATHS
+    ):
         names.append(frame.f_code.co_qualname)
         frame = frame.f_back
     if names and listener.is_interested(actor) and callers.input_path(start, TREE, path) is not None:

@@ -6,49 +6,16 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from snapshot import libraries
 from snapshot.formats.inputs import ABSENT, FILE, GUESS, Input
 from snapshot.inputs.files import named
 from snapshot.inputs.files.named import Finder
 from snapshot.inputs.files.outputs import Outputs
-from snapshot.inputs.files.places import Places
+from snapshot.inputs.files.places import Locator
 from snapshot.keys.walk.mentions import Mentions, Role
 from snapshot.storage.base import redact
 from snapshot.storage.locations import local_path
 
-# Packages that open files from C, under names that no guess is sure to find.
-READERS_IN_C = frozenset(
-    [
-        "av",
-        "cv2",
-        "decord",
-        "duckdb",
-        "faiss",
-        "fasttext",
-        "fiona",
-        "fitz",
-        "h5py",
-        "librosa",
-        "lmdb",
-        "lxml",
-        "netCDF4",
-        "onnxruntime",
-        "openslide",
-        "pyogrio",
-        "pysam",
-        "pyvips",
-        "rasterio",
-        "safetensors",
-        "sentencepiece",
-        "SimpleITK",
-        "soundfile",
-        "tables",
-        "tensorflow",
-        "tokenizers",
-        "torchaudio",
-        "torchcodec",
-        "xarray",
-    ]
-)
 SMALL_FOLDER = 64  # Files. Recording more for each of the items that name their folder would be quadratic.
 _PICTURES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
 _LOOKS_LIKE_A_FILE = re.compile(r"[^\s]*\w\.[A-Za-z]\w{0,9}|[\w.~/-]*\w/[\w./-]*")
@@ -62,8 +29,14 @@ def _ending(path: str) -> str:
     return os.path.splitext(path)[1].lower()
 
 
+def readers_in_c(packages: set[str], names: set[str]) -> list[str]:
+    """Those of the packages that code with these names may have open a file, under a name that no guess finds."""
+    readers = ((package, libraries.READS_IN_C[package]) for package in sorted(packages & libraries.READS_IN_C.keys()))
+    return [package for package, functions in readers if not functions or not names.isdisjoint(functions)]
+
+
 class Guesser:
-    def __init__(self, finder: Finder, places: Places, on_blindness: Callable[[str], None]) -> None:
+    def __init__(self, finder: Finder, places: Locator, on_blindness: Callable[[str], None]) -> None:
         self._finder, self._places, self._on_blindness = finder, places, on_blindness
         self._endings: tuple[str, ...] = ()
         self._besides: dict[tuple[str, frozenset[str]], list[Input]] = {}

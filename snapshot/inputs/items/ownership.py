@@ -15,7 +15,7 @@ from snapshot.inputs.files.caches import Caches
 from snapshot.inputs.files.findings import Findings, History, Inputs
 from snapshot.inputs.files.named import Finder
 from snapshot.inputs.files.outputs import Outputs
-from snapshot.inputs.files.places import Places
+from snapshot.inputs.files.places import Locator
 from snapshot.inputs.guessing.guesser import SMALL_FOLDER, Guesser
 from snapshot.inputs.items.shared_files import SharedFiles, count_kinds, kind_of
 from snapshot.storage.locations import local_path
@@ -30,7 +30,7 @@ _MOST_IN_A_BATCH = 1 << 14  # Each item of a batch owns all that the batch opene
 
 class Ownership:
     def __init__(
-        self, findings: Findings, places: Places, outputs: Outputs, caches: Caches, finder: Finder | None
+        self, findings: Findings, places: Locator, outputs: Outputs, caches: Caches, finder: Finder | None
     ) -> None:
         """Without a `finder`, items name no files."""
         self._findings, self._places, self._inspector = findings, places, places.inspector
@@ -273,6 +273,6 @@ class Ownership:
                 findings.owned.add(item.identity)
         for identity, item in owned.items():
             last = opened.get(identity, item)
-            is_suspect = last[3:6] != item[3:6] and item.size != ABSENT and item.path not in self._outputs.paths
+            is_suspect = not last.has_stamp_of(item) and item.size != ABSENT and item.path not in self._outputs.paths
             if is_suspect and self._inspector.check(last, ())[0]:
                 owned[identity] = findings.seen[identity] = item._replace(size=UNTRUSTED)

@@ -9,7 +9,7 @@ import shlex
 import stat
 import sys
 from collections.abc import Callable
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, TypeAlias
 
 from snapshot import _extension
@@ -20,9 +20,9 @@ from snapshot.formats.inputs import FILE, FOLDER, GLOB
 from snapshot.inputs import callers
 from snapshot.inputs.activity import attending
 from snapshot.inputs.checking import stamps
-from snapshot.inputs.code import sources
 from snapshot.inputs.observers import APPEND, RESOLVE, WRITE, Actor, Listener, reporting
 from snapshot.keys.key import STDIN
+from snapshot.keys.origins import packages
 
 Uses: TypeAlias = list[tuple[int, Any]]
 
@@ -30,6 +30,7 @@ _WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC | os.O_EXCL
 _GLOBBERS = frozenset({"glob", "pathlib", "pathlib._local", "pathlib._abc"})
 _MATCHERS = ("_iglob", "_select_from", "select_")
 _ASSIGNMENT = re.compile(r"\w+=")  # Before a shell's command. Its value may be a secret.
+_REQUEST_LINE = re.compile(rb"[A-Z]+ (/\S*) HTTP/")
 _SHELLS = ("sh", "bash", "dash", "zsh")
 
 
@@ -124,6 +125,7 @@ _EVENTS = (
     *_COMMANDS,
     *_NETWORK,
     "builtins.input",
+    "exec",
     "pickle.find_class",
     "ctypes.dlopen",
     "sys.unraisablehook",
@@ -174,7 +176,7 @@ class AuditObserver:
 
 
 def are_opens_seen() -> bool:
-    """Not so where a tool such as pyfakefs has replaced `open`. The hook takes a quoted file off that list."""
+    """Not so where a fake file system has replaced `open`. The hook takes a quoted file off that list."""
     quoted = here().quoted
     quoted.add(os.devnull)
     with attending(WATCHED), tolerating(OSError), open(os.devnull):
@@ -192,7 +194,7 @@ def _filtered(wanted: frozenset[str], listener: Listener, event: str, arguments:
 def _hook(listener: Listener, event: str, arguments: tuple[Any, ...], depth: int = 1) -> None:
     """It does what `reporting.reporting` does, at less cost. The extension has paused itself already."""
     running = here()
-    if (attention := running.attention) == PAUSED:
+    if (attention := running.attention) == PAUSED or (event == "exec" and attention != WATCHED):
         return
     running.attention = PAUSED
     try:
@@ -216,8 +218,11 @@ def _handle(listener: Listener, event: str, arguments: tuple[Any, ...], actor: A
     elif event == "sys.unraisablehook":  # The interpreter now opens source files, from C, to print a traceback.
         here().quoted = {caller.f_code.co_filename for caller in callers.frames(frame)}
     elif event == "pickle.find_class":
-        if isinstance(arguments[0], str) and (path := sources.loaded_from(arguments[0])):
-            listener.got_code(actor, arguments[0], path, arguments[1])
+        if isinstance(arguments[0], str) and packages.of_module(arguments[0]) is None:
+            listener.unpickled(actor, *arguments)
+    elif event == "exec":
+        if isinstance(arguments[0], CodeType) and _is_the_users(arguments[0], frame):
+            listener.text_run(actor, arguments[0])
     elif event == "ctypes.dlopen":  # The loader opens it by a raw system call.
         if _is_path(arguments[0]) and os.sep in (path := os.fsdecode(arguments[0])) and _is_called_by_the_user(frame):
             listener.touched(actor, FILE, path)
@@ -251,8 +256,10 @@ def _report_uses(listener: Listener, uses: Uses, actor: Actor, frame: FrameType)
         path = callers.input_path(frame, kind, os.fsdecode(given)) if _is_path(given) else None
         if path is not None and not (kind == FOLDER and _is_matching(frame)):
             listener.touched(actor, kind, path)
-            if kind == FILE and (module := callers.module_being_loaded(frame)):
-                listener.got_code(actor, module, path)
+
+
+def _is_the_users(code: CodeType, caller: FrameType) -> bool:
+    return callers.is_users(caller) or (code.co_filename.endswith(".py") and packages.is_users_file(code.co_filename))
 
 
 def _is_called_by_the_user(frame: FrameType) -> bool:
@@ -265,7 +272,9 @@ def _networked(listener: Listener, actor: Actor, event: str, arguments: tuple[An
     if event == "socket.getaddrinfo":
         running.host = os.fsdecode(arguments[0]) if _is_path(arguments[0]) else ""
     elif event == "http.client.send":  # The connection may be older than the pass.
-        listener.connected(actor, f"{arguments[0].host}:{arguments[0].port}")
+        address, request = f"{arguments[0].host}:{arguments[0].port}", arguments[1]
+        line = _REQUEST_LINE.match(request) if isinstance(request, bytes) else None
+        listener.connected(actor, address, f"//{address}{line[1].decode('latin-1')}" if line else "")
     elif isinstance(peer := arguments[1], tuple) and len(peer) > 1:
         host, running.host = running.host or peer[0], ""
         learned.hosts[f"{peer[0]}:{peer[1]}"] = learned.hosts[f"{host}:{peer[1]}"] = f"{host}:{peer[1]}"

@@ -1,6 +1,5 @@
-"""The functions of other libraries whose calls tell something: questions about ranks, work for pools, new threads."""
+"""The functions of the standard library whose calls tell something: work for pools, new threads, modules by name."""
 
-import functools
 import importlib.util
 import os
 import sys
@@ -9,20 +8,15 @@ from contextlib import contextmanager
 from typing import Any
 
 from snapshot._signals import tolerating
-from snapshot.formats.inputs import FILE, SURROUNDING
-from snapshot.inputs import callers, generators, surroundings
-from snapshot.inputs.checking import stamps
-from snapshot.inputs.code import sources
+from snapshot.formats.inputs import FILE
+from snapshot.inputs import callers
+from snapshot.inputs.checking import facts, stamps
 from snapshot.inputs.observers import Actor, Listener
 from snapshot.inputs.observers.reporting import reporting
 from snapshot.inputs.observers.swapping import Around, Call
 
 
-def _asked(name: str, listener: Listener, actor: Actor, _: tuple[Any, ...]) -> None:
-    listener.touched(actor, SURROUNDING, name)
-
-
-def _gave_work(listener: Listener, actor: Actor, _: tuple[Any, ...]) -> None:
+def gave_work(listener: Listener, actor: Actor, _: tuple[Any, ...]) -> None:
     """A pool of threads wakes its own through a pipe, and a log may go through a queue."""
     if not any(
         module == "multiprocessing.pool" or module.startswith("logging") for module in callers.libraries(actor.frame)
@@ -39,9 +33,41 @@ def _started(listener: Listener, actor: Actor, arguments: tuple[Any, ...]) -> No
     listener.thread_started(actor, arguments[0])
 
 
+def _submitted(listener: Listener, actor: Actor, arguments: tuple[Any, ...]) -> None:
+    listener.task_submitted(actor, arguments[0])
+
+
+@contextmanager
+def _running_task(listener: Listener, actor: Actor, arguments: tuple[Any, ...]) -> Iterator[None]:
+    with reporting(listener):
+        listener.task_taken(actor, arguments[0])
+    try:
+        yield
+    finally:
+        with reporting(listener):
+            listener.task_taken(actor, None)
+
+
+def _took_task(listener: Listener, actor: Actor, arguments: tuple[Any, ...]) -> Around:
+    return _running_task(listener, actor, arguments)
+
+
 def _parsing(listener: Listener, actor: Actor, arguments: tuple[Any, ...]) -> None:
-    if len(arguments) < 2 or not isinstance(arguments[1], list | tuple):
-        listener.read_command_line(actor)
+    if not isinstance(arguments[0], list | tuple):
+        listener.asked(actor, facts.COMMAND_LINE)
+
+
+def listed_entry_points(listener: Listener, actor: Actor, arguments: tuple[Any, ...]) -> None:
+    listener.asked(actor, facts.ENTRY_POINTS + str(arguments[0] or ""))
+
+
+def _looked_for(listener: Listener, actor: Actor, arguments: tuple[Any, ...]) -> None:
+    if isinstance(name := arguments[0], str) and name.isidentifier():
+        listener.asked(actor, facts.IMPORTABLE + name)
+
+
+def _read_annotations(listener: Listener, actor: Actor, arguments: tuple[Any, ...]) -> None:
+    listener.read_annotations(actor, arguments[0])
 
 
 def _imported(listener: Listener, actor: Actor, arguments: tuple[Any, ...]) -> None:
@@ -49,8 +75,7 @@ def _imported(listener: Listener, actor: Actor, arguments: tuple[Any, ...]) -> N
     defaults: tuple[Any, ...] = ("", None, 0)
     name, package, level = arguments + defaults[len(arguments) :]
     with tolerating(ImportError, TypeError):  # The call itself will refuse it.
-        if path := sources.loaded_from(name := importlib.util.resolve_name("." * level + name, package)):
-            listener.got_code(actor, name, path)
+        listener.got_module(actor, importlib.util.resolve_name("." * level + name, package))
 
 
 def _located(listener: Listener, actor: Actor, arguments: tuple[Any, ...]) -> None:
@@ -67,40 +92,29 @@ def _got_lines(listener: Listener, actor: Actor, arguments: tuple[Any, ...]) -> 
             listener.touched(actor, FILE, os.fsdecode(path), None if is_current else stamps.outdated(found))
 
 
-def _began_loading(listener: Listener, _: Actor, arguments: tuple[Any, ...]) -> Around | None:
-    """A `DataLoader` draws a seed for its workers even if it has none."""
-    if any(getattr(loader, "num_workers", None) == 0 and loader.generator is None for loader in arguments[1:]):
-        return _drawing_a_seed(listener, generators.marks(), generators.torch_state_after_a_seed())
-    return None
-
-
-@contextmanager
-def _drawing_a_seed(listener: Listener, marks: list[bytes], expected: bytes) -> Iterator[None]:
-    yield
-    with reporting(listener):
-        if generators.torch_state() == expected:
-            listener.drew_idly(marks, generators.renewed(marks, "torch"))
-
+_ANNOTATIONS = "annotationlib" if sys.version_info >= (3, 14) else "inspect"
 
 FROM_MEMORY = [
     Call("importlib._bootstrap", "_gcd_import", _imported),
-    Call("argparse", "ArgumentParser.parse_known_args", _parsing),
+    Call("importlib.util", "find_spec", _looked_for, parameter="name"),
+    Call("importlib.metadata", "entry_points", listed_entry_points, parameter="group"),
+    Call("argparse", "ArgumentParser.parse_known_args", _parsing, parameter="args"),
+    Call("argparse", "ArgumentParser.parse_known_intermixed_args", _parsing, parameter="args"),
+    Call("optparse", "OptionParser.parse_args", _parsing, parameter="args"),
     Call("pydoc", "safeimport", _located),
     Call("linecache", "getlines", _got_lines),
+    Call(_ANNOTATIONS, "get_annotations", _read_annotations, parameter="obj"),
+    Call("typing", "get_type_hints", _read_annotations, parameter="obj"),
 ]
-THREADS = [Call("threading", "Thread.start", _started)]
-IDLE_DRAWS = [Call("torch.utils.data.dataloader", "_BaseDataLoaderIter.__init__", _began_loading)]
-SURROUNDINGS = [
-    Call(module, function, functools.partial(_asked, name))
-    for name, (module, function, _) in surroundings.QUESTIONS.items()
+THREADS = [
+    Call("threading", "Thread.start", _started),
+    Call("concurrent.futures.thread", "_WorkItem.__init__", _submitted, is_optional=True),
+    Call("concurrent.futures.thread", "_WorkItem.run", _took_task, is_optional=True),
 ]
 OTHER_PROCESSES = [
-    Call("multiprocessing.process", "BaseProcess.start", _gave_work),
-    Call("multiprocessing.connection", "_ConnectionBase.send", _gave_work),
-    Call("multiprocessing.connection", "_ConnectionBase.send_bytes", _gave_work),
-    Call("multiprocessing.queues", "Queue.put", _gave_work),
+    Call("multiprocessing.process", "BaseProcess.start", gave_work),
+    Call("multiprocessing.connection", "_ConnectionBase.send", gave_work),
+    Call("multiprocessing.connection", "_ConnectionBase.send_bytes", gave_work),
+    Call("multiprocessing.queues", "Queue.put", gave_work),
     Call("multiprocessing.pool", "Pool._check_running", _used_pool),
-    Call("distributed.client", "Client._graph_to_futures", _gave_work),
-    Call("distributed.client", "Client.submit", _gave_work),
-    Call("distributed.client", "Client.map", _gave_work),
 ]

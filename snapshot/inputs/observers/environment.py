@@ -6,6 +6,7 @@ import sys
 from types import CodeType, FrameType
 from typing import Any, ClassVar
 
+from snapshot import libraries
 from snapshot._process import held
 from snapshot._running import PAUSED, here
 from snapshot.formats.inputs import ENVIRONMENT
@@ -17,54 +18,10 @@ from snapshot.keys.origins.environment import ALL_VARIABLES
 _Environ: Any = type(os.environ)
 _RELAYS = frozenset({"os", "posixpath", "ntpath", "collections.abc", "_collections_abc"})
 # These read variables to find a terminal, a program, a proxy or a credential. None of that changes an element.
-_PLUMBING = frozenset(
-    [
-        "snapshot",
-        "subprocess",
-        "multiprocessing",
-        "concurrent",
-        "asyncio",
-        "joblib",
-        "loky",
-        "dask",
-        "distributed",
-        "tempfile",
-        "shutil",
-        "getpass",
-        "netrc",
-        "gettext",
-        "logging",
-        "traceback",
-        "warnings",
-        "_colorize",
-        "ctypes",
-        "platform",
-        "sysconfig",
-        "platformdirs",
-        "tqdm",
-        "rich",
-        "colorama",
-        "click",
-        "ssl",
-        "urllib",
-        "urllib3",
-        "requests",
-        "httpx",
-        "aiohttp",
-        "botocore",
-        "aiobotocore",
-        "boto3",
-        "s3fs",
-        "gcsfs",
-        "adlfs",
-        "huggingface_hub",
-        "IPython",
-        "ipykernel",
-        "pytest",
-        "_pytest",
-    ]
+_PLUMBING = libraries.PLUMBING | {"snapshot"}
+_OF_THE_SESSION = re.compile(
+    rf"_|OLDPWD|PWD|SHLVL|HOSTNAME|DISPLAY|(?:TERM|{'|'.join(libraries.SESSION_VARIABLES)})\w*"
 )
-_OF_THE_SESSION = re.compile(r"_|OLDPWD|PWD|SHLVL|HOSTNAME|DISPLAY|TERM\w*|(?:SSH|XDG|TMUX|DBUS|SLURM|PYTEST)\w*")
 
 
 class EnvironmentObserver:
@@ -106,12 +63,11 @@ def _used(kind: int, name: Any) -> None:
             return
 
 
-# What `torch.compiler.assume_constant_result` sets: the compiler calls it as it traces, and does not look inside.
-vars(_used)["_dynamo_marked_constant"] = True
+libraries.hide_from_compilers(_used)
 
 
 def _is_read_for_the_pipeline(name: str, frame: FrameType) -> bool:
-    """Whether a library's read counts, as OmegaConf's for `${oc.env:NAME}` does."""
+    """Whether a library's read counts, as one for an interpolation in a config does."""
     if not callers.is_plain(frame) and callers.library_being_imported(frame):
         return False
     if not _PLUMBING.isdisjoint(module.partition(".")[0] for module in callers.libraries(frame)):

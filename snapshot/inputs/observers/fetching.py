@@ -1,4 +1,4 @@
-"""Sees a URL being handed to something that will read it: fsspec, or a library with a client of its own."""
+"""Sees a URL being handed to fsspec, which will read it."""
 
 import inspect
 import os
@@ -7,7 +7,7 @@ from types import FunctionType
 from typing import Any
 
 from snapshot.inputs.observers import Actor, Listener
-from snapshot.inputs.observers.swapping import Call, CallObserver, Report
+from snapshot.inputs.observers.swapping import Call, CallObserver
 from snapshot.keys.origins import packages
 
 _LOOKS = ("open", "cat", "cat_file", "cat_ranges", "get", "get_file", "ls", "info", "exists", "glob", "find")
@@ -18,7 +18,7 @@ def _texts(value: Any) -> list[str]:
     return [str(each) for each in values if isinstance(each, str | os.PathLike)]
 
 
-def _given_urls(listener: Listener, actor: Actor, arguments: tuple[Any, ...]) -> None:
+def given_urls(listener: Listener, actor: Actor, arguments: tuple[Any, ...]) -> None:
     for text in _texts(arguments[0]) if arguments else ():
         if "://" in text:
             listener.fetching(actor, text)
@@ -49,18 +49,14 @@ class FetchObserver(CallObserver):
     def __init__(self) -> None:
         super().__init__(
             [
-                Call("fsspec.core", "_un_chain", _given_urls),
-                Call("fsspec.spec", "_Cached.__call__", _made_a_client),
+                Call("fsspec.core", "_un_chain", given_urls, is_optional=True),
+                Call("fsspec.spec", "_Cached.__call__", _made_a_client, is_optional=True),
                 Call("fsspec.asyn", "sync", _sent_to_the_loop),
-                Call("pandas.io.parquet", "_get_path_or_handle", _given_urls),
-                Call("polars._utils.various", "normalize_filepath", _given_urls),
-                Call("pyarrow.fs", "_resolve_filesystem_and_path", _given_urls),
-                Call("smart_open.smart_open_lib", "open", _given_urls),
             ]
         )
         self._classes: set[type] = set()
 
-    def _new_functions(self) -> Iterator[tuple[FunctionType, Report]]:
+    def _new_functions(self) -> Iterator[tuple[FunctionType, Call]]:
         yield from super()._new_functions()
         base = packages.members_of("fsspec.spec").get("AbstractFileSystem")
         classes = [base] if base is not None else []
@@ -69,7 +65,7 @@ class FetchObserver(CallObserver):
             if cls not in self._classes:
                 self._classes.add(cls)
                 methods = (vars(cls).get(name) for name in _LOOKS)
-                yield from ((method, _looked_at) for method in methods if _is_plain_function(method))
+                yield from ((method, Call("", "", _looked_at)) for method in methods if _is_plain_function(method))
 
     def stop(self) -> None:
         super().stop()

@@ -5,9 +5,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from snapshot._running import MUTED, PAUSED, WATCHED, here
-from snapshot.inputs import generators
 from snapshot.inputs.activity import attending
-from snapshot.inputs.observers import Actor, Listener
+from snapshot.inputs.observers import Actor, Listener, generators
 from snapshot.inputs.observers.reporting import reporting
 from snapshot.inputs.observers.swapping import Around, Call, CallObserver
 from snapshot.keys.origins import packages
@@ -31,7 +30,7 @@ def _around(listener: Listener, actor: Actor, module: str) -> Iterator[None]:
         with reporting(listener):
             is_installed = packages.of_module(module.partition(".")[0]) is not None
     if not is_installed:
-        inner = _of_the_user(listener, actor, module)
+        inner = _of_the_user(listener, actor, module, is_watched=attention == WATCHED)
     else:
         inner = _of_a_package(listener) if attention == WATCHED else attending(attention)
     try:
@@ -43,9 +42,9 @@ def _around(listener: Listener, actor: Actor, module: str) -> Iterator[None]:
 
 
 @contextmanager
-def _of_the_user(listener: Listener, actor: Actor, module: str) -> Iterator[None]:
+def _of_the_user(listener: Listener, actor: Actor, module: str, is_watched: bool) -> Iterator[None]:
     with reporting(listener):
-        listener.import_began(actor, module)
+        listener.import_began(actor, module, is_watched)
     try:
         with attending(WATCHED):
             yield
@@ -67,7 +66,7 @@ def _of_a_package(listener: Listener) -> Iterator[None]:
 
 
 def _searching(listener: Listener, actor: Actor, arguments: tuple[Any, ...]) -> Around:
-    """The importer tests paths to find a module."""
+    """The importer tests paths, and asks other packages' finders, to find a module."""
     return _muted()
 
 
@@ -85,6 +84,7 @@ class ImportObserver(CallObserver):
             [
                 Call("importlib._bootstrap", "_find_and_load_unlocked", _loading),
                 Call("importlib.util", "_LazyModule.__getattribute__", _loading_lazily),
-                Call("importlib._bootstrap_external", "_path_stat", _searching),
+                Call("importlib._bootstrap", "_find_spec", _searching, is_optional=True),
+                Call("importlib._bootstrap_external", "_path_stat", _searching, is_optional=True),
             ]
         )

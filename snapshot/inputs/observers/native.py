@@ -105,7 +105,7 @@ def _opened(listener: Listener, actor: Actor, path: str, flags: int, stamp: Stam
     if stamp is not None and stat.S_ISDIR(stamp.st_mode):  # What is opened inside it is known by its real path.
         _report_path(listener, actor, _RESOLVED, flags, path, stamp)
     elif flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL) or (flags & os.O_RDWR and _is_a_databases_lock(path)):
-        # LMDB opens its data a second time, for synchronous writes, which a reader never makes.
+        # A database may open its data a second time, for synchronous writes, which a reader never makes.
         if stamp is not _NOTHING and (stamp is None or not stamp.st_size or not flags & os.O_DSYNC):
             listener.touched(actor, WRITE, path)
     elif flags & os.O_CREAT and stamp is not None and not stamp.st_size:

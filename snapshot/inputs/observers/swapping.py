@@ -4,8 +4,9 @@ The function stays the same object, so a call is seen under whatever name it was
 """
 
 import functools
+import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple, TypeAlias
@@ -13,7 +14,8 @@ from typing import Any, NamedTuple, TypeAlias
 from snapshot._running import PAUSED, here
 from snapshot.inputs.observers import Actor, Listener
 from snapshot.inputs.observers.reporting import reporting
-from snapshot.keys.origins import packages
+from snapshot.keys import imports
+from snapshot.keys.origins import locating, packages
 
 Around: TypeAlias = AbstractContextManager[None]
 # It gets the call's arguments, with those by keyword last. What it returns is entered around the call.
@@ -34,6 +36,8 @@ class Call(NamedTuple):
     module: str
     name: str  # Dotted, for a method.
     report: Report
+    parameter: str = ""  # If any, the report gets only that argument, or None.
+    is_optional: bool = False  # Whether a pass that misses its calls errs toward computing again.
 
 
 @functools.cache
@@ -48,10 +52,21 @@ def _stub_with(cells: int) -> CodeType:
 def _find(call: Call) -> FunctionType | None:
     function: Any = sys.modules.get(call.module)
     for part in call.name.split("."):
-        function = (vars(function) if isinstance(function, type) else packages.members(function)).get(part)
+        is_class = isinstance(function, type)
+        function = inspect.getattr_static(function, part, None) if is_class else packages.members(function).get(part)
     while isinstance(function, FunctionType) and hasattr(function, "__wrapped__"):  # A decorator, or a patch.
         function = function.__wrapped__
     return function if isinstance(function, FunctionType) else None
+
+
+def _argument(code: CodeType, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    return keywords.get(name, dict(zip(code.co_varnames[: code.co_argcount], arguments)).get(name))
+
+
+def _has_moved(call: Call) -> bool:
+    if imports.is_loaded(call.module):
+        return _find(call) is None and not imports.is_being_imported(call.module)
+    return imports.is_loaded(call.module.partition(".")[0]) and locating.spec_of(call.module) is None
 
 
 class CallObserver:
@@ -69,17 +84,22 @@ class CallObserver:
 
     def refresh(self) -> None:
         """Takes in the modules that have been loaded since."""
-        for function, report in self._new_functions() if self._listener is not None else ():
+        for function, call in self._new_functions() if self._listener is not None else ():
             if function not in self._swapped:
-                self._swap(function, report)
+                self._swap(function, call)
 
-    def _new_functions(self) -> Iterator[tuple[FunctionType, Report]]:
+    def _new_functions(self) -> Iterator[tuple[FunctionType, Call]]:
         for call in self._calls:
             if call.module in sys.modules and call not in self._found and (function := _find(call)) is not None:
                 self._found.add(call)
-                yield function, call.report
+                yield function, call
 
-    def _swap(self, function: FunctionType, report: Report) -> None:
+    def missing(self, used: Container[str]) -> list[Call]:
+        """Those that matter and that this version of their library has elsewhere. `used` are top-level modules."""
+        wanted = (call for call in self._calls if not call.is_optional and call not in self._found)
+        return [call for call in wanted if call.module.partition(".")[0] in used and _has_moved(call)]
+
+    def _swap(self, function: FunctionType, call: Call) -> None:
         code = function.__code__
         real = FunctionType(code, function.__globals__, None, function.__defaults__, function.__closure__)
         real.__kwdefaults__ = function.__kwdefaults__
@@ -88,9 +108,11 @@ class CallObserver:
             listener, running = self._listener, here()
             if listener is None or (running.attention == PAUSED and not self.sees_paused_threads):
                 return _NOTHING
-            around = None
+            around, given = None, (*arguments, *keywords.values())
             with reporting(listener):
-                around = report(listener, Actor(running.ident, sys._getframe(1)), (*arguments, *keywords.values()))
+                if call.parameter:
+                    given = (_argument(code, call.parameter, arguments, keywords),)
+                around = call.report(listener, Actor(running.ident, sys._getframe(1)), given)
             return around or _NOTHING
 
         template, parts = _stub_with(len(code.co_freevars)), {"report": before, "real": real}

@@ -108,7 +108,7 @@ class EarlierReads:
             history.read = kept | {identity: digested[identity] for identity in own if identity in digested}
         for cache in self._recorder.caches.all_reads():
             for identity, item in cache.copy().items():
-                if identity in digested and digested[identity][3:5] == item[3:5]:
+                if identity in digested and digested[identity].has_size_and_time_of(item):
                     cache[identity] = digested[identity]
                 elif identity in self._findings.read and self._recorder.outputs.covers(item):
                     del cache[identity]

@@ -60,6 +60,7 @@ class Fetches:
         self._ownership, self._caches = ownership, caches
         self._held: dict[str, bool] = {}  # Among the pipeline's values. Whether `preprocess` holds it.
         self._indexes: dict[Any, _Index] = {}
+        self._in_memory: set[str] = set()  # The paths there that the pipeline has looked at.
 
     def hold(self, texts: Iterable[str], for_items: bool) -> None:
         for url in _urls_among(texts):
@@ -87,6 +88,14 @@ class Fetches:
             self._indexes[cls] = _Index(cls, list(self._held))
         for index in (self._indexes[cls], _Index(cls, self._of_items())):
             for url in index.covering(system, path):
+                self._watch(url, frame)
+
+    def note_memory_file(self, system: Any, path: str, frame: FrameType | None) -> None:
+        """No connection would tell of it. One that is not there at the first look is the pipeline's own."""
+        if (path := system._strip_protocol(path)) not in self._in_memory:
+            self._in_memory.add(path)
+            if path in system.store:
+                self._held[url := f"memory:/{path}"] = self._reads.of_item is not None
                 self._watch(url, frame)
 
     def note_login(self, cls: Any, arguments: tuple[Any, ...], frame: FrameType | None) -> None:

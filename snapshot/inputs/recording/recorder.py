@@ -4,33 +4,38 @@ import glob
 import os
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar
 
 from snapshot import _extension
 from snapshot._extension import unhandled
+from snapshot._process import held
 from snapshot._running import here
-from snapshot.formats.inputs import AS_WRITTEN, BLIND_SPOT, ENTRY, FILE, GLOB, IMPORT, TREE, Input
-from snapshot.inputs import blind_spots, callers, generators
+from snapshot.formats.inputs import BLIND_SPOT, ENTRY, FILE, FROM_UPSTREAM, GLOB, Input
+from snapshot.inputs import blind_spots, callers
 from snapshot.inputs.activity import Downstream, downstream, paused
-from snapshot.inputs.checking import stamps
-from snapshot.inputs.checking.stamps import Inspector
-from snapshot.inputs.code import sources
+from snapshot.inputs.checking import program
+from snapshot.inputs.checking.inspector import VERSIONS, Inspector
+from snapshot.inputs.code.changes import SettingChanges
 from snapshot.inputs.code.imports import Imports
+from snapshot.inputs.code.part import Common
+from snapshot.inputs.code.ran import RanCode
+from snapshot.inputs.code.settings import StartingSettings
 from snapshot.inputs.files.caches import Caches
 from snapshot.inputs.files.findings import Findings, Inputs
 from snapshot.inputs.files.named import Finder
 from snapshot.inputs.files.outputs import Outputs
-from snapshot.inputs.files.places import Places
+from snapshot.inputs.files.places import Locator
 from snapshot.inputs.files.reads import Reads
 from snapshot.inputs.files.settling import Settler
-from snapshot.inputs.guessing.guesser import READERS_IN_C, Guesser
-from snapshot.inputs.in_memory import InMemory
+from snapshot.inputs.guessing.guesser import readers_in_c
 from snapshot.inputs.items.ownership import Ownership
-from snapshot.inputs.module_values import ModuleValues
-from snapshot.inputs.recording import dispatch, network
+from snapshot.inputs.observers import generators
+from snapshot.inputs.recording import dispatch
 from snapshot.inputs.recording.fetches import Fetches
+from snapshot.inputs.recording.held_strings import HeldStrings
+from snapshot.inputs.recording.network import Connections
 from snapshot.inputs.recording.threads import Threads
 from snapshot.keys.key import Fingerprint
 from snapshot.keys.walk.mentions import Mentions
@@ -43,11 +48,12 @@ _NOTES_OF_A_KIND = 8  # A pipeline that fetches from a thousand hosts need not l
 callers.calls_pipelines(__name__)
 
 
-class Scope(NamedTuple):
+class Remit(NamedTuple):
     """What a recorder is to look for. Workers get a copy."""
 
     discovers: bool  # False under `fingerprint=`, which stands for all inputs but the declared ones.
     ignored: list[str]  # Paths.
+    has_declared: bool  # Whether `inputs=` names any. It then stands for what C reads unseen.
 
 
 class Handover(NamedTuple):
@@ -56,40 +62,59 @@ class Handover(NamedTuple):
     folders: list[str]  # Those that the pipeline names.
     urls: list[str]  # Those that it watches.
     uses: set[str]  # Of modules that it has loaded, by label.
+    modules: frozenset[str]  # The user's that it has loaded.
+    settings: dict[str, Any]  # Of libraries, by label.
 
 
 class Recorder:
     """Collects inputs between `start` and `stop`. All of the pipeline's code must run in one of the `step` methods."""
 
-    def __init__(self, inspector: Inspector, scope: Scope, fingerprint: Fingerprint, findings: Findings) -> None:
+    def __init__(self, inspector: Inspector, scope: Remit, fingerprint: Fingerprint, findings: Findings) -> None:
         self.inspector, self.scope, self.findings = inspector, scope, findings
-        self._reaches = reaches = fingerprint.reaches
-        self._places = places = Places(inspector, scope.ignored)
-        self.threads, self.finder = Threads(reaches), Finder(places)
-        self.caches = Caches(inspector.cwd, fingerprint.source.ignore)
-        with paused():
-            self.caches.include((cache for reach in reaches for cache in reach.caches), are_new=False)
-            generators.refresh()
-        self._followed = [sources.followed_by(walker) for walker in (fingerprint.source, fingerprint.preprocess)]
+        self._fingerprint, self._reaches = fingerprint, fingerprint.reaches
+        self._places = places = Locator(inspector, scope.ignored)
+        self.threads, self.finder, self.connections = Threads(self._reaches), Finder(places), Connections()
+        self.caches = Caches(inspector.cwd, fingerprint.ignored)
         self.outputs = Outputs(findings, places)
         self.ownership = Ownership(
             findings, places, self.outputs, self.caches, self.finder if scope.discovers else None
         )
         self.reads = Reads(findings, places, self.outputs, self.caches, scope.discovers)
-        self.module_values = ModuleValues(self.reads, findings, places, fingerprint.source.ignore)
-        self.imports = Imports(fingerprint, self.reads, findings, inspector, self.module_values)
         self.fetches = Fetches(self.finder, findings, self.reads, self.ownership, self.caches)
+        self._strings = HeldStrings(findings, self.finder, places, self.ownership, self._note_unseen_reads)
+        self.imports = Imports(fingerprint, self.reads, findings, inspector)
         self.imports.on_urls = lambda urls: self.fetches.hold(urls, for_items=False)
-        self.in_memory = InMemory(self.reads, findings, inspector)
+        self.imports.before_closing = self.flush
         settler = Settler(findings, inspector, self.outputs)
         self.settle, self.work_ahead = settler.settle, settler.work_ahead
-        self._mentions: list[tuple[Mentions, bool]] = []  # Each with whether it is of `preprocess`.
         self._adopted: weakref.WeakKeyDictionary[Any, set[Any]] = weakref.WeakKeyDictionary()  # With their takers.
         self._commanded: set[tuple[str, str]] = set()  # The words of commands that name many files.
         self.feeds: list[Downstream] = []  # The recorders of the pipelines that read this one.
         self.blind_spots: list[Input] = []  # Those that this recorder found itself.
         self.idle_draws = generators.IdleDraws()
-        self._is_in_worker = False
+        self._is_for_items_only = False
+        with paused():
+            self._include_caches(are_new=False)
+            generators.refresh()
+            self.settings = StartingSettings({package for reach in self._reaches for package in reach.packages})
+        self.code = self._new_code() if scope.discovers else None
+        self._changes = None if self.code is None else SettingChanges(self.code, inspector.in_memory)
+
+    def _new_code(self) -> RanCode:
+        common = Common(
+            fingerprint=self._fingerprint,
+            imports=self.imports,
+            settings=self.settings,
+            add=lambda item, for_items: self.imports.add([item], for_items),
+            note_blind_spot=self.note_blind_spot,
+            loaded_before=set(sys.modules),
+        )
+        return RanCode(common, has_items=self.findings.history is not None, on_growth=self._watch_found)
+
+    @property
+    def is_in_item(self) -> bool:
+        """Whether what runs now is working for `preprocess`."""
+        return self.reads.of_item is not None or self._is_for_items_only
 
     def watch_named(self, declared: Iterable[str], by_preprocess: Mentions, by_source: Mentions | None) -> None:
         """Before the pass: stamps what `inputs=` names, and the files among the pipeline's values."""
@@ -100,107 +125,103 @@ class Recorder:
                 findings.named[item.identity] = findings.unassigned[item.identity] = item
             if not self.scope.discovers:
                 return
-            self._mentions = [(by_preprocess, True)] + ([] if by_source is None else [(by_source, False)])
-            for label, results in (pair for reach in self._reaches for pair in reach.properties.items()):
-                if any(label.endswith(f".{name}`") for reach in self._reaches for name in reach.used):
-                    self.reads.add_memo(label, results)
-            self.module_values.begin_in_driver()
+            self._strings.include(by_preprocess, for_items=True)
+            if by_source is not None:
+                self._strings.include(by_source, for_items=False)
+            for label, results in self.caches.results.held_before():
+                self.reads.add_memo(label, results)
             self.imports.follow(on_news=lambda: None)
             self._watch_reach()
 
     def handover(self) -> Handover:
-        return Handover(list(self.finder.folders), list(self.finder.urls), set(self._reaches[1].imported))
+        with paused():
+            modules = frozenset({"__main__", *program.users_modules()})
+        uses, settings = set(self._reaches[1].imported), self.settings.for_workers()
+        return Handover(list(self.finder.folders), list(self.finder.urls), uses, modules, settings)
 
-    def join(self, mentions: Mentions, handover: Handover) -> None:
-        """In a worker, in place of `watch_named`, which the driver has done."""
+    def join(self, mentions: Mentions, handover: Handover, code: RanCode | None) -> None:
+        """In a worker, in place of `watch_named`. `code` is the driver's or an earlier thread's, if it is here."""
         self.finder.folders, self.finder.urls = list(handover.folders), list(handover.urls)
-        self.imports.noted_elsewhere, self._is_in_worker = handover.uses, True
-        if self.scope.discovers:
-            self._mentions = [(mentions, True)]
-            self._expect_reach()
-            if _extension.libc is None:
-                self.ownership.guesser = Guesser(self.finder, self._places, self._note_too_many)
-                self._note_readers_in_c()
+        self.imports.noted_elsewhere, self._is_for_items_only = handover.uses, True
+        if self.code is None:
+            return
+        if code is None:
+            self.code.common.is_in_worker, self.code.modules_of_driver = True, handover.modules
+        else:
+            self.code = code
+        self._strings.include(mentions, for_items=True)
+        self._expect_reach()
+        if _extension.libc is None:
+            self._strings.begin_guessing()
 
     def follow_imports(self) -> None:
         """Once a module of the user's has been loaded, the pipeline may reach more."""
         self.imports.follow(on_news=self._watch_imported)
 
+    def _include_caches(self, are_new: bool) -> None:
+        self.caches.include((cache for reach in self._reaches for cache in reach.caches), are_new)
+        self.caches.results.watch_properties(self._reaches)
+
     def _watch_imported(self) -> None:
-        self.caches.include((cache for reach in self._reaches for cache in reach.caches), are_new=True)
+        self._include_caches(are_new=True)
         self._watch_reach()
+
+    def _watch_found(self) -> None:
+        """Code has been found that no walk had reached."""
+        for watcher in self.imports.watchers:
+            watcher.before_import()
+        self._include_caches(are_new=False)
+        self.imports.follow(on_news=self._watch_reach, has_news=True)
 
     def _expect_reach(self) -> None:
         self.reads.expect(self._reaches[0].used | self._reaches[1].used)
-        for mentions, for_items in self._mentions:
+        for mentions, for_items in self._strings.mentions:
             self.fetches.hold((text for text, _ in mentions), for_items)
             self.reads.working_folder.note_relative(list(mentions.roles))
 
     def _watch_reach(self) -> None:
         """Stamps what the pipeline's code and values may lead to unseen."""
-        findings = self.findings
         self._expect_reach()
-        self._watch_modules()
-        if not self._is_in_worker and any(reach.uses_default_database for reach in self._reaches):
-            self.in_memory.note_database(for_items=self._reaches[1].uses_default_database)
+        if self.code is not None:
+            self.code.note_reach()
         if _extension.libc is None:
-            self._note_readers_in_c()
-        if _extension.libc is None or self.ownership.guesser is not None:
-            self._guess_from_values()
-            return
-        for mentions, for_items in self._mentions:
-            for item in self.finder.files(mentions):
-                findings.named.setdefault(item.identity, item)
-                if for_items:
-                    findings.unassigned.setdefault(item.identity, item)
-
-    def _watch_modules(self) -> None:
-        """Code that may take any module gets all their files, and the values of those with a member that it names."""
-        source, preprocess = self._reaches
-        if source.takes_any_module or preprocess.takes_any_module:
-            named = {name for name in source.used | preprocess.used if not name.startswith("__")}
-            for module, path, stamp in sources.behind_all():
-                self.reads.add_code(path, stamp, for_items=preprocess.takes_any_module)
-                if not named.isdisjoint(vars(sys.modules[module])):
-                    self.module_values.note(module)
-
-    def _note_readers_in_c(self) -> None:
-        for reader in sorted(READERS_IN_C & (self._reaches[0].packages | self._reaches[1].packages)):
-            self.note_blind_spot("native", f"uses {reader}, whose reads cannot be observed here")
-
-    def _guess(self) -> None:
-        """From now on something reads unseen, so all that a string names is watched."""
-        if self.ownership.guesser is None:
-            self._guess_from_values()
-
-    def _guess_from_values(self) -> None:
-        findings, finder = self.findings, self.finder
-        guesser = self.ownership.guesser = self.ownership.guesser or Guesser(finder, self._places, self._note_too_many)
-        for mentions, for_items in self._mentions:
-            folders = list(finder.folders)
-            for item, is_direct in guesser.mentioned(mentions):
-                item = findings.named.setdefault(item.identity, item)
-                if not is_direct and item.kind != TREE and item.identity not in findings.declared:
-                    findings.nearby.add(item.identity)
-                if for_items:
-                    (findings.shared if is_direct else findings.unassigned).setdefault(item.identity, item)
-            finder.folders = finder.folders if for_items else folders
+            self._strings.begin_guessing()
+        self._strings.stamp()
 
     def start(self, owns_thread: bool = False) -> None:
         """On the thread that drives the pass. With `owns_thread` that is a worker's."""
         self.threads.begin(owns_thread)
         self.feeds = downstream()
         dispatch.connect(self)
-        if self.scope.discovers:  # Another thread may have imported something while this recorder was stopped.
+        if self.code is not None:  # Another thread may have imported something while this recorder was stopped.
             with paused():
                 self.follow_imports()
+                self._check_observers(self.code)
 
     def stop(self) -> None:
         self.threads.stepping = 0
+        with paused():
+            if self.code is not None and self in held.recorders:
+                self._check_observers(self.code)
         dispatch.disconnect(self)
         self.imports.watchers.clear()
         with paused():
             self.reads.end_step()
+
+    def _check_observers(self, code: RanCode) -> None:
+        """What they cannot see must err toward computing again."""
+        if not dispatch.sees_all_code():
+            code.stop_observing()
+        packages = {package for part in code.parts for package in part.use.packages}
+        for call in dispatch.missing_calls(packages):
+            self.note_blind_spot(
+                "native", f"uses {call.module}, whose `{call.name}` cannot be observed in this version"
+            )
+        if _extension.libc is None:
+            names = {name for part in code.parts for name in part.use.names}
+            reached = self._reaches[0].packages | self._reaches[1].packages
+            for reader in readers_in_c(packages | reached, names):
+                self._note_unseen_reads(f"uses {reader}, whose reads cannot be observed here")
 
     def step(self, function: Callable[..., T], *arguments: Any) -> T:
         """Calls code of the source."""
@@ -214,11 +235,12 @@ class Recorder:
     def steps(self, iterator: Iterator[T]) -> Iterator[T]:
         """Like `step(next, iterator)` again and again, but quicker."""
         threads, pending, caches = self.threads, self.reads.pending, self.caches.by_code
+        properties = self.caches.results.awaited
         try:
             dispatch.collect()
             threads.stepping = here().ident
             for value in iterator:
-                if unhandled[0] or pending or caches:
+                if unhandled[0] or pending or caches or properties:
                     self._end_step()
                 threads.stepping = 0
                 yield value
@@ -238,7 +260,7 @@ class Recorder:
         try:
             return function(argument)
         finally:
-            if unhandled[0] or reads.pending or self.caches.by_code:
+            if unhandled[0] or reads.pending or self.caches.by_code or self.caches.results.awaited:
                 self._end_step()
             reads.of_item, threads.stepping = None, 0
 
@@ -261,40 +283,36 @@ class Recorder:
         if item in self.blind_spots:
             self.caches.note(item, sys._getframe())
 
-    def note_code(self, module: str, path: str, member: str, frame: FrameType | None) -> None:
-        """Results of `preprocess` are reused whatever becomes of the source, so the source's key is no help to them."""
-        is_source = self.findings.history is None or (
-            self.reads.of_item is None and self.threads.stepping == here().ident
-        )
-        followed = self._followed if is_source else self._followed[1:]
-        if self.scope.discovers and all(known.isdisjoint([(module, ""), (module, member)]) for known in followed):
-            for _, file, stamp in sources.behind(module, path):
-                self.reads.note(FILE, file, frame, stamp)
-            with paused():
-                self.module_values.note(module, member)
-
-    def note_imports(self) -> None:
+    def flush(self) -> None:
         """Before inputs are written down."""
-        if self.scope.discovers:
+        if self.code is not None:
             with paused():
-                self.module_values.note_imports()
+                self.code.flush()
 
-    def note_code_of_worker(self, path: str, is_in_driver: bool) -> None:
-        """Another process has imported the module for itself."""
+    def note_first_step(self) -> None:
+        if self._changes is not None and self._changes.awaits_first_step:
+            with paused():
+                self._changes.note_first_step(list(self.findings.seen.values()))
+
+    def conclude(self, has_consumer: bool) -> bool:
+        """Once the pipeline has had its last step. False if the consumer has changed a setting meanwhile."""
+        if self._changes is None:
+            return True
+        self.flush()
         with paused():
-            replaced = self.module_values.note_file(self.inspector.absolute(path))
-        for label in () if is_in_driver else replaced:
-            self.note_blind_spot("state", f"{blind_spots.WORKERS_LACK} the value which was assigned to {label}")
+            for item in self.caches.results.take_inputs(is_last=True):
+                self.reads.add_for_all(item)
+            inputs = list(self.findings.seen.values())
+            mixed = self._changes.by_the_consumer(inputs) if has_consumer else []
+            for item in mixed:
+                self.reads.add_for_all(item)
+            if not mixed:
+                self._changes.forgive_own(inputs)
+        return not mixed
 
-    def takes_over_import(self, item: Input) -> bool:
-        """For a worker's import of a module that the script has loaded here. Its file and values stand for it."""
-        path = self.module_values.earlier_file(item.path) if item.kind == IMPORT else None
-        if path is not None:
-            with paused():
-                _, file, stamp = next(sources.behind(item.path, path))
-                self.reads.add_code(file, stamp, for_items=True)
-            self.note_code_of_worker(path, is_in_driver=False)
-        return path is not None
+    def excuse_draws(self, before: list[bytes], after: list[bytes]) -> None:
+        """The global generators have gone from those marks to these by no doing of this pipeline's."""
+        self.idle_draws.note(before, after)
 
     def note_load(self, folder: str) -> None:
         """The pipeline has chosen among the versions in a dataset's folder. In its own root no observer sees that."""
@@ -305,7 +323,7 @@ class Recorder:
             if "://" in root:
                 self.note_blind_spot("network", "loads a snapshot from its own store", callers.site(sys._getframe()))
             elif located := self._places.locate(folder):
-                pattern = os.path.join(glob.escape(located[0]), stamps.VERSIONS)
+                pattern = os.path.join(glob.escape(located[0]), VERSIONS)
                 found = self.inspector.observe(GLOB, pattern, located[1])
                 assert found is not None
                 self.add(found)
@@ -315,7 +333,7 @@ class Recorder:
             return
         if words or not any(item.path.startswith("subprocess") for item in self.blind_spots):
             self.note_blind_spot("subprocess", deed, callers.site(frame))
-        self._guess()
+        self._strings.guess()
         for word in words:
             found = [] if (word, folder) in self._commanded else self.finder.on_command_line(word, folder)
             if any(item.kind != FILE for item in found):  # A folder or a pattern, which the next item may name too.
@@ -323,16 +341,16 @@ class Recorder:
             self.reads.hand_over(found, frame)
 
     def note_connection(self, address: str, url: str, frame: FrameType | None) -> None:
-        if self.scope.discovers and not network.is_for_any(self.finder.urls, address, url, frame):
+        if self.scope.discovers and self.connections.is_blind(self.finder.urls, address, url, frame):
             self.note_blind_spot("network", f"connects to {redact(address)}", callers.site(frame))
 
     def note_blindness(self, deed: str) -> None:
         if self.scope.discovers:
             self.note_blind_spot("native", deed)
-            self._guess()
+            self._strings.guess()
 
-    def _note_too_many(self, deed: str) -> None:
-        if _extension.libc is None:
+    def _note_unseen_reads(self, deed: str) -> None:
+        if _extension.libc is None and not self.scope.has_declared:
             self.note_blind_spot("native", deed)
 
     def all_blind_spots(self) -> list[Input]:
@@ -342,27 +360,25 @@ class Recorder:
     def add(self, item: Input) -> None:
         self.reads.add_from(item, sys._getframe())
 
-    def adopt(self, token: Any, inputs: Callable[[], Iterable[Input]]) -> None:
+    def add_of_upstream(self, item: Input, trust: Collection[str]) -> None:
+        """`trust` is that dataset's. A later pass can ask it again only if the pipeline's values hold it."""
+        if item.kind != BLIND_SPOT:
+            self.add(item)
+        elif (kind := blind_spots.kind_of(item)) not in trust or kind in self.inspector.vouching.upstream_trust:
+            self.add(item._replace(size=FROM_UPSTREAM))
+
+    def adopt(self, token: Any, inputs: Iterable[Input], trust: Collection[str]) -> None:
         """Takes over the inputs of an upstream snapshot, once, and once for each cache. `token` stands for them."""
         takers = {None, *(cache.function for cache in self.caches.running(sys._getframe()))}
         if not takers <= (known := self._adopted.setdefault(token, set())):
             known |= takers
-            for item in inputs():
-                self.add(item)
+            for item in inputs:
+                self.add_of_upstream(item, trust)
 
     def settle_all(self, final: bool) -> list[Input]:
         """Every input so far, as it is stored."""
-        self.note_imports()
-        with paused():  # As inputs, their values at the start would never be met again in this process.
-            changed = self.module_values.changed() if final else []
-        if labels := [item.path for item in changed if item.size != AS_WRITTEN]:
-            self.note_blind_spot("state", f"changes {', '.join(labels[:5])}")
-        with paused():
-            if final:
-                self.in_memory.forgive_own_changes()
+        self.flush()
         found = self.findings.everything()
-        for item in changed:
-            del found[item.identity]
         return self.settle((item for item in found.values() if not _is_implied(item, found)), final)
 
 

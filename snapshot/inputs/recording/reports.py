@@ -4,8 +4,11 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import NamedTuple
 
-from snapshot.formats.inputs import FILE, MEMO, UNTRUSTED, Input, InputId
+from snapshot.formats.inputs import BLIND_SPOT, FILE, MEMO, PACKAGE, PATHLESS, RESULT, UNTRUSTED, Input, InputId
 from snapshot.formats.manifest import Unit, Work
+from snapshot.inputs.activity import paused
+from snapshot.inputs.code import of_workers
+from snapshot.inputs.code.unwalked import UseOfCode
 from snapshot.inputs.files.findings import Inputs
 from snapshot.inputs.recording.earlier_reads import EarlierReads, unread_but_remembered
 from snapshot.inputs.recording.recorder import Recorder
@@ -23,13 +26,15 @@ class RecordWriter:
         self._listed_named: set[InputId] = set()
 
     def next_record(self, units: list[Unit], final: bool = False) -> Work:
-        self.recorder.note_imports()
+        self.recorder.flush()
         findings, listed, settle = self._findings, self._listed, self.recorder.settle
         inherited = {item.identity: item for item in self._earlier_reads.of_work()}
         self._doubted.update(identity for identity, item in inherited.items() if item.size == UNTRUSTED)
         shared = findings.shared.copy() | inherited
         # One that was listed, and has changed since, ends the trust in this build's records from here on.
-        earliest = islice((item for identity, item in shared.items() if identity in listed), _RECHECKED)
+        earliest = islice(
+            (item for item in shared.values() if item.identity in listed and item.kind not in PATHLESS), _RECHECKED
+        )
         again = settle([*earliest, *(shared[identity] for identity in findings.rewritten.copy() & shared.keys())])
         new = {identity: item for identity, item in shared.items() if identity not in listed}
         new |= {item.identity: item for item in again if item.size == UNTRUSTED}
@@ -64,7 +69,8 @@ class WorkerReport(NamedTuple):
     named: list[Input]  # Guessed since a subprocess was run.
     outputs: set[str]
     scratch: set[str]
-    is_in_driver: bool
+    code: list[UseOfCode]
+    facts: set[str]  # Their labels.
 
 
 class WorkerReporter:
@@ -75,26 +81,27 @@ class WorkerReporter:
     def report(self) -> WorkerReport:
         recorder = self.recorder
         if not self._is_in_driver:
-            recorder.note_imports()
+            recorder.flush()
         shared = list(recorder.findings.shared.values())
-        # The first ones go with every result, also in case an earlier one was lost.
-        settled = recorder.settle(shared[:_RECHECKED] + shared[max(self._reported, _RECHECKED) :])
+        # Those of no path, and the first files, go with every result, also in case an earlier one was lost.
+        pathless = [item for item in shared if item.kind in PATHLESS]
+        shared = [item for item in shared if item.kind not in PATHLESS]
+        settled = recorder.settle(pathless + shared[:_RECHECKED] + shared[max(self._reported, _RECHECKED) :])
         self._reported = len(shared)
         if not self._is_in_driver and (history := recorder.findings.history) is not None:
             settled += unread_but_remembered(recorder, history.read)
         named = list(recorder.findings.unassigned.values())[self._reported_named :]
         self._reported_named += len(named)
         paths, scratch = set(recorder.outputs.paths), set(recorder.outputs.scratch)
-        return WorkerReport(settled, recorder.settle(named), paths, scratch, self._is_in_driver)
+        code = None if self._is_in_driver else recorder.code
+        uses, facts = ([], set()) if code is None else (list(code.for_driver), set(code.items.asked))
+        return WorkerReport(settled, recorder.settle(named), paths, scratch, uses, facts)
 
 
 def take_in(recorder: Recorder, report: WorkerReport, owned: Iterable[Input]) -> None:
     """In the driver: adds what a worker saw."""
     findings, owned = recorder.findings, list(owned)
-    for item in report.shared + owned:
-        if item.kind == FILE and item.path.endswith(".py"):
-            recorder.note_code_of_worker(item.path, report.is_in_driver)
-    shared = [item for item in report.shared if report.is_in_driver or not recorder.takes_over_import(item)]
+    shared = _take_code(recorder, report)
     for item in shared:
         known = _merge(findings.shared, item)
         _merge(findings.seen, known if known.size == UNTRUSTED else item)
@@ -112,10 +119,26 @@ def take_in(recorder: Recorder, report: WorkerReport, owned: Iterable[Input]) ->
     recorder.outputs.scratch.update(report.scratch)
 
 
+def _take_code(recorder: Recorder, report: WorkerReport) -> list[Input]:
+    """Returns the shared inputs that stand as the worker has them."""
+    if (code := recorder.code) is None:
+        return report.shared
+    with paused(), code.noting():
+        new = [item for item in report.shared if item not in code.of_workers]
+        code.of_workers.update(item for item in new if item.kind in PATHLESS)
+        shared = list(of_workers.taken_over(code, new))
+        for use in (use for use in report.code if use not in code.of_workers):
+            code.of_workers.add(use)
+            code.note_use(use, for_items=True)
+        for name in sorted(report.facts):
+            code.note_fact(name, for_items=True)
+    return shared
+
+
 def _merge(inputs: Inputs, item: Input) -> Input:
     """Where two workers saw different things, the input changed in between."""
     known = inputs.setdefault(item.identity, item)
-    if item.kind == MEMO:
+    if item.kind in (MEMO, PACKAGE, BLIND_SPOT, RESULT):
         return known
     if known.detail:
         is_other = (known.size, known.detail) != (item.size, item.detail)

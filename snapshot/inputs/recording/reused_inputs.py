@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from snapshot._process import learned
 from snapshot.formats.inputs import FILE, GUESS, URL, Input
 from snapshot.formats.manifest import Work
 from snapshot.inputs.items.coverage import Coverage
@@ -28,6 +29,10 @@ class ReusedInputs:
                 return None
             fresh.append(item)
         return fresh
+
+    def is_refused(self, inputs: Iterable[Input], build: str) -> bool:
+        """Whether a blind spot keeps the results of that build from being used."""
+        return build not in learned.companions and self._recorder.inspector.vouching.refuses(inputs)
 
     def affected_stems(self, named: list[Input]) -> set[str] | None:
         """The stems of items' files that have a new file beside them. None if a named input of all items changed."""

@@ -3,17 +3,19 @@
 import sys
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from enum import IntEnum
 from pathlib import PurePath
-from types import FrameType, FunctionType, MethodType, ModuleType
+from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from snapshot import libraries
 from snapshot._process import held
-from snapshot._running import here
+from snapshot._running import Running, here
 from snapshot.inputs import callers
+from snapshot.inputs.observers import Actor
 from snapshot.keys.origins import definitions, packages
-from snapshot.keys.walk.reach import Reach
+from snapshot.keys.walk.reach import Body, Reach
 
 _CARRY_NO_WORK = (type(None), int, float, str, bytes, tuple, frozenset, PurePath, type, FunctionType, ModuleType)
 _SEARCHED_OBJECTS = 2000  # For one that a thread shares with the pipeline. The nearest come first.
@@ -33,16 +35,66 @@ class Threads:
         self.stepping = 0  # The thread that is running the pipeline's code, if any is.
         self.importers: list[int] = []  # Any that are importing a module which the pipeline's code would.
         self._reaches = reaches
-        self._driver, self._owns_driver = 0, False
-        self._born: weakref.WeakKeyDictionary[threading.Thread, bool] = weakref.WeakKeyDictionary()  # To the threads?
+        self.driver, self._owns_driver = 0, False
+        self._born: weakref.WeakKeyDictionary[threading.Thread, bool] = (
+            weakref.WeakKeyDictionary()
+        )  # To a thread of the pipeline?
         self._shares: weakref.WeakKeyDictionary[threading.Thread, bool] = weakref.WeakKeyDictionary()
+        self._tasks: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()  # Whether each is its own.
+        self._at_tasks: dict[int, bool] = {}  # The same by thread, for those of a pool that run one.
+        self._dismissed: weakref.WeakKeyDictionary[Running, set[tuple[int, bool]]] = weakref.WeakKeyDictionary()
+        self._dismissed_code: dict[int, CodeType] = {}  # While they live, their ids stay theirs.
+        self._older_helpers: set[int] = set()  # Threads that work for it, and whose callers have been looked at.
 
     def begin(self, owns_thread: bool) -> None:
-        """This thread drives. With `owns_thread` it is a worker's, and other teams keep off it."""
-        self._driver, self._owns_driver = here().ident, owns_thread
+        """This thread drives. With `owns_thread` it is a worker's, and other passes keep off it."""
+        self.driver, self._owns_driver = here().ident, owns_thread
 
     def note_birth(self, child: threading.Thread, frame: FrameType) -> None:
         self._born[child] = self.standing(here().ident, frame) > Standing.PERHAPS
+
+    def note_task(self, task: Any, actor: Actor) -> None:
+        """For one that is handed to a pool. Only of the consumer's is it sure that they are not the pipeline's."""
+        if (standing := self.standing(*actor)) > Standing.PERHAPS or actor.thread == self.driver:
+            self._tasks[task] = standing > Standing.PERHAPS
+
+    def note_task_taken(self, task: Any) -> None:
+        running = here()
+        self._dismissed.pop(running, None)
+        if task is not None and task in self._tasks:
+            self._at_tasks[running.ident] = self._tasks[task]
+        else:
+            self._at_tasks.pop(running.ident, None)
+
+    def dismissed(self, running: Running) -> Container[tuple[int, bool]]:
+        """The code that this thread has run for somebody else: its id, and whether the pipeline had control."""
+        return self._dismissed.get(running, ())
+
+    def runs_for_pipeline(self, actor: Actor, body: Body, is_users: bool) -> bool:
+        """Less is given the benefit of a doubt than with files, since code leads to all the values that it names."""
+        is_stepping, standing = bool(self.stepping), self.standing(*actor)
+        thread = vars(threading)["_active"].get(actor.thread)
+        if standing == Standing.PERHAPS:
+            is_working = is_stepping and (is_users or thread is None or type(thread).__name__ == "_DummyThread")
+        elif (
+            standing == Standing.LIKELY
+            and actor.thread not in self._at_tasks
+            and callers.is_in_an_executor(actor.frame)
+        ):
+            is_working = self._shares_an_object(list(callers.frames(actor.frame)))  # Its task is older than the pass.
+        else:
+            is_working = standing > Standing.PERHAPS
+        if not is_working and (thread is not None or not is_stepping):
+            self._dismissed_code[id(body.code)] = body.code
+            self._dismissed.setdefault(here(), set()).add((id(body.code), is_stepping))
+        return is_working
+
+    def is_older_helper(self, ident: int) -> bool:
+        """True only once for each."""
+        thread = vars(threading)["_active"].get(ident)
+        is_new = thread is not None and self._shares.get(thread, False) and ident not in self._older_helpers
+        self._older_helpers.add(ident)
+        return is_new
 
     def reads_datasets_here(self) -> bool:
         """Whether a dataset that is being read on this thread is an upstream of the pipeline."""
@@ -56,16 +108,16 @@ class Threads:
             return Standing.WORKING
         if ident in self.importers:
             return Standing.LIKELY
-        if ident == self._driver:
+        if ident == self.driver or self._at_tasks.get(ident) is False:
             return Standing.OUTSIDE
         others = [recorder.threads for recorder in held.recorders.copy() if recorder.threads is not self]
-        if any(threads._owns_driver and threads._driver == ident for threads in others):
+        if any(threads._owns_driver and threads.driver == ident for threads in others):
             return Standing.OUTSIDE
         thread = vars(threading)["_active"].get(ident)
         if thread is not None and self._born.get(thread):
             return Standing.WORKING
-        is_another_teams = (ident in (c._driver, c.stepping) or (thread and c._born.get(thread)) for c in others)
-        if not may_build and any(is_another_teams):
+        is_anothers = (ident in (c.driver, c.stepping) or (thread and c._born.get(thread)) for c in others)
+        if not may_build and any(is_anothers):
             return Standing.OUTSIDE
         if thread is None or (frame := frame or sys._current_frames().get(ident)) is None:
             return Standing.PERHAPS  # It has ended, or is a C library's own.
@@ -84,8 +136,8 @@ class Threads:
             self._shares[thread] = self._shares_an_object(stack)
         if self._shares[thread]:
             return Standing.LIKELY
-        libraries = {module.partition(".")[0] for module in modules}
-        is_a_used_librarys = any(not libraries.isdisjoint(reach.packages) for reach in self._reaches)
+        used = {module.partition(".")[0] for module in modules}
+        is_a_used_librarys = any(not used.isdisjoint(reach.packages) for reach in self._reaches)
         return Standing.PERHAPS if self.stepping and (has_event_loop or is_a_used_librarys) else Standing.OUTSIDE
 
     def _shares_an_object(self, stack: list[FrameType]) -> bool:
@@ -109,9 +161,8 @@ class Threads:
 
 def _can_carry_work(value: Any) -> bool:
     module = str(type(value).__module__).partition(".")[0]
-    return (
-        not issubclass(type(value), _CARRY_NO_WORK) and module not in ("logging", "tqdm", "re") and not callable(value)
-    )
+    is_a_report = module in ("logging", "re") or module in libraries.SHOW_PROGRESS
+    return not issubclass(type(value), _CARRY_NO_WORK) and not is_a_report and not callable(value)
 
 
 def _named(namespace: dict[str, Any], names: tuple[str, ...]) -> Iterator[Any]:

@@ -145,7 +145,7 @@ def _spec(nesting: Any, leaves: Iterator[_Leaf]) -> StructuredValue:
     return StructuredValue(named_tuple_value=StructuredValue.NamedTupleValue(name=name, values=pairs))
 
 
-class _Encoder:
+class _ElementEncoder:
     def __init__(self) -> None:
         self.count = 0
         self.nesting: Any = None
@@ -203,7 +203,7 @@ def write(elements: Iterable[Any], path: Location, *, storage_options: dict[str,
         path: The folder or URL. What tf.data had there is replaced.
         storage_options: For fsspec, such as credentials.
     """
-    store, encoder, run = open_store(path, storage_options), _Encoder(), str(secrets.randbits(63))
+    store, encoder, run = open_store(path, storage_options), _ElementEncoder(), str(secrets.randbits(63))
     failure: list[OSError] = []
 
     def theirs() -> Iterator[Any]:
@@ -226,7 +226,7 @@ def write(elements: Iterable[Any], path: Location, *, storage_options: dict[str,
     return encoder.count
 
 
-def _publish(store: Store, run: str, encoder: _Encoder) -> None:
+def _publish(store: Store, run: str, encoder: _ElementEncoder) -> None:
     kinds = [
         leaf.dtype if leaf.kind == ("a tensor",) else dtypes.VARIANT
         for leaf in encoder.leaves

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from xxhash import xxh3_128_digest
 
-from snapshot.keys.bytecode.instructions import JUMPS, VARIABLES, Step, steps_of
+from snapshot.keys.bytecode.instructions import JUMPS, VARIABLES, Instruction, steps_of
 from snapshot.keys.bytecode.uses import WHOLE, Tracer, Use
 
 IS_UNTESTED = sys.version_info >= (3, 16)  # Its instructions may mean what this module does not know.
@@ -24,7 +24,7 @@ IMPORTS_BY_NAME = ("import_module", "__import__")
 _GIVE_MODULES = ("modules", "__import__")  # No observer sees which loaded module these give.
 _MAKE_CONSTANTS = ("LOAD_CONST", "BUILD_LIST", "LIST_EXTEND", "KW_NAMES")
 _SEE_LOCALS = frozenset({"locals", "vars", "eval", "exec", "f_locals", "_getframe", "currentframe"})
-# pandas and DuckDB look such names up among their caller's variables.
+# Libraries of tables look such names up among their caller's variables.
 NAMED_IN_A_QUERY = re.compile(r"(?:@|\b(?i:from|join)\s+)([^\W\d]\w*)")
 _RUN_QUERIES, _BEFORE_A_NAME = frozenset({"query", "sql", "execute"}), ("from ", "join ", "@")
 
@@ -40,9 +40,7 @@ class Import(NamedTuple):
 @dataclass
 class Analysis:
     digest: bytes = b""
-    spelling: bytes = b""  # Of the names that `digest` leaves out: globals, and the first attribute of each.
     globals: dict[str, list[Use]] = field(default_factory=dict)
-    first_attributes: dict[str, list[str]] = field(default_factory=dict)  # By global, in order of use.
     variables: dict[str, list[Use]] = field(default_factory=dict)  # By number.
     parameters: dict[int | str, str] = field(default_factory=dict)  # From positions and keywords to variables.
     assigned: set[str] = field(default_factory=set)  # Variables.
@@ -54,11 +52,8 @@ class Analysis:
     attributes: set[str] = field(default_factory=set)  # Those that are read.
     keys: set[int] = field(default_factory=set)  # Places in `literals` of subscripts and keywords, which name no file.
     builds_queries: bool = False  # Whether it runs a query whose text it does not hold in full.
-    parses_arguments: bool = False  # Whether it has argparse read the command line.
-    imported_by_name: list[tuple[int, str]] = field(default_factory=list)  # Literals for `import_module`, by line.
+    imported_by_name: list[str] = field(default_factory=list)  # How the names for `import_module` start.
     computes_names_for: set[str] = field(default_factory=set)  # Those of `_GIVE_MODULES` that get no constant.
-    inner_names: list[str] = field(default_factory=list)
-    docs: list[str] = field(default_factory=list)
     # The globals, attributes and captured variables that it assigns, each with whether a parameter may flow there.
     stores: dict[str, bool] = field(default_factory=dict)
 
@@ -67,7 +62,7 @@ class Analysis:
         return [text for place, text in enumerate(self.literals) if place not in self.keys or not text.isidentifier()]
 
 
-def _is_key(steps: list[Step], index: int) -> bool:
+def _is_key(steps: list[Instruction], index: int) -> bool:
     """Whether a constant is a subscript, the keywords of a call, or the keys of a dict that is yielded or returned."""
     after = [step.name for step in steps[index + 1 : index + 3]]
     if after[:1] == ["BUILD_CONST_KEY_MAP"]:
@@ -75,7 +70,7 @@ def _is_key(steps: list[Step], index: int) -> bool:
     return steps[index].name == "KW_NAMES" or after[:1] in (["BINARY_SUBSCR"], ["STORE_SUBSCR"], ["CALL_KW"])
 
 
-def _takes_by_computed_name(steps: list[Step], index: int) -> bool:
+def _takes_by_computed_name(steps: list[Instruction], index: int) -> bool:
     """For the step that loads `sys.modules` or `__import__`. A test or an assignment takes nothing."""
     is_table = steps[index].argument == "modules"
     if is_table and steps[index].is_method:  # As in `model.modules()`.
@@ -93,7 +88,7 @@ def _takes_by_computed_name(steps: list[Step], index: int) -> bool:
     return not is_assigned and first.name != "CONTAINS_OP"
 
 
-def _stores(code: CodeType, steps: list[Step], parameters: list[str]) -> Iterator[tuple[str, bool]]:
+def _stores(code: CodeType, steps: list[Instruction], parameters: list[str]) -> Iterator[tuple[str, bool]]:
     """A value may come from a parameter if its statement loads one, or a variable that may."""
     tainted = {name for name in parameters if name not in ("self", "cls")}
     for _ in range(2):  # A loop can carry a value backwards.
@@ -105,12 +100,13 @@ def _stores(code: CodeType, steps: list[Step], parameters: list[str]) -> Iterato
             if opcode in VARIABLES and not is_store:
                 is_tainted |= argument in tainted
             elif opcode in VARIABLES and argument not in code.co_freevars:
-                tainted.update([argument] * is_tainted)
+                if is_tainted:
+                    tainted.add(argument)
             elif is_store and isinstance(argument, str) and name != "STORE_NAME":
                 yield argument, is_tainted
 
 
-def _display_keys(steps: list[Step]) -> Iterator[int]:
+def _display_keys(steps: list[Instruction]) -> Iterator[int]:
     """The indexes of the constant keys of dicts that are yielded or returned. From 3.14 each is loaded by itself."""
     for end, step in enumerate(steps[:-1] if sys.version_info >= (3, 14) else ()):
         if step.name == "BUILD_MAP" and steps[end + 1].name in ("YIELD_VALUE", "RETURN_VALUE"):
@@ -123,12 +119,7 @@ def _display_keys(steps: list[Step]) -> Iterator[int]:
                 depth, lowest = depth - steps[index].effect, min(lowest, depth)
 
 
-def _number(names: list[str], name: str) -> int:
-    names += [name] * (name not in names)
-    return names.index(name)
-
-
-def _only_looks_at_objects(steps: list[Step]) -> bool:
+def _only_looks_at_objects(steps: list[Instruction]) -> bool:
     """Whether `vars` is the only such function that it uses, and always gets an argument."""
     return all(
         step.argument == "vars" and following.name.startswith("LOAD")
@@ -180,16 +171,14 @@ class _Analyzer:
         # Where there are several parameters, their names decide which of them a keyword goes to.
         names = list(scope) if count > 1 else count
         text: list[Any] = [code.co_flags & ~CO_NESTED & 0x3FF, code.co_argcount, code.co_posonlyargcount, names]
+        text.append(code.co_name)
         if IS_UNTESTED:  # Every byte counts, and every name as a global that is used whole.
             text += [code.co_code, code.co_names, [self.constant(value, variable) for value in code.co_consts]]
             result.attributes.update(code.co_names)
-            for name in code.co_names:
-                result.first_attributes.setdefault(name, [])
+            result.globals |= {name: [] for name in code.co_names}
         if _SEE_LOCALS.intersection(code.co_names):
             text.append(code.co_varnames + code.co_cellvars + code.co_freevars)
         result.names.update(name for name in code.co_names if name not in ("__doc__", "__annotations__"))
-        result.inner_names += [c.co_name for c in code.co_consts if isinstance(c, CodeType) and c.co_name[0] != "<"]
-        result.docs += [doc for doc in code.co_consts[:2] if isinstance(doc, str)]
         for index, (_, name, opcode, argument, *_) in enumerate(steps):
             is_loaded = name in ("LOAD_GLOBAL", "LOAD_ATTR") and argument in _GIVE_MODULES
             if is_loaded and _takes_by_computed_name(steps, index):
@@ -201,7 +190,7 @@ class _Analyzer:
             elif opcode in dis.hasconst:
                 callee = [step.argument for step in steps[max(index - 2, 0) : index] if step.name != "PUSH_NULL"][-1:]
                 if isinstance(argument, str) and callee and callee[0] in IMPORTS_BY_NAME:
-                    result.imported_by_name.append((steps[index].line, argument))
+                    result.imported_by_name.append(argument)
                 first, is_code = len(result.literals), isinstance(argument, CodeType)
                 argument = self.constant(argument, variable)
                 if not is_code and (index in display_keys or _is_key(steps, index)):
@@ -209,13 +198,8 @@ class _Analyzer:
             elif name in ("LOAD_ATTR", "LOAD_SUPER_ATTR"):
                 result.attributes.add(argument)
                 result.names.add(argument)
-                if argument in ("parse_args", "parse_known_args"):
-                    result.parses_arguments |= steps[index + 1].name != "BUILD_LIST"
-                if index and steps[index - 1].name == "LOAD_GLOBAL" and name != "LOAD_SUPER_ATTR":
-                    argument = _number(result.first_attributes[steps[index - 1].argument], argument)
             elif name in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"):
-                result.first_attributes.setdefault(argument, [])
-                argument = list(result.first_attributes).index(argument) if name == "LOAD_GLOBAL" else argument
+                result.globals.setdefault(argument, [])
             elif name in ("STORE_GLOBAL", "DELETE_GLOBAL"):
                 result.stored_globals.add(argument)
             elif name == "IMPORT_NAME":
@@ -233,7 +217,7 @@ class _Analyzer:
             result.parameters.update({name: scope[name] for name in named[code.co_posonlyargcount :]})
         return text
 
-    def _trace(self, code: CodeType, steps: list[Step], variable: Any, scope: dict[str, str]) -> None:
+    def _trace(self, code: CodeType, steps: list[Instruction], variable: Any, scope: dict[str, str]) -> None:
         offsets = [step.offset for step in steps]
         entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
         targets = [step.argument for step in steps if step.opcode in JUMPS] + [entry.target for entry in entries]
@@ -250,7 +234,7 @@ class _Analyzer:
                 self.tracer.escape(False, found)
 
     @staticmethod
-    def _ordinals(code: CodeType, steps: list[Step]) -> dict[int, int]:
+    def _ordinals(code: CodeType, steps: list[Instruction]) -> dict[int, int]:
         """From each byte offset to the number of the first step at or after it."""
         ordinals, number = {}, 0
         for offset in range(0, len(code.co_code) + 2, 2):
@@ -259,7 +243,7 @@ class _Analyzer:
             ordinals[offset] = number
         return ordinals
 
-    def _imports(self, steps: list[Step], index: int, variable: Any) -> None:
+    def _imports(self, steps: list[Instruction], index: int, variable: Any) -> None:
         level, wanted, module = (step.argument for step in steps[index - 2 : index + 1])
         attributes: tuple[str, ...] = ()
         remaining = len(wanted) if wanted else 1
@@ -282,9 +266,8 @@ def analyze(code: CodeType) -> Analysis:
     result = analyzer.result
     text = analyzer.code(code, lambda name: result.free.setdefault(name, analyzer.variable()))
     result.digest = xxh3_128_digest(marshal.dumps(text, 2))
-    result.spelling = xxh3_128_digest(marshal.dumps(list(result.first_attributes.items()), 2))
     uses_of = (lambda *_: list(WHOLE)) if IS_UNTESTED else analyzer.tracer.uses_of
-    result.globals = {name: uses_of(True, name) for name in result.first_attributes}
+    result.globals = {name: uses_of(True, name) for name in result.globals}
     result.variables = {f"#{n}": uses_of(False, f"#{n}") for n in range(1, analyzer.count + 1)}
     result.assigned = analyzer.tracer.assigned
     return result

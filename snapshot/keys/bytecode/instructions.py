@@ -19,7 +19,7 @@ _SYNONYMS = {"LOAD_METHOD": "LOAD_ATTR", "LOAD_FAST_BORROW": "LOAD_FAST"}  # Of 
 _PRIMITIVES = (int, str, type(None))
 
 
-class Step(NamedTuple):
+class Instruction(NamedTuple):
     offset: int
     name: str
     opcode: int
@@ -47,8 +47,8 @@ def _respelled(instruction: dis.Instruction) -> tuple[str, int]:
     return _SYNONYMS.get(name, name), instruction.opcode
 
 
-def steps_of(code: CodeType) -> list[Step]:
-    steps: list[Step] = []
+def steps_of(code: CodeType) -> list[Instruction]:
+    steps: list[Instruction] = []
     for instruction in dis.get_instructions(code):
         (name, opcode), argument = _respelled(instruction), instruction.argval
         line = (instruction.positions and instruction.positions.lineno) or 0
@@ -63,7 +63,7 @@ def steps_of(code: CodeType) -> list[Step]:
                 if word in ("LOAD", "STORE")
             )
             steps += [
-                Step(instruction.offset, half, opcode, variable, 1 if half == "LOAD_FAST" else -1, line)
+                Instruction(instruction.offset, half, opcode, variable, 1 if half == "LOAD_FAST" else -1, line)
                 for half, variable in zip(halves, argument)
             ]
         else:
@@ -76,14 +76,14 @@ def steps_of(code: CodeType) -> list[Step]:
             if isinstance(argument, CodeType) and argument.co_freevars and steps[-1].name == "BUILD_TUPLE":
                 first = steps[-1 - len(argument.co_freevars)].offset
                 del steps[-1 - len(argument.co_freevars) :]  # The cells of a closure, sorted by name.
-                steps.append(Step(first, name, opcode, argument, 1, line))
+                steps.append(Instruction(first, name, opcode, argument, 1, line))
             else:
                 effect = dis.stack_effect(instruction.opcode, instruction.arg, jump=False)
-                steps.append(Step(instruction.offset, name, opcode, argument, effect, line))
+                steps.append(Instruction(instruction.offset, name, opcode, argument, effect, line))
     return _straightened(steps)
 
 
-def _straightened(steps: list[Step]) -> list[Step]:
+def _straightened(steps: list[Instruction]) -> list[Instruction]:
     """The compiler merges a jump into a jump only where both are on one line. This merges them all."""
     offsets = [step.offset for step in steps]
 
@@ -95,7 +95,7 @@ def _straightened(steps: list[Step]) -> list[Step]:
             offset = step.argument
         return offset
 
-    result: list[Step] = []
+    result: list[Instruction] = []
     for index, step in enumerate(steps):
         if step.opcode in JUMPS:
             name = step.name.replace("_FORWARD", "").replace("_BACKWARD", "")

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any, NamedTuple, TypeAlias
 
-from snapshot.keys.bytecode.instructions import JUMPS, VARIABLES, Step
+from snapshot.keys.bytecode.instructions import JUMPS, VARIABLES, Instruction
 
 # The ways to get a field: `x.name`, `getattr(x, "name")`, `x["name"]` and `x.get("name")`.
 ATTRIBUTE, BY_NAME, KEY, GET = "attribute", "by name", "key", "get"
@@ -21,12 +21,12 @@ _ONE_RESULT = ("BINARY_", "BUILD_", "COMPARE_OP", "CONTAINS_OP", "CONVERT_VALUE"
 _LONGEST_CHAIN, _MOST_USES = 12, 1000  # Aliases of aliases could multiply without end.
 
 
-class Access(NamedTuple):
+class Hop(NamedTuple):
     kind: str
     name: Any = None
 
 
-Chain: TypeAlias = tuple[Access, ...]
+Chain: TypeAlias = tuple[Hop, ...]
 
 
 class Ref(NamedTuple):
@@ -37,7 +37,7 @@ class Ref(NamedTuple):
     chain: Chain = ()
 
     def then(self, kind: str, name: Any = None) -> "Ref":
-        return self._replace(chain=(*self.chain, Access(kind, name)))
+        return self._replace(chain=(*self.chain, Hop(kind, name)))
 
 
 class Callee(NamedTuple):
@@ -59,7 +59,7 @@ _NULL = object()  # What the interpreter puts beside a function that is to be ca
 
 
 def attributes(*names: str) -> Chain:
-    return tuple(Access(ATTRIBUTE, name) for name in names)
+    return tuple(Hop(ATTRIBUTE, name) for name in names)
 
 
 class Tracer:
@@ -80,10 +80,12 @@ class Tracer:
         found = list(self._uses.get((is_global, root), ()))
         for chain, alias in self._aliases.get((is_global, root), ()):
             later = WHOLE if alias in visiting or len(visiting) > 4 else self.uses_of(False, alias, visiting | {alias})
-            found += [Use((chain + use.chain)[:_LONGEST_CHAIN], use.line) for use in later or [Use((Access(TEST),))]]
+            found += [Use((chain + use.chain)[:_LONGEST_CHAIN], use.line) for use in later or [Use((Hop(TEST),))]]
         return found if len(found) <= _MOST_USES else [Use((), found[0].line)]
 
-    def trace(self, code: CodeType, steps: list[Step], targets: set[int], variable: Callable[[str], str]) -> None:
+    def trace(
+        self, code: CodeType, steps: list[Instruction], targets: set[int], variable: Callable[[str], str]
+    ) -> None:
         keywords: tuple[str, ...] = ()
         for step in steps:
             name, argument, self._line = step.name, step.argument, step.line or self._line
@@ -108,7 +110,7 @@ class Tracer:
                 self._other(step, variable)
         self._let_go(len(self._stack))
 
-    def _ends_use(self, code: CodeType, step: Step, variable: Callable[[str], str]) -> bool:
+    def _ends_use(self, code: CodeType, step: Instruction, variable: Callable[[str], str]) -> bool:
         """Deals with the instructions that use the top of the stack without letting it escape."""
         name, top = step.name, self._stack[-1] if self._stack else None
         below = self._stack[-2] if len(self._stack) > 1 else None
@@ -126,7 +128,7 @@ class Tracer:
             return False
         return True
 
-    def _other(self, step: Step, variable: Callable[[str], str]) -> None:
+    def _other(self, step: Instruction, variable: Callable[[str], str]) -> None:
         if step.name.startswith(_ONE_RESULT) and step.opcode not in JUMPS:
             self._let_go(1 - step.effect)
             self._stack.append(None)

@@ -1,16 +1,66 @@
 """What functions, classes and modules say about themselves."""
 
 import dis
+import inspect
 import os
 import sys
 import types
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
+from snapshot import libraries
 from snapshot.keys.origins import packages
 
-_NOTEBOOK = ("_i", "_o", "_d", "_exit_code", "In", "Out", "exit", "quit", "get_ipython")
+
+class CodeId(NamedTuple):
+    """It is the same for a copy that a worker gets, and for what a compiler has rewritten."""
+
+    file: str
+    qualname: str
+    line: int
+
+    @classmethod
+    def of(cls, code: types.CodeType) -> "CodeId":
+        return cls(code.co_filename, code.co_qualname, code.co_firstlineno)
+
+
+def nested(code: types.CodeType) -> list[types.CodeType]:
+    """It, and that of all the functions and classes inside it."""
+    codes = [code]
+    for each in codes:
+        codes += [constant for constant in each.co_consts if isinstance(constant, types.CodeType)]
+    return codes
+
+
+def is_function(code: types.CodeType) -> bool:
+    """Not so the body of a module or of a class."""
+    return bool(code.co_flags & inspect.CO_OPTIMIZED)
+
+
+def module_name(namespace: Mapping[str, Any]) -> str:
+    name = str(namespace.get("__name__"))
+    return "__main__" if name in packages.SCRIPTS else name
+
+
+def is_users_code(code: types.CodeType, namespace: dict[str, Any]) -> bool:
+    """Not so an installed package's, nor what one generates, as for a template or a named tuple."""
+    name = namespace.get("__name__")
+    if name in packages.SCRIPTS:
+        return True
+    if not isinstance(name, str) or name not in sys.modules:
+        return code.co_filename.endswith(".py") and packages.is_users_file(code.co_filename)
+    return packages.of_globals(namespace) is None and not libraries.is_machinery(name)
+
+
+def is_users_class(cls: type) -> bool:
+    name = cls.__module__
+    return isinstance(name, str) and name in sys.modules and _is_users_module(name, id(sys.modules[name]))
+
+
+@lru_cache(4096)
+def _is_users_module(name: str, identity: int) -> bool:
+    return packages.of_module(name) is None
 
 
 def file_of(namespace: Mapping[str, Any]) -> str:
@@ -24,17 +74,26 @@ def is_compiled(namespace: Mapping[str, Any]) -> bool:
 def member_names(namespace: Mapping[str, Any]) -> list[str]:
     """Those that the module's author defined."""
     names = [name for name in sorted(namespace) if not name.startswith("__") or name in ("__getattr__", "__all__")]
-    if "get_ipython" in namespace:
-        names = [name for name in names if name.strip("_0123456789") and name.rstrip("0123456789ih") not in _NOTEBOOK]
-    return [name for name in names if name.isidentifier()]
+    return [name for name in names if name.isidentifier() and not libraries.notebooks.is_the_shells(namespace, name)]
 
 
 def closure(function: types.FunctionType) -> dict[str, Any]:
-    cells = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
-        with suppress(ValueError):  # Not assigned yet.
-            cells[name] = cell.cell_contents
-    return cells
+    cells = zip(function.__code__.co_freevars, function.__closure__ or ())
+    return {name: cell.cell_contents for name, cell in cells if _is_assigned(cell)}
+
+
+def _is_assigned(cell: types.CellType) -> bool:
+    try:
+        cell.cell_contents  # noqa: B018
+    except ValueError:
+        return False
+    return True
+
+
+def docstrings(definition: Any) -> list[str]:
+    """Its own, and the constants that may be those of the definitions inside it."""
+    codes = nested(definition.__code__) if isinstance(definition, types.FunctionType) else []
+    return [str(definition.__doc__), *(text for code in codes for text in code.co_consts[:2] if isinstance(text, str))]
 
 
 def signature(function: types.FunctionType) -> tuple[Any, ...]:
@@ -66,22 +125,8 @@ def is_published(definition: Any) -> bool:
 
 
 def is_generated(code: types.CodeType) -> bool:
-    """Whether it is a method that `dataclass` or attrs wrote, which touches every field."""
-    return code.co_name.startswith("__") and code.co_filename.startswith(("<string>", "<attrs"))
-
-
-def modules_meant(literals: list[str], chosen: list[str], held: Iterable[str], package: str | None) -> list[str]:
-    """The modules that calls of `import_module` may name, given the `literals` with which their arguments start.
-
-    The `chosen` strings count even if nothing is loaded under them yet, and others that are `held` only if it is.
-    """
-    meant, held = [], sorted(held)
-    for start in literals or [""]:
-        start = f"{package}{start}" if start.startswith(".") and package else start
-        is_whole = bool(start) and not start.endswith((".", "_"))
-        meant += [start] if is_whole else [start + text for text in chosen]
-        meant += [name for text in held if (name := start + text) in sys.modules and packages.of_module(name) is None]
-    return [name for name in dict.fromkeys(meant) if name != "__main__" and all(map(str.isidentifier, name.split(".")))]
+    """Whether it is a method that a library wrote, as `dataclass` does. Such a one touches every field."""
+    return code.co_name.startswith("__") and (code.co_filename == "<string>" or " generated " in code.co_filename)
 
 
 def is_copied_by_a_protocol(cls: type) -> bool:

@@ -54,7 +54,7 @@ class Importable:
     """The user's modules that an import of some may lead to. Their files are read when that is first asked."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        self._names = sorted(names)
+        self._names = sorted(name for name in names if all(map(str.isidentifier, name.split("."))))
         self.urls: set[str] = set()  # Those that the files of `modules` spell out.
 
     def __contains__(self, name: object) -> bool:

@@ -1,27 +1,33 @@
-"""Tells the user's own modules, which count by their code, from installed packages, which count by version."""
+"""Tells the user's own modules, which count by their code, from installed packages, which count by their files."""
 
 import importlib.util
 import os
 import re
 import sys
 import sysconfig
+from contextlib import suppress
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_hexdigest, xxh3_128_digest
+
+from snapshot import errors
 
 
 class Package(NamedTuple):
     name: str
     version: str
+    record: str = ""  # The folder in which its installer has described it.
 
 
 PYTHON = Package("Python", f"{sys.version_info.major}.{sys.version_info.minor}")
 OURSELVES = Package("snapshot", "")  # Upgrading this library recomputes nothing.
 SCRIPTS = ("__main__", "__mp_main__")  # The script's module, in its own process and in a spawned one.
 
-_OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+OUR_FOLDER = os.path.dirname(errors.__file__) + os.sep
 _STANDARD = os.path.dirname(os.__file__) + os.sep, sysconfig.get_path("platstdlib") + os.sep
+_stat = os.stat  # Without the extension, that name is wrapped while a pass computes.
 _SITE = re.compile(r"[\\/](?:site|dist)-packages[\\/]")
 
 
@@ -69,9 +75,14 @@ def of_globals(namespace: dict[str, object]) -> Package | None:
     return of_file(file) if isinstance(file, str) else of_module(name)
 
 
+def is_users_file(file: str) -> bool:
+    """Quicker than `of_file`, for going through all that is loaded."""
+    return not file.startswith(_STANDARD) and not _SITE.search(file) and of_file(file) is None
+
+
 @lru_cache(4096)
 def of_file(file: str) -> Package | None:
-    if file.startswith(_OUR_FOLDER):
+    if file.startswith(OUR_FOLDER):
         return OURSELVES
     if file.startswith(_STANDARD) and not _SITE.search(file):
         return PYTHON
@@ -108,27 +119,73 @@ def _read(*path: str) -> str:
         return ""
 
 
+def _stamp(path: str) -> tuple[int, ...]:
+    """It changes with the file, or with the entries of the folder. Empty if there is none."""
+    try:
+        found = _stat(path)
+    except (OSError, ValueError):
+        return ()
+    return found.st_ctime_ns, found.st_size, found.st_nlink
+
+
+def listing_of(record: str) -> dict[str, str]:
+    """The installer's line for each file of a package, by its path from the folder of packages."""
+    return _listing_at(record, _stamp(os.path.join(record, "RECORD")))
+
+
+@lru_cache(64)
+def _listing_at(record: str, stamp: tuple[int, ...]) -> dict[str, str]:
+    others = ("..", os.path.basename(record))  # Programs and the installer's own notes differ from machine to machine.
+    lines = (line for line in _read(record, "RECORD").splitlines() if "__pycache__" not in line)
+    return {line.rsplit(",", 2)[0]: line for line in lines if not line.startswith(others)}
+
+
+def normalized(name: str) -> str:
+    return re.sub(r"[-_.]+", "_", name).lower()
+
+
+def records_in(folder: str) -> dict[str, list[str]]:
+    """The folders in which installers have described the packages there, by the names of those."""
+    return _records_at(os.path.abspath(folder), _stamp(folder or "."))
+
+
+@lru_cache(64)
+def _records_at(folder: str, stamp: tuple[int, ...]) -> dict[str, list[str]]:
+    records: dict[str, list[str]] = {}
+    with suppress(OSError):
+        for entry in sorted(entry for entry in os.listdir(folder) if entry.endswith((".dist-info", ".egg-info"))):
+            name = entry.rpartition(".")[0].partition("-")[0]
+            records.setdefault(normalized(name), []).append(os.path.join(folder, entry))
+    return records
+
+
 def _owner(folder: str, relative: str) -> Package | None:
     """Reads the installer's records itself: `importlib.metadata` takes a second to map modules to packages."""
-    try:
-        names = os.listdir(folder)
-    except OSError:
-        return None
-    is_site = _SITE.search(folder) is not None
-    # An egg-info folder outside site-packages marks a project under development.
-    infos = [name for name in names if name.endswith(".dist-info") or (is_site and name.endswith(".egg-info"))]
+    records, is_site = records_in(folder), _SITE.search(folder) is not None
     top = re.split(r"[/.]", relative)[0]
-    for info in sorted(infos, key=lambda name: (top.lower().strip("_") not in name.lower(), name)):
-        record = "\n" + _read(folder, info, "RECORD")
-        if record == "\n":
-            found = is_site and top in (_read(folder, info, "top_level.txt").split() or [info.partition("-")[0]])
-        else:
-            found = f"\n{relative}," in record or f"\n{relative}/" in record
-        if found:
-            name, _, version = info.rpartition(".")[0].partition("-")
-            origin = _read(folder, info, "direct_url.json")
-            if '"dir_info"' in origin or '"vcs_info"' in origin:  # Such code changes with no new version number.
-                lines = sorted(line for line in record.split("\n") if line.startswith(top) and ".py," in line)
-                version += "+" + xxh3_64_hexdigest("".join(lines).encode())[:8]
-            return Package(name, version)
+    likely = normalized(top).strip("_")
+    for name in chain([likely], (name for name in records if likely in name), records):
+        # An egg-info folder outside site-packages marks a project under development.
+        for record in (each for each in records.get(name, ()) if is_site or each.endswith(".dist-info")):
+            if _lists(record, relative, top, is_site):
+                return described_in(record)
     return None
+
+
+def _lists(record: str, relative: str, top: str, is_site: bool) -> bool:
+    if not _stamp(os.path.join(record, "RECORD")):
+        return is_site and top in (
+            _read(record, "top_level.txt").split() or [os.path.basename(record).partition("-")[0]]
+        )
+    listing = listing_of(record)
+    is_a_folder = "." not in os.path.basename(relative)
+    return relative in listing or (is_a_folder and any(path.startswith(f"{relative}/") for path in listing))
+
+
+def described_in(record: str) -> Package:
+    name, _, version = os.path.basename(record).rpartition(".")[0].partition("-")
+    origin = _read(record, "direct_url.json")
+    if '"dir_info"' in origin or '"vcs_info"' in origin:  # Such code changes with no new version number.
+        lines = sorted(line for path, line in listing_of(record).items() if path.endswith(".py"))
+        version += "+" + xxh3_64_hexdigest("".join(lines).encode())[:8]
+    return Package(name, version, record)

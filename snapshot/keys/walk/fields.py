@@ -8,19 +8,18 @@ import sys
 import types
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from snapshot import libraries
 from snapshot.formats.values import records
-from snapshot.keys import known, omega
-from snapshot.keys.bytecode.analysis import Analysis, analyze
+from snapshot.keys.bytecode.analysis import analyze
 from snapshot.keys.bytecode.uses import ATTRIBUTE, BY_NAME, CALL, GET, KEY, PASS, STORE, TEST, WHOLE, Callee, Use
 from snapshot.keys.origins import definitions, lazy, packages
-from snapshot.keys.walk.reach import Slot
+from snapshot.keys.walk.base import Scope, Walk
+from snapshot.keys.walk.reach import Variable
 from snapshot.keys.walk.upstream import UPSTREAM, Upstream
-from snapshot.keys.walk.values import IGNORED, PRIMITIVES, Unhashable, digest_of
-
-if TYPE_CHECKING:
-    from snapshot.keys.walk.walker import Walker
+from snapshot.keys.walk.values import IGNORED, PRIMITIVES, Unhashable, cached_properties, digest_of
+from snapshot.libraries import config_trees
 
 CAPTURED = "a captured variable"  # Among assigned names, it stands for any.
 
@@ -46,20 +45,6 @@ class Place(NamedTuple):
         return self.label if self.is_root else f"{self.path} ({self.label})"
 
 
-class Scope(NamedTuple):
-    """What is known of the function in which a use lies."""
-
-    namespace: Mapping[str, Any] = {}
-    variables: Mapping[str, Any] = {}  # By number.
-    imports: Mapping[int, str] = {}  # By line: the literal with which the name of a module starts there.
-
-    @classmethod
-    def of(cls, analysis: Analysis, namespace: Mapping[str, Any], cells: Mapping[str, Any], **bound: Any) -> "Scope":
-        values = {analysis.free[name]: value for name, value in cells.items() if name in analysis.free} | bound
-        fixed = {number: value for number, value in values.items() if number not in analysis.assigned}
-        return cls(namespace, fixed, dict(analysis.imported_by_name))
-
-
 def is_users_function(value: Any) -> bool:
     return (
         type(value) is types.FunctionType
@@ -79,7 +64,7 @@ def _has_fields(value: Any) -> bool:
     is_config = (
         issubclass(cls, namespaces) or dataclasses.is_dataclass(cls) or packages.of_module(cls.__module__) is None
     )
-    return is_config and not known.is_inert(value, known.lineage(cls))
+    return is_config and not libraries.is_inert(value)
 
 
 def _in_class(cls: type, name: str) -> tuple[Any, type]:
@@ -91,7 +76,7 @@ def _spelled(kind: str, name: Any) -> str:
 
 
 class Fields:
-    def __init__(self, walker: "Walker") -> None:
+    def __init__(self, walker: Walk) -> None:
         self._walker = walker
         self._followed: dict[tuple[Any, ...], bytes] = {}  # Parameters, by their function, value and `self`.
         self._following: set[tuple[Any, ...]] = set()
@@ -100,9 +85,10 @@ class Fields:
         self.handed: list[tuple[set[str], Any, Place]] = []  # To a function that was found by way of these names.
 
     def digest(self, value: Any, uses: Iterable[Use], place: Place, scope: Scope) -> bytes:
-        uses = list(uses)[::-1]
-        lines = {use.chain: use.line for use in uses + [use for use in uses if use.line in scope.imports]}
-        return digest_of([self._follow(value, Use(*use), place, scope) for use in reversed(lines.items())])
+        first_uses: dict[Any, Use] = {}
+        for use in uses:
+            first_uses.setdefault(use.chain, use)
+        return digest_of([self._follow(value, use, place, scope) for use in first_uses.values()])
 
     def parameter(
         self,
@@ -153,20 +139,18 @@ class Fields:
 
     def _follow(self, value: Any, use: Use, place: Place, scope: Scope) -> bytes:
         walker = self._walker
-        if not place.is_root and walker.ignored_names.has_path(place.path):
+        if not place.is_root and walker.ignored.has_field(place.path):
             return walker.left_out(value)
         if walker.is_ignored(value):
             return walker.value(value)
         if isinstance(value, types.ModuleType):
-            return walker.in_modules.use(value, use, scope)
+            return walker.use_of_module(value, use, scope)
         if (
             type(value) is types.MethodType
             and is_users_function(value.__func__)
             and use.chain[:1] != ((ATTRIBUTE, "__self__"),)
         ):
             return self.method(value.__func__, value.__self__, Place(place.label, "self", False))
-        if type(value) is str and (modules := walker.in_modules.named_by(value, use, scope)):
-            return digest_of(self._whole(value, place, ""), modules)
         # Two empty lists differ once the code has added to one of them.
         which = (
             None
@@ -181,17 +165,17 @@ class Fields:
     def _narrowed(self, value: Any, use: Use, place: Place, scope: Scope) -> bytes | None:
         """None if all of `value` counts."""
         (kind, name), rest = use.chain[0], Use(use.chain[1:], use.line)
-        is_dict, is_omega = type(value) in _DICTS, omega.is_config(value)
-        if not (is_dict or is_omega or _has_fields(value)):
+        is_dict, is_tree = type(value) in _DICTS, config_trees.is_config(value)
+        if not (is_dict or is_tree or _has_fields(value)):
             return None
         self._walker.reach.objects[id(value)] = value
         if kind == TEST:
             return b"not None"
         if kind == PASS:
             return self._passed(value, name, place, scope)
-        if is_omega:
+        if is_tree:
             is_field = kind in (KEY, GET) or (kind in (ATTRIBUTE, BY_NAME) and not hasattr(type(value), str(name)))
-            return self._field(*omega.child(value, name), kind, name, rest, place, scope) if is_field else None
+            return self._field(*config_trees.child(value, name), kind, name, rest, place, scope) if is_field else None
         if is_dict:
             return (
                 self._field(value, value.get(name, _ABSENT), kind, name, rest, place, scope)
@@ -213,10 +197,14 @@ class Fields:
 
     def _field(self, holder: Any, value: Any, kind: str, name: Any, rest: Use, place: Place, scope: Scope) -> bytes:
         inner = place.inside(_spelled(kind, name))
-        if holder is not None and self._walker.reach.has_room and not self._walker.ignored_names.has_path(inner.path):
-            self._walker.reach.inner.append(Slot(str(inner), holder, name))
+        if holder is not None and self._walker.reach.has_room and not self._walker.ignored.has_field(inner.path):
+            self._walker.reach.inner.append(Variable(str(inner), holder, name))
         try:
-            return b"absent" if value is _ABSENT or value is omega.ABSENT else self._follow(value, rest, inner, scope)
+            return (
+                b"absent"
+                if value is _ABSENT or value is config_trees.ABSENT
+                else self._follow(value, rest, inner, scope)
+            )
         except Unhashable as error:
             error.route.append(_spelled(kind, name))
             raise
@@ -233,8 +221,8 @@ class Fields:
             return self._field(None, getattr(value, name, _ABSENT), kind, name, rest, place, scope)
         if isinstance(member, property | functools.cached_property) and not is_class:
             getter = member.fget if isinstance(member, property) else member.func
-            if own and name in own and isinstance(member, functools.cached_property):
-                self._walker.note_cached_property(cls, name, own[name])
+            if own is not None and isinstance(member, functools.cached_property):
+                self._walker.note_cached_property(cls, name, own)
             return (
                 self.method(getter, value, place)
                 if is_users_function(getter) and not hasattr(cls, "__getattr__")
@@ -252,11 +240,11 @@ class Fields:
             )
         if not hasattr(type(member), "__get__"):
             if own is not None and self._walker.reach.has_room:
-                self._walker.reach.inner.append(Slot(str(place.inside(f".{name}")), own, name))
-            if self._walker.ignored_names.has_path(f"{place.path}.{name}"):
+                self._walker.reach.inner.append(Variable(str(place.inside(f".{name}")), own, name))
+            if self._walker.ignored.has_field(f"{place.path}.{name}"):
                 return IGNORED
             label = f"attribute `{base.__qualname__}.{name}`"
-            self._walker.reach.names.append(Slot(label, vars(base), name))
+            self._walker.reach.names.append(Variable(label, vars(base), name))
             return self._follow(member, rest, Place(label, f"{place.path}.{name}"), scope)
         if type(member) is staticmethod or (is_class and is_users_function(member)):
             return self._walker.value(member)
@@ -267,7 +255,7 @@ class Fields:
 
     def _passed(self, value: Any, callee: Callee, place: Place, scope: Scope) -> bytes | None:
         """Its code is in the key through the call itself."""
-        function, which, owner = receiver(callee, scope)
+        function, which, owner = _receiver(callee, scope)
         if not is_users_function(function):
             return None
         is_global, root, chain = callee.function
@@ -279,13 +267,14 @@ class Fields:
         fields = _fields_of(value)
         walker.where = str(place)
         walker.mentions.hold("", value)
-        if omega.is_node(value):
-            digest = walker.value(omega.essence(value, walker.ignored_names, place.path))
-            walker.reach.inner += [Slot(str(place), vars(value), "_val")] * walker.reach.has_room
+        if config_trees.is_node(value):
+            digest = walker.value(config_trees.essence(value, walker.ignored.has_field, place.path))
+            if walker.reach.has_room:
+                walker.reach.inner.append(Variable(str(place), vars(value), "_val"))
         elif (
             fields
-            and walker.ignored_names.has_path_inside(place.path)
-            and not known.is_tokenizer(value)
+            and walker.ignored.has_field_inside(place.path)
+            and not libraries.is_tokenizer(value)
             and _is_only_fields(value)
         ):
             kept = [(name, self._follow(item, WHOLE[0], place.inside(step), Scope())) for name, step, item in fields]
@@ -294,8 +283,10 @@ class Fields:
             digest = walker.value(value)
         # A definition is explained by its own part. Its digest here is a number that others' coming and going shifts.
         is_definition = isinstance(value, types.FunctionType | type)
-        walker.note(str(place), digest_of(value.__qualname__) if is_definition else digest, shown=omega.plain(value))
-        if fields and site and (type(value) in _DICTS or omega.is_config(value) or _has_fields(value)):
+        walker.note(
+            str(place), digest_of(value.__qualname__) if is_definition else digest, shown=config_trees.plain(value)
+        )
+        if fields and site and (type(value) in _DICTS or config_trees.is_config(value) or _has_fields(value)):
             walker.reach.escapes.setdefault(place.path, site)
         if str(place) not in self._detailed:
             self._detailed.add(str(place))
@@ -306,24 +297,28 @@ class Fields:
         """So that `explain` can name the field. They are hashed already, or cost little."""
         queue = [(place.inside(step), item) for _, step, item in fields[:_MOST_DETAILS]]
         for inner, item in queue:
-            plain = omega.plain(item)
-            if not self._walker.ignored_names.has_path(inner.path):
+            plain = config_trees.plain(item)
+            if not self._walker.ignored.has_field(inner.path):
                 if (digest := self._walker.known_digest(plain)) is not None:
                     self._walker.note(str(inner), digest, shown=plain)
-                if len(queue) < _MOST_DETAILS and (type(item) in _DICTS or omega.is_config(item) or _has_fields(item)):
+                if len(queue) < _MOST_DETAILS and (
+                    type(item) in _DICTS or config_trees.is_config(item) or _has_fields(item)
+                ):
                     queue += [(inner.inside(step), part) for _, step, part in _fields_of(item)]
 
 
 def _fields_of(value: Any) -> list[tuple[Any, str, Any]]:
     """Each one's name, its spelling and its value. Keys that are no identifiers may be data, and are not stored."""
-    if omega.is_config(value):
-        return [(name, f".{name}", node) for name, node in omega.children(value)]
+    if config_trees.is_config(value):
+        return [(name, f".{name}", node) for name, node in config_trees.children(value)]
     if type(value) in _DICTS:
         is_config = len(value) <= _MOST_DETAILS and all(type(key) is str and key.isidentifier() for key in value)
         return [(key, f"[{key!r}]", item) for key, item in value.items()] if is_config else []
-    if not known.is_tokenizer(value) and (isinstance(value, type) or not _has_fields(value)):
+    if not libraries.is_tokenizer(value) and (isinstance(value, type) or not _has_fields(value)):
         return []
-    return [(name, f".{name}", item) for name, item in known.attributes_of(value).items()]
+    state = dict(vars(value)) if isinstance(value, types.SimpleNamespace) else records.state_of(value)
+    counted, cached = libraries.significant(type(value), state), cached_properties(type(value))
+    return [(name, f".{name}", item) for name, item in counted.items() if name not in cached]
 
 
 def _is_only_fields(value: Any) -> bool:
@@ -331,7 +326,7 @@ def _is_only_fields(value: Any) -> bool:
     return type(value) in _DICTS or isinstance(value, types.SimpleNamespace) or records.is_plain(type(value))
 
 
-def receiver(callee: Callee, scope: Scope) -> tuple[Any, int | str, Any]:
+def _receiver(callee: Callee, scope: Scope) -> tuple[Any, int | str, Any]:
     """The function that gets an argument, which of its parameters that is, and the object whose method it is."""
     function, owner = _resolved(callee, scope)
     which = callee.parameter + (owner is not _ABSENT) if isinstance(callee.parameter, int) else callee.parameter

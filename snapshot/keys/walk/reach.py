@@ -7,12 +7,14 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from snapshot.keys.bytecode.uses import Use
+from snapshot.keys.origins import definitions
+from snapshot.keys.origins.packages import Package
 
-LENGTH, CONTENT = object(), object()  # As the name in a `Slot`: of a container, and of a small array.
-_MAX_INNER_SLOTS = 128  # All slots are looked at around every step.
+LENGTH, CONTENT = object(), object()  # As the name in a `Variable`: of a container, and of a small array.
+_MAX_INNER_VARIABLES = 128  # All variables are looked at around every step.
 
 
-class Slot(NamedTuple):
+class Variable(NamedTuple):
     """A place that can be given another value: a name in a mapping, an index in a list, a cell, or all of it."""
 
     label: str  # Of the part of the key that it lies in.
@@ -28,12 +30,23 @@ class Site(NamedTuple):
     name: str = ""
 
     def __str__(self) -> str:
-        codes = [self.code]
-        for code in codes:
-            codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+        codes = definitions.nested(self.code)
         uses = (step for code in codes for step in dis.get_instructions(code) if step.argval == self.name)
         lines = [step.positions.lineno for step in uses if step.positions and step.positions.lineno]
         return f"{self.file}:{lines[0] if lines else self.code.co_firstlineno}"
+
+
+class Body(NamedTuple):
+    """Code of the user's, with what is known of its names."""
+
+    code: CodeType
+    namespace: dict[str, Any]
+    variables: Mapping[str, Any]  # Those that it has captured, for one.
+
+
+class CachedProperty(NamedTuple):
+    name: str
+    owners: list[dict[str, Any]]  # The attributes of each object that has it.
 
 
 class Deferred(NamedTuple):
@@ -55,37 +68,41 @@ class Followed(NamedTuple):
     parent: str
 
 
-@dataclass
+@dataclass(eq=False)
 class Reach:
-    names: list[Slot] = field(default_factory=list)  # Globals, captured variables and class attributes.
-    inner: list[Slot] = field(default_factory=list)  # The first ones in small containers and objects.
+    names: list[Variable] = field(default_factory=list)  # Globals, captured variables and class attributes.
+    inner: list[Variable] = field(default_factory=list)  # The first ones in small containers and objects.
     instances: list[tuple[str, dict[str, Any]]] = field(default_factory=list)  # The attributes of those objects.
     sites: dict[str, Site] = field(default_factory=dict)  # By label.
     entry: Site | None = None  # The first function of the user's.
     draws: Site | None = None  # The first mention of a global random generator.
     stores: dict[str, bool] = field(default_factory=dict)  # Whether what is assigned to a name may be from a parameter.
     used: set[str] = field(default_factory=set)  # Every global and attribute that the code mentions.
+    traits: set[str] = field(default_factory=set)  # Attributes of its values through which a library's setting matters.
     generators: list[tuple[Any, str]] = field(default_factory=list)  # Random ones, each with its label.
     caches: list[Any] = field(default_factory=list)  # The user's functions that `functools` memoizes.
-    properties: dict[str, list[Any]] = field(default_factory=dict)  # What each `cached_property` holds, by its name.
+    properties: dict[str, CachedProperty] = field(default_factory=dict)  # By label.
+    bodies: list[Body] = field(default_factory=list)
+    upstream_bodies: list[Body] = field(default_factory=list)
+    definitions: list[Any] = field(default_factory=list)  # The user's functions and classes.
+    vouched: list[Any] = field(default_factory=list)  # What the user ignores, or describes with `__fingerprint__`.
     objects: dict[int, Any] = field(default_factory=dict)  # By id. Those that are ignored too.
     ignored: list[Any] = field(default_factory=list)  # The ignored objects that it met.
     packages: set[str] = field(default_factory=set)  # The top-level modules of installed packages.
-    settings: set[tuple[str, str]] = field(default_factory=set)  # The globals of libraries whose values count.
+    distributions: set[Package] = field(default_factory=set)  # Those packages.
     waiting: dict[Any, Deferred] = field(default_factory=dict)  # For their modules to be loaded.
     imported: dict[str, bytes] = field(default_factory=dict)  # The digests of those that have been followed, by label.
     growing: set[str] = field(default_factory=set)  # The labels of those whose modules load members on first use.
-    imported_by_name: set[str] = field(default_factory=set)  # The modules that count whole for that reason.
+    starts_of_modules: set[str] = field(default_factory=set)  # Of the names that its code computes for `import_module`.
     takes_any_module: bool = False  # From `sys.modules` or `__import__`, by a computed name.
     uses_datasets: bool = False
-    uses_default_database: bool = False  # DuckDB's.
-    querying: list[dict[str, Any]] = field(default_factory=list)  # The namespaces of code that runs queries.
-    unseen_draw: tuple[str, Site] | None = None  # From a global generator whose state cannot be looked at.
+    trust: set[str] = field(default_factory=set)  # The kinds of blind spot that its own dataset vouches for,
+    upstream_trust: set[str] = field(default_factory=set)  # and that those which it holds do.
     escapes: dict[str, str] = field(default_factory=dict)  # By a config's path: the line that makes it count whole.
 
     @property
     def has_room(self) -> bool:
-        return len(self.inner) < _MAX_INNER_SLOTS
+        return len(self.inner) < _MAX_INNER_VARIABLES
 
     def include(self, upstream: "Reach") -> None:
         """A change to what an upstream dataset holds changes this pipeline too."""
@@ -95,7 +112,10 @@ class Reach:
         self.properties |= upstream.properties
         self.imported |= upstream.imported
         self.growing |= upstream.growing
-        self.querying += upstream.querying
+        self.definitions += upstream.definitions
+        self.vouched += upstream.vouched
+        self.upstream_bodies += upstream.bodies + upstream.upstream_bodies
+        self.upstream_trust |= upstream.trust | upstream.upstream_trust
 
     def absorb(self, other: "Reach") -> None:
         """Takes in all that another walk over the same pipeline met. Containers grow in place, as others hold them."""

@@ -1,9 +1,8 @@
-"""Hashes values by content and type. Functions, classes and modules are left to the subclass in `code`."""
+"""Hashes values by content and type. Functions, classes and modules are left to the subclass in `walker`."""
 
 import copyreg
 import enum
 import functools
-import io
 import marshal
 import os
 import random
@@ -16,21 +15,23 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from itertools import chain
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 from xxhash import xxh3_128, xxh3_128_digest
 
+from snapshot import libraries
 from snapshot._signals import is_from_a_handler
 from snapshot.errors import SnapshotError
-from snapshot.formats.values import arrays, frames, libraries, records, standard
+from snapshot.formats.values import arrays, frames, records, standard
+from snapshot.formats.values import libraries as stored_types
 from snapshot.formats.values.limits import Refusal, key_step, type_name
 from snapshot.formats.wire import Array, flat_bytes
-from snapshot.keys import known, omega, pickles, randomness
 from snapshot.keys.origins import definitions, packages
-from snapshot.keys.walk.ignoring import IgnoredNames
 from snapshot.keys.walk.mentions import Mentions, Role
-from snapshot.keys.walk.reach import CONTENT, LENGTH, Reach, Site, Slot
+from snapshot.keys.walk.reach import CONTENT, LENGTH, CachedProperty, Reach, Site, Variable
+from snapshot.libraries import config_trees
 
 PRIMITIVES = frozenset({type(None), bool, int, float, complex, str, bytes, type(...)})
 IGNORED = b"ignored"
@@ -110,6 +111,8 @@ class _Leaves:
 
 
 class ValueHasher(ABC):
+    counts_cached_properties = False  # Using one must not change a key.
+
     def __init__(self, ignored: Iterable[Any] = ()) -> None:
         self.mentions = Mentions()
         self.reach = Reach()
@@ -117,7 +120,7 @@ class ValueHasher(ABC):
         self.role = Role.VALUE
         self.where = ""  # The label of the part that is being hashed.
         self.site: Site | None = None  # The use of that part in the code.
-        self.tokenizers: list[Any] = []
+        self.met_tokenizers: list[Any] = []
         self._is_in_library = False  # Inside an object of an installed package, whose containers are its own business.
         self._ignored = {id(value) for value in ignored}
         self._done: dict[int, bytes] = {}
@@ -181,17 +184,19 @@ class ValueHasher(ABC):
         """Of a primitive, or of what has been hashed already."""
         return digest_of(value) if type(value) in PRIMITIVES else self._done.get(id(value))
 
-    def note_cached_property(self, cls: type, name: str, held: Any) -> None:
-        self.reach.properties.setdefault(f"the cached property `{cls.__qualname__}.{name}`", []).append(held)
+    def note_cached_property(self, cls: type, name: str, attributes: dict[str, Any]) -> None:
+        label = f"the cached property `{cls.__qualname__}.{name}`"
+        self.reach.properties.setdefault(label, CachedProperty(name, [])).owners.append(attributes)
 
     def left_out(self, value: Any) -> bytes:
         """For what the user ignores."""
         self.reach.objects[id(value)] = value
+        self.reach.vouched.append(value)
         if not _is_users(type(value)) and not _is_standard(type(value)):
             self.reach.packages.add(str(type(value).__module__).partition(".")[0].lstrip("_"))
         return IGNORED
 
-    def _note_slots(self, value: Any) -> None:
+    def _note_variables(self, value: Any) -> None:
         """Notes where a mutable container or object may be seen to change."""
         reach, cls = self.reach, type(value)
         if self._is_in_library or not reach.has_room or (self.role <= Role.DATA and len(self._open) > 1):
@@ -199,13 +204,13 @@ class ValueHasher(ABC):
         if isinstance(value, list | dict | set | deque) and not _is_users(cls):
             names: Iterable[Any] = value if isinstance(value, dict) else range(len(value)) if cls is list else ()
             names = [LENGTH, *names] if len(value) <= _SMALL_CONTAINER else [LENGTH]
-            reach.inner += [Slot(self.where, value, name) for name in names]
+            reach.inner += [Variable(self.where, value, name) for name in names]
         elif cls is np.ndarray and value.nbytes <= _SMALL_ARRAY_BYTES:
-            reach.inner.append(Slot(self.where, value, CONTENT))
-        elif ("torch", "Module") in _lineage(cls):
-            reach.inner.append(Slot(self.where, vars(value), "training"))
+            reach.inner.append(Variable(self.where, value, CONTENT))
+        elif libraries.is_model(value):
+            reach.inner.append(Variable(self.where, vars(value), "training"))
         elif (_is_users(cls) or _is_namespace(cls)) and type(held := getattr(value, "__dict__", None)) is dict:
-            reach.inner += [Slot(self.where, held, name) for name in list(held)[:_LARGEST_SETTINGS]]
+            reach.inner += [Variable(self.where, held, name) for name in list(held)[:_LARGEST_SETTINGS]]
             reach.instances.append((self.where, held))
 
     def step(self, name: str, value: Any) -> bytes:
@@ -263,10 +268,9 @@ class ValueHasher(ABC):
         return digest_of(self.within(Role.DATA, keys), self._items([item for _, item in pairs], keys))
 
     def attributes(self, cls: type, state: Mapping[str, Any]) -> bytes:
-        state = known.significant(state, _lineage(cls))
-        names = [name for name in state if not isinstance(getattr(cls, name, None), functools.cached_property)]
-        for name in state.keys() - names if len(names) < len(state) and _is_users(cls) else ():
-            self.note_cached_property(cls, name, state[name])
+        state = libraries.significant(cls, state)
+        left_out = () if self.counts_cached_properties else cached_properties(cls)
+        names = [name for name in state if name not in left_out]
         if _is_namespace(cls) or _is_users(cls):
             self.orders[tuple(name for name in names if not name.startswith("_"))] = None
             for name in names if self.role > Role.DATA else ():
@@ -276,7 +280,7 @@ class ValueHasher(ABC):
     def _compound(self, value: Any) -> bytes:
         cls = type(value)
         if cls is list or cls is dict or cls is set or cls is OrderedDict:
-            self._note_slots(value)
+            self._note_variables(value)
         if cls is list or cls is tuple:
             return digest_of(cls.__name__, self._items(list(value)))
         if cls is dict or cls is types.MappingProxyType or cls is OrderedDict:
@@ -289,23 +293,27 @@ class ValueHasher(ABC):
             return digest
         if hasattr(cls, "__fingerprint__"):
             own = self.step(".__fingerprint__()", value.__fingerprint__())
+            self.reach.vouched.append(value)
             return digest_of("own", cls.__qualname__, own, self.methods(cls))
         if value is sys.stdin:
             raise Unhashable(value, "standard input cannot be checked without using it up")
-        bases = _lineage(cls)
-        if known.is_inert(value, bases):
-            return self.value(start) if (start := known.initializer(value)) else b"inert"
-        if value is os.environ or randomness.is_global(value):
+        if libraries.is_inert(value):
+            return self.value(start) if (start := _initializer(value)) else b"inert"
+        if value is os.environ or libraries.global_generator(value) is not None:
             self.reach.draws = self.reach.draws or (None if value is os.environ else self.site)
             return digest_of("global", cls.__qualname__)
-        if ("pathlib", "PurePath") in bases and cls.__module__.startswith("pathlib"):
+        if issubclass(cls, PurePath) and cls.__module__.startswith("pathlib"):
             self.mentions.add(str(value), self.role, is_path=True)
             return digest_of(cls.__name__, str(value))
-        self._note_slots(value)
+        self._note_variables(value)
+        for name in cached_properties(cls) if _is_users(cls) else ():
+            self.note_cached_property(cls, name, packages.members(value))
         outer = self._is_in_library
-        self._is_in_library = outer or ("torch", "Module") in bases or not (_is_users(cls) or _is_standard(cls))
+        if not outer and arrays.is_tensor(value) and value.requires_grad:
+            self.reach.traits.add("requires_grad")
+        self._is_in_library = outer or libraries.is_model(value) or not (_is_users(cls) or _is_standard(cls))
         try:
-            return digest_of(self.value(cls), self._instance(value, bases))
+            return digest_of(self.value(cls), self._instance(value))
         finally:
             self._is_in_library = outer
 
@@ -315,7 +323,7 @@ class ValueHasher(ABC):
             sorted(items) if set(map(type, items)) in ({str}, {int}) else sorted(items, key=self.sort_key)
         )
 
-    def _instance(self, value: Any, bases: set[tuple[str, str]]) -> bytes:
+    def _instance(self, value: Any) -> bytes:
         cls = type(value)
         if isinstance(value, np.ndarray | np.generic):
             return self._array(value)
@@ -328,23 +336,21 @@ class ValueHasher(ABC):
             return digest_of(self._set(value), self.attributes(cls, records.state_of(value)))
         if isinstance(value, random.SystemRandom):
             raise Unhashable(value, "it never gives the same numbers twice")
-        if (state := randomness.state_of(value)) is not None:
+        if (state := libraries.state_of_generator(value)) is not None:
             self.reach.generators.append((value, self.where))
             return self.within(Role.NOTHING, (state, getattr(value, "__dict__", None)))
-        if omega.is_node(value):
-            return self.value(omega.essence(value, IgnoredNames(()), ""))
+        if config_trees.is_node(value):
+            return self.value(config_trees.essence(value, lambda _: False, ""))
         if (parts := _wrapper_parts(value)) is not None:
             origin = self.origin(value) if cls is types.BuiltinFunctionType else b""
             return digest_of([self.value(part) for part in parts], origin)
         if cls is CACHE and packages.of_module(value.__module__) is None:
             self.reach.caches.append(value)
-        if (digest := self._known(value, bases)) is not None:
+        if (digest := self._known(value)) is not None:
             return digest
-        if (parts := frames.reduce(value) or libraries.reduce(value)) is not None:
-            if ("PIL", "ImageFile") in bases and (value.format == "GIF" or libraries.has_frames(value)):
-                parts += (_other_frames(value),)
-            return self.within(Role.DATA, parts)
-        if (_is_users(cls) or ("torch", "Module") in bases) and records.is_plain(cls):
+        if (parts := frames.reduce(value) or stored_types.reduce(value)) is not None:
+            return self.within(Role.DATA, parts + libraries.extras(value))
+        if (_is_users(cls) or libraries.is_model(value)) and records.is_plain(cls):
             # The user's own `__getstate__` may leave out something that matters.
             return self.attributes(cls, records.state_of(value))
         if _is_users(cls) and isinstance(value, list | dict):  # Its own `__iter__` or `items` may hide some.
@@ -352,18 +358,18 @@ class ValueHasher(ABC):
             return digest_of(items, self._reduced(value))
         return self._reduced(value)
 
-    def _known(self, value: Any, bases: set[tuple[str, str]]) -> bytes | None:
+    def _known(self, value: Any) -> bytes | None:
         cls = type(value)
         try:
-            parts = known.essence(value, bases)
+            parts = libraries.essence(value)
         except AttributeError:
             if not _is_users(cls):
                 raise
-            return None  # The user's own datasets.py has a Dataset.
+            return None  # A module of the user's has the name of a library, and of its class.
         if parts is None:
             return None
-        if any(package == "transformers" for package, _ in bases):
-            self.tokenizers += [value] * known.is_tokenizer(value)
+        if libraries.is_tokenizer(value):
+            self.met_tokenizers.append(value)
             return self.within(Role.NOTHING, parts)
         digest = self.within(Role.VALUE, parts)
         if not _is_users(cls):
@@ -412,9 +418,6 @@ class ValueHasher(ABC):
             return digest_of("named", reduced, self.origin(value))
         parts: Any = (*reduced, None, None, None)[:5]
         build, arguments, state, items, pairs = parts
-        if reducer is None and pickles.has_pickle(state):
-            again, *pickled = pickles.apart(lambda: value.__reduce_ex__(4))
-            state = (again[2], *pickled) if pickled else state
         if type(state) is tuple and len(state) == 2 and type(state[1]) is dict and isinstance(state[0], dict | None):
             state = {**(state[0] or {}), **state[1]}
         by_name = type(state) is dict and {str}.issuperset(map(type, state))
@@ -428,7 +431,6 @@ class ValueHasher(ABC):
         )
 
 
-_lineage: Callable[[Any], set[tuple[str, str]]] = known.lineage
 _is_users: Callable[[Any], bool] = functools.lru_cache(1024)(lambda cls: packages.of_module(cls.__module__) is None)
 _is_standard: Callable[[Any], bool] = functools.lru_cache(1024)(
     lambda cls: packages.of_module(cls.__module__) == packages.PYTHON
@@ -439,14 +441,18 @@ def _is_namespace(cls: type) -> bool:
     return cls in (getattr(sys.modules.get("argparse"), "Namespace", None), types.SimpleNamespace)
 
 
-def _other_frames(image: Any) -> Any:
-    """What stands for the frames that an image may have beside its current one: its file, or its buffer's bytes."""
-    stream = vars(image).get("_fp")
-    if isinstance(stream, io.BytesIO) and not stream.closed:
-        return stream.getvalue()
-    if not image.filename and libraries.has_frames(image):
-        raise Unhashable(image, "it has several frames, and no file; pass its bytes or a .copy()")
-    return image.filename
+def _cached_properties(cls: type) -> tuple[str, ...]:
+    members = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
+    return tuple(name for name, member in members.items() if issubclass(type(member), functools.cached_property))
+
+
+cached_properties: Callable[[Any], tuple[str, ...]] = functools.lru_cache(1024)(_cached_properties)
+
+
+def _initializer(inert: Any) -> tuple[Any, ...]:
+    """What a pool runs in each of its workers."""
+    state = getattr(inert, "__dict__", {})
+    return (state["_initializer"], state.get("_initargs")) if state.get("_initializer") else ()
 
 
 def _wrapper_parts(value: Any) -> tuple[Any, ...] | None:

@@ -19,12 +19,12 @@ from snapshot.formats.manifest import Manifest
 from snapshot.formats.spans import SpanTable
 from snapshot.formats.values.decoder import decode
 from snapshot.formats.values.limits import Refusal
-from snapshot.inputs import blind_spots
 from snapshot.inputs.activity import downstream, paused
+from snapshot.inputs.blind_spots import Occasion
 from snapshot.inputs.files.findings import Findings, history_of
 from snapshot.inputs.recording import dispatch
 from snapshot.inputs.recording.earlier_reads import EarlierReads
-from snapshot.inputs.recording.recorder import Recorder, Scope
+from snapshot.inputs.recording.recorder import Recorder, Remit
 from snapshot.inputs.recording.reports import RecordWriter
 from snapshot.inputs.recording.reused_inputs import ReusedInputs
 from snapshot.keys import key as keys
@@ -51,7 +51,7 @@ from snapshot.writers.sharing.claims import EVERYTHING, Claims
 from snapshot.writers.sharing.pacing import Pace
 from snapshot.writers.sharing.schedule import Schedule
 
-_POOL_THREADS = ("ExecutorManagerThread", "QueueFeederThread")  # loky's
+_POOL_THREADS = ("ExecutorManagerThread", "QueueFeederThread")  # Those of our pool of processes.
 
 
 class Builder:
@@ -64,7 +64,7 @@ class Builder:
             layout.new_version(request.newest), fingerprint.key, fingerprint.work_key
         )
         history = None if recipe.preprocess is None else history_of(store.root, "work", keys.original(paths.work_key))
-        scope = Scope(recipe.fingerprint is None, recipe.ignored_paths)
+        scope = Remit(recipe.fingerprint is None, recipe.ignored_paths, has_declared=bool(recipe.inputs))
         self._recorder = recorder = Recorder(request.inspector, scope, fingerprint, Findings(history))
         self._earlier_reads = EarlierReads(store.root, fingerprint, recorder)
         self._health = health = Health(store, carries_on=request.streams)
@@ -111,7 +111,6 @@ class Builder:
                 recipe.spent = self._request.fingerprint
             source = Source(recipe.source, self._recorder)
             iterator = source.start(self._continue(source))
-            self._draws.note_unseen()
             self._draws.note(self._first_marks, is_exact=not self._store.remote)
             yield from self._changes.guarded(self._reused.elements(list(self._journal.spans)))
             if recipe.preprocess is None:
@@ -158,13 +157,11 @@ class Builder:
             return
         self._is_concluded, is_sound = True, False
         self._recorder.stop()
-        self._draws.note_unseen()
-        with paused():
-            self._recorder.in_memory.conclude(has_consumer=self._request.streams)
+        has_one_setting = self._recorder.conclude(has_consumer=self._request.streams and not was_dropped)
         if not self._request.streams or self._draws.mention:
             self._draws.note(self._first_marks, is_exact=False)
         try:
-            is_sound = self._changes.conclude(self._recorder, was_dropped)
+            is_sound = self._changes.conclude(self._recorder, was_dropped) and has_one_setting
             if self._carried is not None:
                 self._carried.compare(self._changes.end)
         finally:
@@ -173,14 +170,16 @@ class Builder:
 
     def _after_look(self) -> None:
         self._changes.after_step()
-        self._recorder.in_memory.note_first_step()
+        self._recorder.note_first_step()
         self._report_blind_spots(self._recorder.blind_spots)
 
     def _report_blind_spots(self, found: list[Input]) -> None:
-        request = self._request
         if found and not self._is_disowned and not sys.is_finalizing():
-            notes = blind_spots.among(found, request.trust)
-            blind_spots.warn(request.name, keys.original(self._paths.key), notes, is_replay=False)
+            self._request.warn(self._recorder.inspector.vouching.untrusted(found), Occasion.HAPPENS)
+
+    def _report_refusals(self) -> None:
+        """Before anything is computed again because of them."""
+        self._request.warn(list(self._recorder.inspector.vouching.refused), Occasion.REFUSED)
 
     def _open(self) -> None:
         request, recipe, fingerprint = self._request, self._request.recipe, self._request.fingerprint
@@ -196,6 +195,7 @@ class Builder:
         by_source = None if is_plain_list and recipe.preprocess is not None else fingerprint.source.mentions
         self._recorder.watch_named(recipe.inputs, fingerprint.preprocess.mentions, by_source)
         self._health.attempt(self._read_equivalent_work)
+        self._report_refusals()
         self._recorder.start()
 
     def _is_with_consumer(self) -> bool:
@@ -219,7 +219,9 @@ class Builder:
                 self._ledger.read(folder, self._store.list(folder))
 
     def _on_listing(self, entries: dict[str, Entry]) -> bool:
-        return not self._request.reuses or self._ledger.read(self._paths.work_folder, entries)
+        is_whole = not self._request.reuses or self._ledger.read(self._paths.work_folder, entries)
+        self._report_refusals()
+        return is_whole
 
     def _await_turn(self) -> bool:
         """Waits while another process is busy with the same pipeline. True if that one finished it."""
@@ -241,6 +243,7 @@ class Builder:
             return None
         folders = [layout.work_folder(key) for key in keys.equivalents(self._paths.key)]
         if (found := self._health.attempt(lambda: self._ledger.furthest_state(folders))) is None:
+            self._report_refusals()
             return None
         path, record = found
         self._journal.continue_from(path, record.units[0])
@@ -286,12 +289,11 @@ class Builder:
         request, recorder = self._request, self._recorder
         self._earlier_reads.has_new_workers = isinstance(request.workers, int)
         setup = Setup.of(request.recipe, request.fingerprint, recorder, self._store, self._paths, request.format)
-        pool = self._workers.enter_context(
-            closing(WorkerPool(request.workers, setup, request.fingerprint, recorder.module_values))
-        )
+        pool = self._workers.enter_context(closing(WorkerPool(request.workers, setup, request.fingerprint)))
         intake = Intake(recorder, self._journal, self._health)
         for result in Dispatcher(pool, intake, schedule, source, feed, self._timer.record_interval).results():
             self._changes.after_step()
+            self._report_blind_spots(intake.take_blind_spots())
             yield result
 
     def _record_now(self) -> None:
@@ -306,11 +308,12 @@ class Builder:
                     with paused():
                         news += self._recorder.outputs.without(list(self._recorder.findings.everything().values()))
                         news += self._earlier_reads.of_work() + self._earlier_reads.of_source()
+                if (code := self._recorder.code) is not None and code.has_news:
+                    self._recorder.flush()
                 while news:
                     item = news.popleft()
                     for recorder in downstream():
-                        if not blind_spots.is_trusted(item, self._request.trust):
-                            recorder.add(item)
+                        recorder.add_of_upstream(item, self._request.recipe.trust)
                 yield element
 
     def _finish(self, items: int) -> None:

@@ -12,7 +12,7 @@ from snapshot.errors import warn
 from snapshot.inputs.activity import paused
 from snapshot.inputs.recording.recorder import Recorder
 from snapshot.keys import key as keys
-from snapshot.keys.change_probe import ChangeProbe, slots_of
+from snapshot.keys.change_probe import ChangeProbe, variables_of
 from snapshot.keys.key import Fingerprint, Recipe
 from snapshot.writers.pipeline.carried import note_changes
 from snapshot.writers.shards.health import Health
@@ -21,7 +21,7 @@ from snapshot.writers.shards.health import Health
 class Changes:
     def __init__(self, recipe: Recipe, start: Fingerprint, health: Health, streams: bool) -> None:
         self._recipe, self._start, self._health, self._streams = recipe, start, health, streams
-        self._probe = ChangeProbe(slots_of(*start.reaches))
+        self._probe = ChangeProbe(variables_of(*start.reaches))
         self._first = self._last_own = self._probe.take()
         self._by_first_step: set[str] | None = None  # The labels of the values that it changed.
         self._is_mixed = self._was_unchanged_before_import = False
@@ -29,7 +29,7 @@ class Changes:
 
     def _present(self) -> Fingerprint | None:
         with paused():
-            return self._recipe.recompute()
+            return self._recipe.recompute(self._start)
 
     def _differing(self, now: Fingerprint | None) -> set[str]:
         """What only came with a new value, such as its package, is left out."""
@@ -48,19 +48,23 @@ class Changes:
         self._was_unchanged_before_import = False
         if is_imports_change and (now := self._present()) is not None:
             keys.take_for_one(self._start, now)
-            self._start, self._probe = now, ChangeProbe(slots_of(*now.reaches))
+            self._start, self._probe = now, ChangeProbe(variables_of(*now.reaches))
             self._first = self._last_own = self._probe.take()
             return
         self._start.follow_imports()
-        known = {(id(slot.holder), slot.name) for slot in self._probe.slots}
-        added = [slot for slot in slots_of(*self._start.reaches) if (id(slot.holder), slot.name) not in known]
-        self._probe, values = ChangeProbe(self._probe.slots + added), ChangeProbe(added).take()
+        known = {(id(variable.holder), variable.name) for variable in self._probe.variables}
+        added = [
+            variable
+            for variable in variables_of(*self._start.reaches)
+            if (id(variable.holder), variable.name) not in known
+        ]
+        self._probe, values = ChangeProbe(self._probe.variables + added), ChangeProbe(added).take()
         self._first, self._last_own = self._first + values, self._last_own + values
 
     def guarded(self, elements: Generator[Any, None, None]) -> Iterator[Any]:
         """Looks at the pipeline's names before and after the consumer has each element."""
-        may_have_slots = self._probe.slots or any(reach.waiting for reach in self._start.reaches)
-        return self._guarded(elements) if self._streams and may_have_slots else elements
+        may_have_variables = self._probe.variables or any(reach.waiting for reach in self._start.reaches)
+        return self._guarded(elements) if self._streams and may_have_variables else elements
 
     def _guarded(self, elements: Generator[Any, None, None]) -> Iterator[Any]:
         probe, seen = self._probe, self._first
@@ -72,7 +76,7 @@ class Changes:
                         seen = probe.take()
                     yield element
                     if not probe.is_same(seen):
-                        self._consumer_changed([slot.label for slot, _ in probe.changes(seen)])
+                        self._consumer_changed([variable.label for variable, _ in probe.changes(seen)])
                         seen = probe.take()
             except GeneratorExit:
                 self._last_own = seen if probe is self._probe else self._probe.take()

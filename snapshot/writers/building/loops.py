@@ -12,7 +12,7 @@ from snapshot.formats.rows import RowBuffer
 from snapshot.formats.spans import Span
 from snapshot.formats.values.limits import Refusal
 from snapshot.readers.elements import ElementReader
-from snapshot.writers.pipeline.computer import Computer, Skipped
+from snapshot.writers.pipeline.computer import Computer, SkippedItem
 from snapshot.writers.pipeline.draws import Draws
 from snapshot.writers.pipeline.failures import describe
 from snapshot.writers.pipeline.feed import Feed
@@ -82,7 +82,7 @@ def _all_or_none(elements: Iterator[Any]) -> list[Any]:
     """An item's elements wait until it has ended well. They are copied, because its generator may refill them."""
     held = []
     for element in elements:
-        if type(element) is Skipped:
+        if type(element) is SkippedItem:
             return []
         held.append(copy.deepcopy(element))
     return held
@@ -134,7 +134,7 @@ class ItemLoop:
             if computer.seconds > _LONG_ITEM_SECONDS and time.monotonic() - recorded_at > record_interval():
                 recorded_at = time.monotonic()
                 record()
-            if streams and type(result) is not GeneratorType and type(result) is not Skipped:
+            if streams and type(result) is not GeneratorType and type(result) is not SkippedItem:
                 yield result
             count += 1
             if count >= next_look:
@@ -154,7 +154,7 @@ class ItemLoop:
                 for entry in waiting:
                     if isinstance(entry, Unit):
                         yield from self._reused.elements(entry.spans)
-                    elif self._streams and type(result := next(results)) is not Skipped:
+                    elif self._streams and type(result := next(results)) is not SkippedItem:
                         yield result
                 waiting, items = [], []
 

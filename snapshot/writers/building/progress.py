@@ -5,12 +5,14 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from snapshot import libraries
+
 log = logging.getLogger("snapshot")
 
 
 def is_watched() -> bool:
     """Whether a terminal or a notebook is there to show a bar."""
-    return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+    return libraries.notebooks.is_in_a_kernel() or bool(sys.stderr and sys.stderr.isatty())
 
 
 def open_bar(description: str, total: int | None, unit: str, **options: Any) -> Any:

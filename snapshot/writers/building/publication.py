@@ -6,7 +6,7 @@ from snapshot.errors import warn
 from snapshot.formats.inputs import UNCHECKED, UNTRUSTED, Input
 from snapshot.formats.manifest import Manifest
 from snapshot.formats.shard import Format
-from snapshot.inputs.checking import facts, streams
+from snapshot.inputs.checking import streams
 from snapshot.readers.catalog import Version
 from snapshot.readers.elements import ElementReader
 from snapshot.storage import layout
@@ -30,7 +30,7 @@ def publish(store: Store, home: str, manifest: Manifest) -> Version:
 def warn_of_edits(inputs: list[Input]) -> None:
     if reasons := [item.path for item in inputs if item.kind == UNCHECKED]:
         warn(f"This pass is not replayed, because {', and '.join(reasons[:3])}. {_remedy(reasons[0])}".strip())
-    if edited := list({item.path: None for item in inputs if item.size == UNTRUSTED and item.kind != UNCHECKED}):
+    if edited := list({item.label: None for item in inputs if item.size == UNTRUSTED and item.kind != UNCHECKED}):
         warn(
             f"{', '.join(edited[:3])} changed while the snapshot was being written, or after a cache in memory "
             "had read it, so the next pass computes again. For the latter, restart the process. "
@@ -39,8 +39,6 @@ def warn_of_edits(inputs: list[Input]) -> None:
 
 
 def _remedy(reason: str) -> str:
-    if reason.startswith(facts.DATABASE):
-        return "Fetch all of a result before the pass starts, or give the pipeline a connection of its own."
     return "Save the data to a file, and read that." if reason.startswith(streams.READS) else ""
 
 

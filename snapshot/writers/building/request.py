@@ -1,11 +1,12 @@
 """What the provider asks of a build."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from snapshot.formats.shard import Format
-from snapshot.inputs.checking.stamps import Inspector
+from snapshot.inputs.blind_spots import Occasion
+from snapshot.inputs.checking.inspector import Inspector
 from snapshot.keys.key import Fingerprint, Recipe
 from snapshot.readers.catalog import Version
 from snapshot.readers.elements import ElementReader
@@ -21,7 +22,7 @@ class Request:
     workers: Any
     name: str
     why: str  # It is computed.
-    trust: frozenset[str]  # The kinds of blind spot that are not reported.
+    warn: Callable[[Iterable[str], Occasion], None]  # Of blind spots.
     shows_progress: bool
     streams: bool  # A consumer wants the elements, so a storage failure is only a warning.
     reuses: bool  # False under mode="write".

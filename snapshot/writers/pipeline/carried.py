@@ -7,10 +7,10 @@ import time
 
 from snapshot.inputs.activity import paused
 from snapshot.inputs.recording.recorder import Recorder
-from snapshot.keys.change_probe import ChangeProbe, slots_of
+from snapshot.keys.change_probe import ChangeProbe, variables_of
 from snapshot.keys.key import Fingerprint, Recipe
-from snapshot.keys.walk.reach import Reach, Slot
-from snapshot.writers.pipeline.padding import Padding
+from snapshot.keys.walk.reach import Reach, Variable
+from snapshot.writers.pipeline.padding import PaddingWatch
 
 _CHECK_SHARE = 0.005  # Of the time, for computing the whole key again.
 _LEAST_SECONDS = 1.0  # Between two such checks.
@@ -29,38 +29,44 @@ class CarriedState:
         self.changed: list[str] = []  # The labels of the values that it carries.
         self.is_late = False  # Whether results were recorded before the change was noticed.
         self.next_deep_check = 0.0  # By `time.perf_counter`.
-        self.padding = Padding()  # Kept here because a worker keeps this from task to task.
+        self.padding = PaddingWatch()  # Kept here because a worker keeps this from task to task.
         self._items_are_recorded = False
+        self._first = fingerprint
         self._take(fingerprint)
 
-    def _take(self, fingerprint: Fingerprint | None, slots: list[Slot] | None = None) -> None:
+    def _take(self, fingerprint: Fingerprint | None, variables: list[Variable] | None = None) -> None:
         """Without a `fingerprint` it holds something unhashable, and only the probe is left."""
         self._baseline = fingerprint
         if fingerprint is not None:
             self.reach = fingerprint.preprocess.reach
-        probe = ChangeProbe(slots_of(self.reach) if slots is None else slots)
+        probe = ChangeProbe(variables_of(self.reach) if variables is None else variables)
         self._look = probe, probe.take()
 
     def _present(self) -> Fingerprint | None:
         with paused():
-            return self._recipe.recompute()
+            return self._recipe.recompute(self._first)
 
     def carries(self) -> bool:
         probe, before = self._look  # Other threads may be working with the same function.
         return bool(self.changed) or (not probe.is_same(before) and self._examine(probe.changes(before)))
 
-    def _examine(self, changes: list[tuple[Slot, object]]) -> bool:
+    def _examine(self, changes: list[tuple[Variable, object]]) -> bool:
         """Loading something on first use is no state: a name goes from None to a value that no item went into."""
-        others = [slot for slot, old in changes if old is not None or self.reach.stores.get(slot.name, True)]
+        others = [
+            variable for variable, old in changes if old is not None or self.reach.stores.get(variable.name, True)
+        ]
         now = self._present()
         if not others:
             self._take(now)
             self.next_deep_check = 0.0
         elif now is not None and self._baseline is not None and now.works_like(self._baseline):
-            ours = {(id(slot.holder), slot.name) for slot in others}  # The key does not count these.
-            self._take(now, [slot for slot in self._look[0].slots if (id(slot.holder), slot.name) not in ours])
+            ours = {(id(variable.holder), variable.name) for variable in others}  # The key does not count these.
+            self._take(
+                now,
+                [variable for variable in self._look[0].variables if (id(variable.holder), variable.name) not in ours],
+            )
         else:
-            self.changed = sorted({slot.label for slot in others})
+            self.changed = sorted({variable.label for variable in others})
         return bool(self.changed)
 
     def before_import(self) -> None:

@@ -10,8 +10,8 @@ from snapshot.errors import FingerprintError
 from snapshot.formats.inputs import Input, InputId
 from snapshot.inputs import callers
 from snapshot.inputs.recording.recorder import Recorder
-from snapshot.keys import randomness
 from snapshot.keys.key import Recipe
+from snapshot.keys.walk import randomness
 from snapshot.writers.pipeline.batches import WrongCount, batch_results
 from snapshot.writers.pipeline.carried import CarriedState
 from snapshot.writers.pipeline.drafts import Drafts
@@ -25,7 +25,7 @@ _END = object()
 callers.calls_pipelines(__name__)
 
 
-class Skipped(NamedTuple):
+class SkippedItem(NamedTuple):
     error: Exception
 
 
@@ -51,7 +51,7 @@ class Computer:
         self.seconds = 0.0  # Of the item in flight, or the last one.
 
     def _run(self, function: Callable[[Any], Any], argument: Any, items: Sequence[Item]) -> Any:
-        """`Skipped` if it raises and that is allowed."""
+        """`SkippedItem` if it raises and that is allowed."""
         marks = [randomness.mark(generator) for generator, _ in self._generators] if self._generators else None
         started = perf_counter()
         try:
@@ -60,7 +60,7 @@ class Computer:
             name_items(error, items)
             if not self.skips or isinstance(error, WrongCount):
                 raise
-            result = Skipped(error)
+            result = SkippedItem(error)
         finally:
             self._ended = perf_counter()
             self.seconds += self._ended - started
@@ -78,12 +78,12 @@ class Computer:
                 )
 
     def call(self, item: Item) -> Any:
-        """One element, already stored; a generator for `expand`; or `Skipped`."""
+        """One element, already stored; a generator for `expand`; or `SkippedItem`."""
         self.seconds = 0.0
         if item.names:
             self._ownership.begin([item.names])
         result = self._run(self._preprocess, item.value, (item,))
-        if type(result) is Skipped:
+        if type(result) is SkippedItem:
             self._skip(item, self._ownership.end_one(item.names), result.error)
         elif type(result) is not GeneratorType:
             self._buffer.add(result)
@@ -92,10 +92,10 @@ class Computer:
         return result
 
     def expand(self, item: Item, results: Generator[Any, None, None]) -> Iterator[Any]:
-        """If it ends with `Skipped`, no unit names the rows before that."""
+        """If it ends with `SkippedItem`, no unit names the rows before that."""
         start = self.rows
         while (element := self._run(_next_or_end, results, (item,))) is not _END:
-            if type(element) is Skipped:
+            if type(element) is SkippedItem:
                 self._skip(item, self._ownership.end_one(item.names), element.error)
                 yield element
                 return
@@ -110,7 +110,7 @@ class Computer:
         values = [detached(item.value, self._ignored, {}) if self.skips else item.value for item in items]
         self._ownership.begin([item.names for item in items])
         results = self._run(partial(batch_results, self._preprocess), values, items)
-        if type(results) is Skipped:
+        if type(results) is SkippedItem:
             inputs, half = self._ownership.end(), len(items) // 2
             if half:
                 return self.call_batch(items[:half]) + self.call_batch(items[half:])

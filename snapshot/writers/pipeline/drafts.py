@@ -45,7 +45,7 @@ def settle_inputs(drafts: list[Draft], recorder: Recorder) -> None:
     waiting = [draft for draft in drafts if draft.settled is None]
     inputs = {identity: item for draft in waiting for identity, item in draft.inputs.items()}
     inputs |= {key: item for draft in waiting for key, item in draft.inputs.items() if item.size == UNTRUSTED}
-    found = {item[:3]: item for item in recorder.settle(inputs.values())}
+    found = {item.identity: item for item in recorder.settle(inputs.values())}
     for draft in drafts:
         if draft.settled is None:
             draft.settled = [found[identity] for identity in draft.inputs if identity in found]

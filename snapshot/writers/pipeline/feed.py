@@ -24,7 +24,7 @@ class Feed:
 
     def __init__(self, iterator: Iterator[Any], position: int, recorder: Recorder, ignore: Iterable[Any]) -> None:
         self._iterator, self._outputs = recorder.steps(iterator), recorder.outputs
-        self.hasher = ItemHasher(ignore)
+        self.hasher = ItemHasher(ignore, recorder.code.note_item_code if recorder.code else lambda _: None)
         self._ignored = {id(value) for value in ignore}
         self._is_fixed = type(iterator) in _FIXED_ITERATORS
         self._failure: Exception | None = None

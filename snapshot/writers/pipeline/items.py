@@ -5,17 +5,20 @@ import dataclasses
 import marshal
 import operator
 from collections import deque
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_128_digest
 
+from snapshot import libraries
 from snapshot._process import warn_once
 from snapshot.errors import FingerprintError
 from snapshot.inputs.activity import paused
+from snapshot.keys.walk.ignoring import Ignored
 from snapshot.keys.walk.mentions import MAX_LENGTH, Mentions, Role
+from snapshot.keys.walk.reach import Reach
 from snapshot.keys.walk.values import PRIMITIVES
 from snapshot.keys.walk.walker import Walker
 
@@ -38,18 +41,22 @@ def joint_digest(digests: list[bytes]) -> bytes:
 class ItemHasher(Walker):
     """Hashes items one by one, and the classes and functions in them only once."""
 
-    def __init__(self, ignore: Iterable[Any]) -> None:
-        super().__init__(ignore)
-        self._is_in_library = True  # So that no slots are noted.
+    counts_cached_properties = True  # The source may have assigned one.
+
+    def __init__(self, ignore: Iterable[Any], on_code: Callable[[Reach], None]) -> None:
+        super().__init__(Ignored(ignore))
+        self._on_code = on_code
+        self._is_in_library = True  # So that no variables are noted.
         self._classes_hashed: dict[int, tuple[Any, bytes]] = {}
 
     def code(self, value: Any) -> bytes:
         if id(value) in self._classes_hashed:
             return self._classes_hashed[id(value)][1]
-        walker = Walker(self.ignore)
+        walker = Walker(self.ignored)
         walker.root("a source item", value)
         with paused():
             digest = walker.finish()
+            self._on_code(walker.reach)
         self.classes += walker.classes
         if isinstance(value, type):
             self._classes_hashed[id(value)] = value, digest
@@ -68,11 +75,12 @@ class ItemHasher(Walker):
             return UNKNOWN, ()
         finally:
             self._done.clear()
-            self.tokenizers.clear()
+            self.met_tokenizers.clear()
             self.reach.objects.clear()
             self.reach.generators.clear()
             self.reach.ignored.clear()
             self.reach.properties.clear()
+            self.reach.vouched.clear()
 
     def _is_plain(self, value: Any, strings: list[str], depth: int) -> bool:
         """Whether it is only dicts, lists and tuples of primitives, which `marshal` describes exactly."""
@@ -110,7 +118,7 @@ def _copy(value: Any, ignored: Container[int], copies: dict[int, Any]) -> Any:
         return value if make is None or all(map(operator.is_, parts, value)) else make(parts)
     if isinstance(value, np.ndarray):
         return value if isinstance(value, np.memmap) else value.copy("K")
-    if cls.__module__ == "torch" and cls.__name__ == "Tensor":
+    if libraries.is_plain_tensor(value):
         return value if value.requires_grad else value.clone()
     if cls is dict or cls is list or (cls.__module__ == "collections" and isinstance(value, dict | deque)):
         twin = value.copy()

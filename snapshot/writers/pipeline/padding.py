@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from snapshot import libraries
 from snapshot.inputs.blind_spots import PADS
 
 _ENDS = slice(None, 2), slice(-2, None)
@@ -20,8 +21,8 @@ _TELLING_SHAPES, _TELLING_ROWS = 3, 4
 
 
 def _is_dense(value: Any) -> bool:
-    if type(value).__name__ == "Tensor" and type(value).__module__ == "torch":
-        return str(value.layout) == "torch.strided" and not (value.is_nested or value.is_meta or value.is_quantized)
+    if libraries.is_plain_tensor(value):
+        return str(value.layout).endswith(".strided") and not (value.is_nested or value.is_meta or value.is_quantized)
     return type(value) is np.ndarray
 
 
@@ -47,7 +48,7 @@ def _is_filled(rows: list[Any], end: slice) -> bool:
     return any(len(rows) <= 2 * count < 2 * len(rows) for count in fillers.values())
 
 
-class Padding:
+class PaddingWatch:
     def __init__(self) -> None:
         # The fields that have had one shape within each batch, with those shapes.
         self._shapes: dict[tuple[Any, ...], set[tuple[int, ...]]] | None = None

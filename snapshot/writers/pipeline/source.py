@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from snapshot import libraries
 from snapshot._process import warn_once
 from snapshot.errors import UsageError
 from snapshot.formats.values.encoder import encode
@@ -95,11 +96,4 @@ class Source:
 
 
 def _is_stateful(source: Any) -> bool:
-    if not (hasattr(source, "state_dict") and hasattr(source, "load_state_dict")):
-        return False
-    stage = getattr(source, "_ex_iterable", None)
-    while stage is not None:  # A Hugging Face stream forgets the rows in its shuffle buffer.
-        if "BufferShuffled" in type(stage).__name__:
-            return False
-        stage = getattr(stage, "ex_iterable", None)
-    return True
+    return hasattr(source, "state_dict") and hasattr(source, "load_state_dict") and not libraries.loses_state(source)

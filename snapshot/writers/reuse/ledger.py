@@ -132,8 +132,8 @@ class Ledger:
         is_usable = build.is_valid and record is not _UNREADABLE
         shared = self._reused_inputs.current(record.shared) if is_usable else None
         affected = None if shared is None else self._reused_inputs.affected_stems(record.named)
-        build.is_valid = affected is not None
-        if shared is not None and affected is not None:
+        build.is_valid = affected is not None and not self._reused_inputs.is_refused(record.shared, build.id)
+        if build.is_valid and shared is not None and affected is not None:
             build.affected |= affected
             build.inputs += shared
             for unit in record.units:
@@ -230,13 +230,15 @@ class Ledger:
         for folder in folders:
             for match in map(layout.work_file, self._store.list(folder)):
                 if match and match["kind"] == "state" and not match["temporary"] and (match["fields"] or "").isdigit():
-                    found.append((int(match["fields"]), f"{folder}/{match[0]}"))
-        for _, path in sorted(found, reverse=True):
+                    found.append((int(match["fields"]), f"{folder}/{match[0]}", match["build"]))
+        for _, path, build in sorted(found, reverse=True):
             record = self._load(path)
             if record is not None and len(record.units) == 1:
                 self._reused_inputs.learn(record)
                 inputs = self._reused_inputs.current(record.shared)
-                if inputs is not None and self._are_sound(record.units[0].spans, record.has_old_digests):
+                if inputs is None or self._reused_inputs.is_refused(inputs, build):
+                    continue
+                if self._are_sound(record.units[0].spans, record.has_old_digests):
                     self._reused_inputs.adopt_source(inputs)
                     record.units[0] = self._fit(record.units[0], record.has_old_digests)
                     return path, record

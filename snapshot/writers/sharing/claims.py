@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from snapshot._process import held
+from snapshot._process import held, learned
 from snapshot.storage import layout
 from snapshot.storage.base import Entry, Store
 from snapshot.storage.lease import Onlooker
@@ -47,17 +47,20 @@ class Claims:
         held.claimants[build] = threading.get_ident()
 
     def look(self) -> None:
-        entries = self._store.list(self._folder)
-        while not self._on_listing(entries):
+        while True:
             entries = self._store.list(self._folder)
-        files = [match for match in map(layout.work_file, entries) if match and not match["temporary"]]
-        here = threading.get_ident()  # Another iterator of this thread cannot advance while we wait.
-        alive = {
-            match["build"]
-            for match in files
-            if match["kind"] == "lease" and match["build"] != self._build and held.claimants.get(match["build"]) != here
-            if self._onlooker.is_alive(f"{self._folder}/{match[0]}", entries[match[0]])
-        }
+            files = [match for match in map(layout.work_file, entries) if match and not match["temporary"]]
+            here = threading.get_ident()  # Another iterator of this thread cannot advance while we wait.
+            alive = {
+                match["build"]
+                for match in files
+                if match["kind"] == "lease" and match["build"] != self._build
+                if held.claimants.get(match["build"]) != here
+                if self._onlooker.is_alive(f"{self._folder}/{match[0]}", entries[match[0]])
+            }
+            learned.companions |= alive
+            if self._on_listing(entries):
+                break
         self.has_company = bool(alive)
         claims = [(m["fields"] or "").split(".") for m in files if m["kind"] == "claim" and m["build"] in alive]
         ours = [fields for fields in claims if len(fields) == 3 and fields[0] == self.stream and all(fields)]

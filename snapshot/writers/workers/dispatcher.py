@@ -12,6 +12,7 @@ from typing import TypeAlias
 
 from snapshot.errors import SnapshotError, StorageError
 from snapshot.formats import spans as span_lists
+from snapshot.formats.inputs import BLIND_SPOT, Input
 from snapshot.formats.manifest import Unit
 from snapshot.formats.spans import Span
 from snapshot.inputs.recording.recorder import Recorder
@@ -60,10 +61,16 @@ class Intake:
 
     def __init__(self, recorder: Recorder, journal: Journal, health: Health) -> None:
         self._recorder, self._journal, self.health = recorder, journal, health
+        self._blind_spots: deque[Input] = deque()
+
+    def take_blind_spots(self) -> list[Input]:
+        """Those that have come since the last call."""
+        return [self._blind_spots.popleft() for _ in range(len(self._blind_spots))]
 
     def receive(self, outcome: Outcome) -> None:
         if outcome.inputs is not None:
             take_in(self._recorder, outcome.inputs, (item for d in outcome.drafts for item in d.inputs.values()))
+            self._blind_spots.extend(item for item in outcome.inputs.shared if item.kind == BLIND_SPOT)
         self._journal.is_doubted |= outcome.is_doubted
         self._journal.receive(outcome.drafts)
 
@@ -229,7 +236,7 @@ class Dispatcher:
     def _recover(self, task: _Task, error: BaseException) -> None:
         if not self._pool.is_loss(error):
             if isinstance(error, BrokenExecutor):
-                error.add_note("Finished work is kept. This executor cannot replace a worker; workers=N and Dask can.")
+                error.add_note("Finished work is kept. This executor cannot replace a worker; workers=N can.")
             raise error
         self._pool.restart()
         for lost in [other for other in self._running if other.is_answered and other.future is not None]:

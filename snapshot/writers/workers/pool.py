@@ -8,18 +8,19 @@ from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future,
 from functools import cached_property, partial
 from typing import Any
 
-from snapshot import _threads
+from snapshot import _threads, libraries
 from snapshot._process import learned
 from snapshot.errors import UsageError
 from snapshot.inputs.activity import paused
-from snapshot.inputs.module_values import ModuleValues
+from snapshot.inputs.checking import program
+from snapshot.inputs.code import set_by_script
 from snapshot.keys import imports
 from snapshot.keys.key import Fingerprint
 from snapshot.keys.origins.locating import Importable
 from snapshot.writers.pipeline.items import Item
 from snapshot.writers.workers import shipping, worker
 from snapshot.writers.workers.setup import Setup, prepare
-from snapshot.writers.workers.worker import Job, Outcome
+from snapshot.writers.workers.worker import Assignment, Outcome
 
 _RECOUNT_SECONDS = 5.0  # Counting a cluster's workers is a request to its scheduler.
 
@@ -27,16 +28,15 @@ _RECOUNT_SECONDS = 5.0  # Counting a cluster's workers is a request to its sched
 class WorkerPool:
     """Nothing is started or sent before the first `submit`."""
 
-    def __init__(self, workers: Any, setup: Setup, fingerprint: Fingerprint, module_values: ModuleValues) -> None:
-        self.setup, self._walker, self._module_values = setup, fingerprint.preprocess, module_values
+    def __init__(self, workers: Any, setup: Setup, fingerprint: Fingerprint) -> None:
+        self.setup, self._walker = setup, fingerprint.preprocess
         # Workers end with the thread that starts them, and the caller's may hand the pass to another and end.
         self._starter = _threads.Pool("start", 1)
         self._modules = fingerprint.preprocess.modules | fingerprint.source.modules
         self._token, self._attempts = os.urandom(8).hex(), 0
         self._own = workers if isinstance(workers, int) else 0
         self._executor: Executor | None = None if self._own else workers
-        self._client = getattr(workers, "_client", None)  # Dask's
-        self._scattered: Any = None
+        self._cluster = libraries.Cluster(workers)
         self._has_workers = False
         self._count, self._counted = self._own, -_RECOUNT_SECONDS
         self._futures: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
@@ -47,7 +47,7 @@ class WorkerPool:
     def size(self) -> int:
         if not self._own and time.monotonic() - self._counted > _RECOUNT_SECONDS:
             with paused():
-                threads = sum(self._client.nthreads().values()) if self._client is not None else 0
+                threads = self._cluster.count_threads()
             self._has_workers = threads > 0
             self._count = threads or getattr(self._executor, "_max_workers", _threads.CORES)
             self._counted = time.monotonic()
@@ -56,22 +56,18 @@ class WorkerPool:
     @cached_property
     def _payload(self) -> bytes:
         try:
-            return shipping.pack(self.setup, self._walker, self._modules, self._assigned_values())
+            text, modules = program.as_loaded(), Importable(imports.importable(self._walker)).modules
+            assigned = self._sendable(set_by_script.assigned_values(text, modules))
+            tables = self._sendable(set_by_script.filled_tables(text))
+            return shipping.pack(self.setup, self._walker, self._modules, assigned, tables)
         except Exception as error:
             raise UsageError(
                 f"`preprocess` cannot be sent to workers: {error}. "
                 "Open such objects inside the function, or use workers=0."
             ) from error
 
-    def _assigned_values(self) -> dict[tuple[str, str], Any]:
-        """What the script has put into modules that a worker will come to through an import, and would load afresh."""
-        sent = {}
-        modules = Importable(imports.awaited(self._walker.reach)).modules
-        for place, value in self._module_values.assigned(modules).items():
-            if shipping.can_send(value, self._modules):
-                sent[place] = value
-                self._module_values.note_sent(*place)
-        return sent
+    def _sendable(self, values: set_by_script.Values) -> set_by_script.Values:
+        return {place: value for place, value in values.items() if shipping.can_send(value, self._modules)}
 
     def submit(self, items: list[Item], seconds: float, with_payload: bool) -> tuple[Future[Outcome | None], int]:
         """The future, and about how many bytes the items take."""
@@ -86,10 +82,8 @@ class WorkerPool:
             except Exception as error:
                 raise UsageError(f"Source items cannot be sent to workers: {error}. Yield plain values.") from error
         payload: Any = self._payload if with_payload else None
-        if self._client is not None and self._has_workers:  # Else it waits in the queue, and a cluster may grow for it.
-            if self._scattered is None or self._scattered.status != "finished":
-                self._scattered = self._client.scatter(self._payload, broadcast=True, hash=False)
-            payload = self._scattered
+        if self._has_workers:  # Else it waits in the queue, and a cluster may grow for it.
+            payload = self._cluster.broadcast(self._payload)
         if self._executor is None:
             import loky
 
@@ -105,7 +99,7 @@ class WorkerPool:
         future: Future[Outcome | None]
         try:
             send = partial(
-                self._executor.submit, worker.run, Job(self._token, self._attempts, fields, seconds), payload
+                self._executor.submit, worker.run, Assignment(self._token, self._attempts, fields, seconds), payload
             )
             future = self._starter.submit(send).result() if self._own else send()
         except BrokenExecutor as error:
@@ -117,7 +111,7 @@ class WorkerPool:
         """Whether a job was lost with its worker, and can be tried again."""
         if isinstance(error, BrokenExecutor):
             return bool(self._own)
-        return isinstance(error, CancelledError) or type(error).__name__ in ("KilledWorker", "FutureCancelledError")
+        return isinstance(error, CancelledError) or self._cluster.has_lost_task(error)
 
     def restart(self) -> None:
         if self._own and (executor := self._executor) is not None:
@@ -129,7 +123,7 @@ class WorkerPool:
             future.cancel()
         self.restart()
         self._starter.close()
-        self._scattered = None
+        self._cluster.close()
         learned.worker_setups.pop(self._token, None)
 
 

@@ -13,9 +13,10 @@ from typing import Any
 
 import cloudpickle
 
+from snapshot import libraries
 from snapshot._process import held
 from snapshot._signals import tolerating
-from snapshot.keys import known, randomness
+from snapshot.inputs.code.set_by_script import Values
 from snapshot.keys.origins import packages
 from snapshot.keys.walk.walker import Walker
 
@@ -29,11 +30,9 @@ def _module(name: str) -> types.ModuleType:
         return sys.modules.setdefault(name, types.ModuleType(name))
 
 
-def _global_generator(package: str) -> Any:
-    owner, name = {"random": ("random", "_inst"), "numpy": ("numpy.random.mtrand", "_rand")}.get(
-        package, (package, "default_generator")
-    )
-    return getattr(importlib.import_module(owner), name)
+def _global_generator(name: str) -> Any:
+    (library,) = (each for each in libraries.RANDOMNESS if each.name == name)
+    return library.shared(importlib.import_module(library.module))
 
 
 def _cached(function: Any, options: dict[str, Any]) -> Any:
@@ -57,12 +56,6 @@ def _new_lock(kind: str) -> Any:
     return getattr(threading, kind)()
 
 
-def _silent_bar() -> Any:
-    from tqdm import tqdm
-
-    return tqdm(disable=True)
-
-
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         cls = type(value)
@@ -78,11 +71,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return _cached, (value.__wrapped__, value.cache_parameters())
             if hasattr(value, "registry") and hasattr(value, "dispatch"):
                 return _dispatching, (dict(value.registry),)
-        if cls.__name__ in ("Random", "RandomState", "Generator") and randomness.is_global(value):
-            return _global_generator, (cls.__module__.partition(".")[0],)  # A copy would repeat in every worker.
-        if cls.__module__.startswith("tqdm") and known.is_inert(value, known.lineage(cls)):
-            return _silent_bar, ()
-        return super().reducer_override(value)
+        if cls.__name__ in ("Random", "RandomState", "Generator") and (library := libraries.global_generator(value)):
+            return _global_generator, (library.name,)  # A copy would repeat in every worker.
+        return libraries.replacement(value) or super().reducer_override(value)
 
 
 def dumps(value: Any, modules: Iterable[str]) -> bytes:
@@ -113,19 +104,27 @@ def can_send(value: Any, modules: Iterable[str]) -> bool:
     return False
 
 
-def pack(value: Any, walker: Walker, modules: Iterable[str], more: dict[tuple[str, str], Any]) -> bytes:
-    """`value`, with the attributes of the user's modules that its code reaches, and `more` by module and name."""
+def pack(value: Any, walker: Walker, modules: Iterable[str], assigned: Values, tables: Values) -> bytes:
+    """`value`, with what its code reaches of the user's modules, and what the script has put into others."""
     names = [(cls, cls.__qualname__) for cls in walker.classes]
     bindings = {name: dict(members) for name, members in walker.bindings.items() if name}
-    for (module, name), member in more.items():
-        bindings.setdefault(module, {})[name] = member
-    return dumps((value, bindings, names), [*modules, *bindings])
+    return dumps((value, bindings, names, assigned, tables), [*modules, *bindings])
 
 
 def unpack(payload: bytes) -> Any:
-    value, bindings, names = pickle.loads(payload)
+    value, bindings, names, assigned, tables = pickle.loads(payload)
     for module, members in bindings.items():
         vars(_module(module)).update(members)
+    for (module, path), member in assigned.items():
+        *classes, name = path.split(".")
+        with suppress(AttributeError, TypeError):  # This worker's module is another, or cannot be assigned to.
+            setattr(functools.reduce(getattr, classes, _module(module)), name, member)
+    for (module, name), entries in tables.items():
+        table: Any = vars(_module(module)).get(name)  # It is changed in place, since other modules may hold it.
+        if type(table) is type(entries) is list:
+            table[:] = entries
+        elif type(table) is type(entries):
+            table.update(entries)
     for cls, qualname in names:
         if cls.__qualname__ != qualname:  # Stored elements name their class by it.
             cls.__qualname__ = qualname

@@ -3,6 +3,7 @@
 import pickle
 import time
 import traceback
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from types import GeneratorType
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from snapshot.errors import SnapshotError
 from snapshot.formats.values.limits import Refusal
 from snapshot.inputs.activity import paused
 from snapshot.inputs.recording.reports import WorkerReport, WorkerReporter
-from snapshot.writers.pipeline.carried import note_changes
+from snapshot.writers.pipeline.carried import CarriedState, note_changes
 from snapshot.writers.pipeline.computer import Computer
 from snapshot.writers.pipeline.drafts import Draft, settle_inputs
 from snapshot.writers.pipeline.draws import Draws
@@ -22,7 +23,7 @@ from snapshot.writers.workers import shipping
 from snapshot.writers.workers.setup import Setup, take_up
 
 
-class Job(NamedTuple):
+class Assignment(NamedTuple):
     token: str
     attempt: int  # Also keeps a scheduler from taking two jobs for one.
     items: Any  # Pickled, unless the executor runs threads.
@@ -54,12 +55,22 @@ class Outcome:
         self.skipped_error = self.skipped_error or _portable(error)
 
 
-def run(job: Job, payload: bytes | None) -> Outcome | None:
+def run(job: Assignment, payload: bytes | None) -> Outcome | None:
     """None asks for the payload."""
     if (setup := take_up(job.token, payload)) is None:
         return None
-    with paused():  # Until its recorder starts, other threads' recorders would take this one for their helper.
-        reporter, state = setup.reporter(), setup.state()
+    with ExitStack() as contexts:
+        with paused():  # Until its recorder starts, other threads' recorders would take this one for their helper.
+            contexts.enter_context(setup.settings())
+            reporter, state = setup.reporter(), setup.state()
+        try:
+            return _run(job, setup, reporter, state)
+        finally:
+            with paused():
+                contexts.close()
+
+
+def _run(job: Assignment, setup: Setup, reporter: WorkerReporter, state: CarriedState) -> Outcome:
     recorder, health, recipe = reporter.recorder, Health(setup.store, carries_on=False), setup.recipe
     items = [Item(*fields) for fields in (pickle.loads(job.items) if isinstance(job.items, bytes) else job.items)]
     writer = ShardWriter(
@@ -70,10 +81,8 @@ def run(job: Job, payload: bytes | None) -> Outcome | None:
     marks = [] if setup.is_in_driver else draws.marks()  # The driver's other threads may draw too.
     recorder.start(owns_thread=True)
     try:
-        with setup.torch.applied():
-            _compute(computer, recipe.batch, items, job.seconds, outcome)
+        _compute(computer, recipe.batch, items, job.seconds, outcome)
         recorder.stop()
-        draws.note_unseen()
         draws.note(marks, is_exact=setup.is_in_own_pool)
         if state.changed:
             note_changes(recorder, state.changed, [state.reach])

@@ -1,0 +1,1 @@
+"""Libraries of arrays, images and sound."""

@@ -1,0 +1,1 @@
+"""Libraries of configs and validation."""

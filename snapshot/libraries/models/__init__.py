@@ -1,0 +1,1 @@
+"""Libraries of models and tokenizers."""

@@ -1,0 +1,1 @@
+"""Libraries that run work, fetch data or report progress."""

@@ -1,0 +1,1 @@
+"""Libraries of tables and queries."""

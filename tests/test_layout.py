@@ -1,0 +1,43 @@
+"""Rules for the source as a whole."""
+
+import ast
+import re
+from collections import Counter
+
+from tests.support import REPOSITORY
+
+PACKAGE = REPOSITORY / "snapshot"
+# We call these ourselves, as tools.
+DEPENDENCIES = {"cloudpickle", "fsspec", "loky", "numpy", "tqdm", "xxhash"}
+# As words they mean something else, so they count only as the name of a module.
+COMMON_WORDS = {"av", "click", "datasets", "distributed", "distro", "readers", "requests", "rich", "tables", "wrappers"}
+COMMON_WORDS |= {"plumbing", "python"}
+OTHERS = {"accelerate", "attrs", "gevent", "hugging face", "jupyter", "lightning", "pyfakefs", "webdataset", "yaml"}
+
+
+def known_libraries():
+    """Those that have a file, and those that such a file lists."""
+    import sys
+
+    from snapshot import libraries
+
+    names = {path.stem for path in (PACKAGE / "libraries").glob("*/[a-z]*.py")}
+    names |= {*libraries.PLUMBING, *libraries.LOGGERS, *libraries.MAY_READ_IN_C, *libraries.FIND_PACKAGES}
+    return (names - set(sys.stdlib_module_names) - {"_py_warnings", "_colorize"}) | OTHERS
+
+
+def test_only_the_folder_of_libraries_names_one():
+    names = known_libraries() - DEPENDENCIES
+    assert {"torch", "pandas", "duckdb", "cv2", "requests"} <= names
+    words, modules = ("|".join(map(re.escape, group)) for group in (names - COMMON_WORDS, names & COMMON_WORDS))
+    pattern = re.compile(
+        rf"\b(?:{words})\b|(?:\"|^import |^from )(?:{modules})\b(?:[.\"]|$| import)", re.IGNORECASE | re.MULTILINE
+    )
+    paths = (path for folder in ("keys", "inputs", "writers") for path in (PACKAGE / folder).rglob("*.py"))
+    assert {path.name: found for path in paths if (found := pattern.findall(path.read_text()))} == {}
+
+
+def test_no_two_classes_have_one_name():
+    trees = (ast.parse(path.read_text()) for path in PACKAGE.rglob("*.py"))
+    names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    assert len(names) > 100 and [name for name, count in names.items() if count > 1] == []
