@@ -36,8 +36,8 @@ _OWN_ADVICE = {
         "length, or after the cache with ds.iterate(batch_size=..., pad=...)"
     ),
     WORKERS_LACK: (
-        "They import the module afresh, so their results may differ from a serial run's. Import it before the pass "
-        "and let `preprocess` use it as a global, or pass the value as an argument"
+        "They import the module afresh, so their results may differ from a serial run's. Make that change "
+        "inside `preprocess`, or pass the value as an argument"
     ),
     RUNS_LOST_CODE: "An edit of it would go unnoticed. Give it a name at the top level of a module",
 }

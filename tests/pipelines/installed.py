@@ -8,7 +8,8 @@ from tests.pipelines.harness import Case, installed
 OUTER = installed(
     "outer",
     "import inner, idle\nfrom words import STOP\ndef f(x): return inner.f(x)\ndef stop(): return STOP\n"
-    "import re\n_PATTERN = re.compile('|'.join(STOP))\ndef clean(): return _PATTERN.sub('', 'ab')",
+    "import re\n_PATTERN = re.compile('|'.join(STOP))\ndef clean(): return _PATTERN.sub('', 'ab')\n"
+    "import words\nclass Table: rows = [word * 2 for word in words.STOP]\ndef rows(): return Table.rows",
     requires=["inner", "words"],
 )
 INNER = installed("inner", "def f(x): return x * 2")
@@ -47,6 +48,12 @@ TUNED = installed(
     get_cached = functools.cache(lambda: Config())
     def set_language(code): _language.set(code)
     def hidden(): return vars(CATALOG._all["train"]).get("classes"), get_settings().level, get_cached().level, _language.get()
+    _words = None
+    def words():
+        global _words
+        if _words is None: _words = ["a"]
+        return _words
+    def add_word(word): words().append(word)
     def own(x):
         _cache[x] = STARTED, PID, ORDER
         return x
@@ -91,6 +98,7 @@ CASES = {
     "the user's copy comes before an indirect dependency": using("outer.f(item)", "text('inner.py', 'def f(x): return -x')"),
     "a package of constants is upgraded": using("outer.stop()", "install('words', 'STOP = []', version='2.0')"),
     "a package whose words went into a pattern is upgraded": using("outer.clean()", "install('words', 'STOP = [\"b\"]', version='2.0')"),
+    "a package whose words went into a class is upgraded": using("outer.rows()", "install('words', 'STOP = []', version='2.0')"),
     "a package that is only imported is upgraded": using("outer.f(item)", "install('idle', 'def f(x): return 0', version='2.0')", 0),
     "a package that only the loop runs is upgraded": using("outer.f(item)", "install('idle', 'def f(x): return 0', version='2.0')", 0, "import idle\ndef consume(make): return [(e, idle.f(1))[0] for e in make()]"),
     "another package is installed": using("plugins.names()", NEW_POINT.format("console_scripts"), 0),
@@ -118,6 +126,8 @@ CASES = {
     "an attribute of settings that are made on first use": setting("tuned.get_settings().level = 2", "tuned.hidden()"),
     "an attribute of settings that a getter caches": setting("tuned.get_cached().level = 2", "tuned.hidden()"),
     "settings that the script only makes": setting("tuned.get_settings(), tuned.get_cached()", "tuned.hidden()", 0),
+    "a table that is made on first use": setting("tuned.add_word('b')", "tuned.words()[:]"),
+    "an attribute of a config in workers": using("tuned.config.get()", ("level = 2", "level = 3"), more=f"tuned.config.level = 2\n{WORKERS}", needs_observer=True),
     "a context variable": setting("tuned.set_language('de')", "tuned.hidden()"),
     "the object behind a module's functions": setting("calendar.setfirstweekday(6)", "calendar.monthcalendar(2024, item)"),
     "warnings as errors": setting("warnings.simplefilter('error')", "warnings and log(0)", more=CAUGHT.format("RuntimeWarning"), needs_observer=False),

@@ -25,6 +25,14 @@ HOST = installed(
     class Plugin:
         def __init_subclass__(cls): HOOKS.append(cls)
     def all_plugins(x): return [cls().apply(x) for cls in HOOKS]
+    def _chain():
+        hooks = []
+        def add(hook): hooks.append(hook)
+        def chained(x): return [hook(x) for hook in hooks]
+        return add, chained
+    add, chained = _chain()
+    def derived(x): return [cls()(x) for cls in Base.__subclasses__()]
+    def cut(x, most=10): return min(x, most)
     import concurrent.futures, sys, typing
     """,
 )
@@ -32,6 +40,11 @@ TWO, THREE = "def two(x): return x * 2\n", "def three(x): return x * 3\n"
 FACTOR, OTHER_FUNCTION = ("x * 2", "x * 20"), ("'a', two", "'a', three")
 SCALE = "class Scale:\n    def __init__(self, k): self.k = k\n    def __call__(self, x): return x * self.k\n"
 LITE = "import sqlite3\nDB, options = sqlite3.connect(''), {'ignore': ['DB']}\n"
+FORKED = """import multiprocessing
+def work(x): return host.run('a', x)
+def apart(x):
+    with multiprocessing.get_context('fork').Pool(1) as pool: return pool.apply(work, [x])
+"""
 QUERY = "DB.execute('select f(?)', [item]).fetchone()"
 
 
@@ -51,6 +64,11 @@ CASES = {
     "a registered object in workers": hosted(RUN, SCALE + "host.register('a', Scale(2))\noptions = {'workers': 1}", ("Scale(2)", "Scale(3)")),
     "a getter of a registered function": hosted(RUN, "get = functools.cache(lambda: [2])\nget()\nhost.register('a', lambda x: x * get()[0])", ("\nget()", "\nget()[0] = 3")),
     "a mock that counts its calls": hosted("host.through(item)", "from unittest import mock\nmock.patch('host.plain', return_value=2).start()", ("value=2", "value=3")),
+    "a new hook in a library's closure": hosted("host.chained(item)", TWO + "#", ("\n#", "\nhost.add(two)")),
+    "a new subclass that a library looks for": hosted("host.derived(item)", "#", ("\n#", "\nclass New(host.Base): pass")),
+    "the defaults of a library's function": hosted("host.cut(item)", "#", ("\n#", "\nhost.cut.__defaults__ = (1,)")),
+    "a registered clock": hosted("host.run('a', None).year * item", "import datetime\nhost.register('a', datetime.datetime.now)", ("* item", "* -item"), warns="time"),
+    "a registered function in a forked pool": hosted("apart(item)", FORKED + TWO + "host.register('a', two)", FACTOR, warns="subprocess"),
     "a file in memory": plain("fsspec.filesystem('memory').cat('/' + 'ba'[::-1])", "import fsspec\nfsspec.filesystem('memory').pipe('/ab', b'old')", ("old", "new")),
     "a file in memory that the pipeline writes": plain("FS.pipe('/' + str(item), b'.') or FS.cat('/' + str(item))", "import fsspec\nFS, options = fsspec.filesystem('memory'), {'ignore': ['FS']}\n#", ("\n#", "\n# new"), 0),
     "a registered function is edited": hosted(RUN, TWO + "host.register('a', two)", FACTOR),

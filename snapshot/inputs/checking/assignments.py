@@ -113,6 +113,15 @@ def is_setter(code: CodeType, name: str) -> bool:
     )
 
 
+def changes_result_of(code: CodeType, functions: set[str]) -> bool:
+    """Whether it changes in place what one of those gives, as `table().add(word)` does."""
+    steps = [] if functions.isdisjoint(code.co_names) else steps_of(code)
+    return any(
+        step.name == "LOAD_GLOBAL" and step.argument in functions and _is_changed(steps[index + 2 :])
+        for index, step in enumerate(steps)
+    )
+
+
 def takes_its_value(code: CodeType, name: str) -> bool:
     """Whether the function assigns one of its parameters to that global."""
     parameters, steps = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount], steps_of(code)

@@ -87,6 +87,12 @@ def _version(records: list[str]) -> str:
     return os.path.basename(records[-1]).rpartition(".")[0].partition("-")[2]
 
 
+def installed_version(name: str) -> str:
+    """Empty if there is none."""
+    records = records_of(name, sys.path)
+    return _version(records) if records else ""
+
+
 def version_of(item: Input) -> str:
     return _Described(*item.description).version
 

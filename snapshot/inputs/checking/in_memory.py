@@ -69,7 +69,7 @@ class InMemory:
             (holder, name)
             for holder, name, then, now in values.differences()
             if self._forgiven(_spelled(holder, name, now)) != _spelled(holder, name, then)
-            and self._judge.counts(holder, name, then, now, values.ran)
+            and self._judge.counts(holder, name, then, now, values)
         ]
 
     def changes(self, item: Input) -> list[str]:

@@ -13,14 +13,18 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from snapshot.formats.inputs import LIBRARY_VALUES, Input
-from snapshot.inputs.checking import assignments, outlines, program
+from snapshot.inputs.checking import assignments, distributions, outlines, program
 from snapshot.inputs.checking.assignments import Start
 from snapshot.keys import found
 from snapshot.keys.origins import definitions, packages
 from snapshot.keys.walk.values import PRIMITIVES
 
 ADDED = "*"  # In place of a name: what has been added to a class, and so hides what it inherits.
+SUBCLASSES = "__subclasses__"  # The same for which subclasses of it the user has.
+OF_A_WHOLE_CLASS = (ADDED, SUBCLASSES)
 
+_AS_DEFINED = "="
+_DEFAULTS = ("__defaults__", "__kwdefaults__")
 _CONTAINERS = (dict, list, set)
 _PLAIN = (*PRIMITIVES, *_CONTAINERS, tuple, frozenset, re.Pattern)
 
@@ -43,18 +47,21 @@ class ValueReading(NamedTuple):
     is_set: bool = False  # Whether the user's program was seen to have set it.
     fields: str = ""  # Of the attributes inside it that the program may have assigned.
 
-
-AS_DEFINED = ValueReading("=")
+    @property
+    def is_as_defined(self) -> bool:
+        """Whether it is of a library's function or class of that very name, which holds nothing. Most values are."""
+        return self.data.startswith(_AS_DEFINED)
 
 
 def _is_as_defined(value: Any, name: str) -> bool:
-    """Whether it is a library's function or class of that very name, which holds nothing. Most values are."""
     cls = type(value)
     if cls is property or cls is classmethod or cls is staticmethod:
         return _is_as_defined(value.fget if cls is property else value.__func__, name)
     if cls is types.FunctionType:
         attributes = vars(value)
         if value.__name__ != name or "registry" in attributes or packages.of_globals(value.__globals__) is None:
+            return False
+        if value.__closure__ and any(type(each) in _CONTAINERS for each in definitions.closure(value).values()):
             return False
         return "__wrapped__" not in attributes or _is_as_defined(attributes["__wrapped__"], name)
     return issubclass(cls, type) and value.__name__ == name and not definitions.is_users_class(value)
@@ -64,12 +71,21 @@ def read(holder: Any, name: str) -> ValueReading:
     if name == ADDED:
         added = _added_to(holder)
         return ValueReading("", outlines.of_data(added) if added else "")
+    if name == SUBCLASSES:
+        return ValueReading("", outlines.of_users_objects(_users_subclasses(holder)))
     if (value := vars(holder).get(name, found.ABSENT)) is found.ABSENT:
         return ValueReading("")
     if _is_as_defined(value, name):
-        return AS_DEFINED
+        return ValueReading(_AS_DEFINED + outlines.of_defaults(value))
     users = "" if type(value) in PRIMITIVES else outlines.of_users_objects(found.users_objects(value))
     return ValueReading(outlines.of_data(value), users)
+
+
+def _users_subclasses(cls: type) -> list[type]:
+    classes = [cls]
+    for each in classes:
+        classes += type.__subclasses__(each)
+    return list(filter(definitions.is_users_class, classes))
 
 
 def _added_to(cls: type) -> list[str]:
@@ -94,6 +110,9 @@ class Judge:
     def program(self) -> program.Program:
         return program.as_loaded()
 
+    def has_set_defaults(self, name: str) -> bool:
+        return name in self.program.mentioned and not self.program.assigned.isdisjoint(_DEFAULTS)
+
     def is_set(self, holder: Holder, name: str, ran: Collection[str]) -> bool:
         """Whether the program may have set it. `ran` are the functions of that module which the pass ran."""
         mentioned, value = self.program.mentioned, found.value_at(holder.module, holder.path(name))
@@ -103,7 +122,7 @@ class Judge:
             return False
         is_handled = name in self.program.taken and not _is_fixed(value)
         is_in_reach = is_handled or self._calls_a_setter(holder, name, value, ran)
-        return is_in_reach and not _is_own_state(holder, name, ran)
+        return is_in_reach and not any(assignments.is_setter(code, name) for code in _writers(holder, name, ran))
 
     def assigned_fields(self, holder: Holder, name: str, more_names: Collection[str] = ()) -> str:
         """Those of the value as it is now. They count even in what the library itself has made, or also changes."""
@@ -122,21 +141,27 @@ class Judge:
         functions = assignments.functions_of(holder.module)
         called = [code for code in functions if code.co_name in mentioned and code.co_qualname not in ran]
         called += [each.__code__ for each in front if type(each) is types.FunctionType and each.__qualname__ not in ran]
+        getters = {code.co_name for code in functions if name in code.co_names and not code.co_argcount}
+        if any(assignments.changes_result_of(code, getters) for code in called):
+            return True
         inner = {each for code in called for each in code.co_names}
         called += [code for code in functions if code.co_name in inner and code.co_qualname not in ran]
         return any(assignments.writes(code, name) and assignments.is_setter(code, name) for code in called)
 
-    def counts(self, holder: Holder, name: str, then: ValueReading, now: ValueReading, ran: Collection[str]) -> bool:
-        """For a value that differs."""
-        if then.is_set or name == ADDED:
+    def counts(self, holder: Holder, name: str, then: ValueReading, now: ValueReading, values: "ModuleValues") -> bool:
+        """For one of those `values` that differs."""
+        ran = values.ran
+        if then.is_set or name in OF_A_WHOLE_CLASS:
             return True
+        if then.is_as_defined and now.is_as_defined:
+            return self.has_set_defaults(name)
         if self.assigned_fields(holder, name, outlines.names_in(then.fields)) != then.fields:
             return True
         if then.users != now.users:
-            return not _is_own_state(holder, name, ran) or name in self.program.assigned
+            return not _writers(holder, name, ran) or name in self.program.assigned
         if not now.data:  # A package may load its members on first use.
             return False
-        return self.is_set(holder, name, ran) or self._is_unaccounted(holder, name, then)
+        return self.is_set(holder, name, ran) or self._is_unaccounted(holder, name, then) or values.has_new_origins()
 
     def _is_unaccounted(self, holder: Holder, name: str, then: ValueReading) -> bool:
         """Whether neither the library's code nor chance can have changed it."""
@@ -166,16 +191,32 @@ def _is_fixed(value: Any) -> bool:
     return type(value) in PRIMITIVES or type(value) in (tuple, frozenset)
 
 
-def _is_own_state(holder: Holder, name: str, ran: Collection[str]) -> bool:
-    """Whether code that the pass ran writes to it, as to a cache."""
+def _writers(holder: Holder, name: str, ran: Collection[str]) -> list[types.CodeType]:
+    """The functions that the pass ran and that write to it, as to a cache."""
     functions = assignments.functions_of(holder.module)
-    return any(code.co_qualname in ran and assignments.writes(code, name) for code in functions)
+    return [code for code in functions if code.co_qualname in ran and assignments.writes(code, name)]
+
+
+def origins_of(module: str) -> dict[str, str]:
+    """The versions of the other packages that its globals come from. Its import may have made values from theirs."""
+    names = set()
+    for value in list(packages.members_of(module).values()):
+        if type(value) is types.ModuleType:
+            names.add(vars(value).get("__name__"))
+        elif type(value) is types.FunctionType or type(value) is type:
+            names.add(value.__module__)
+    others = set(map(packages.of_module, names)) - {packages.of_module(module)}
+    return {each.name: distributions.installed_version(each.name) for each in others if each and each.record}
 
 
 class ModuleValues(NamedTuple):
     module: str
     ran: list[str]  # The qualified names of its functions that the pass ran.
     readings: dict[str, dict[str, Any]]  # By the qualified name of a class, or none, and then by name.
+    origins: dict[str, str]
+
+    def has_new_origins(self) -> bool:
+        return any(distributions.installed_version(name) != version for name, version in self.origins.items())
 
     def as_input(self) -> Input:
         return Input.described(LIBRARY_VALUES, f"a value in {self.module}", self)
@@ -196,6 +237,8 @@ class ModuleValues(NamedTuple):
 def describe(holder: Holder, name: str) -> str:
     if name == ADDED:
         return f"what the program has added to {holder.module}.{holder.qualname}"
+    if name == SUBCLASSES:
+        return f"the list of subclasses of {holder.module}.{holder.qualname}"
     return holder.path(name) if holder.module == "builtins" else f"{holder.module}.{holder.path(name)}"
 
 

@@ -42,6 +42,14 @@ def is_of_module_or_none(digest: str) -> bool:
     return not digest or digest.startswith(_MODULE_OR_NONE)
 
 
+def of_defaults(value: Any) -> str:
+    """Of the plain ones of a function. Empty if it has none."""
+    if type(value) is not types.FunctionType or not (value.__defaults__ or value.__kwdefaults__):
+        return ""
+    defaults = (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values())
+    return _hex([each for each in defaults if type(each) in PRIMITIVES])
+
+
 def of_users_objects(objects: list[Any]) -> str:
     """Empty if there are none."""
     return _hex([_Outliner().outline(each, 0) for each in objects]) if objects else ""

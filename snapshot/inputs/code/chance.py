@@ -5,7 +5,7 @@ to see whether more than a log, or the difference of two readings, gets it.
 """
 
 import time
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from types import BuiltinFunctionType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
@@ -120,14 +120,18 @@ def _is_clock(call: MadeCall) -> bool:
 def handed_on(reach: Reach) -> list[Chance]:
     """Such functions that the pipeline holds and that none of its code names, as a field's default."""
     named = {id(value) for body in reach.bodies for value in _named_by(body)}
+    return among(value for value in list(reach.objects.values()) if id(value) not in named)
+
+
+def among(values: Iterable[Any]) -> list[Chance]:
+    """For those that are such functions, and that other code may call."""
     chances = []
-    for value in list(reach.objects.values()):
-        if type(value) in (FunctionType, BuiltinFunctionType) and id(value) not in named:
-            function = known(value)
-            if function.name.startswith(_ENTROPY + _ENTROPY_OF_IDS):
-                chances.append(Chance("random", f"holds `{function.last_name}` for other code to call", 0))
-            elif function.name.startswith("datetime.") and function.last_name in _ASK_FOR_THE_DATE:
-                chances.append(Chance("time", f"holds `{function.last_name}` for other code to call", 0))
+    for function in (known(value) for value in values if type(value) in (FunctionType, BuiltinFunctionType)):
+        deed = f"holds `{function.last_name}` for other code to call"
+        if function.name.startswith(_ENTROPY + _ENTROPY_OF_IDS):
+            chances.append(Chance("random", deed, 0))
+        elif function.name.startswith("datetime.") and function.last_name in _ASK_FOR_THE_DATE:
+            chances.append(Chance("time", deed, 0))
     return chances
 
 
@@ -156,7 +160,7 @@ def of(body: Body, earlier_readings: Container[str]) -> Chances:
     for offset, code in flow.helpers.items():
         helpers[code] = helpers.get(code, False) or offset in flow.escaped or offset in flow.returned
 
-    def among(offsets: set[Any]) -> dict[int, Chance]:
+    def clocks_at(offsets: set[Any]) -> dict[int, Chance]:
         return {offset: chance for offset, chance in flow.clocks.items() if offset in offsets}
 
-    return Chances(flow.draws | among(flow.escaped), among(flow.returned - flow.escaped), helpers)
+    return Chances(flow.draws | clocks_at(flow.escaped), clocks_at(flow.returned - flow.escaped), helpers)

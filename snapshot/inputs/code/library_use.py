@@ -14,7 +14,15 @@ from typing import Any
 from snapshot import libraries
 from snapshot.formats.inputs import Input
 from snapshot.inputs.checking import library_values
-from snapshot.inputs.checking.library_values import ADDED, Holder, Judge, ModuleValues, ValueReading
+from snapshot.inputs.checking.library_values import (
+    ADDED,
+    OF_A_WHOLE_CLASS,
+    SUBCLASSES,
+    Holder,
+    Judge,
+    ModuleValues,
+    ValueReading,
+)
 from snapshot.inputs.code.installed import Installed
 from snapshot.keys import found
 from snapshot.keys.origins import definitions, lazy, packages
@@ -71,6 +79,7 @@ class LibraryUse:
         self.packages: set[str] = set()  # Top-level modules.
         self.ran: dict[str, set[str]] = defaultdict(set)  # The qualified names of libraries' functions, by module.
         self.holders: set[Holder] = set()
+        self.set_by_program: list[tuple[Holder, str]] = []
         self._noted: set[tuple[Holder, str]] = set()
         self._new: list[tuple[Holder, str]] = []
         self._classes: set[type] = set()
@@ -87,9 +96,17 @@ class LibraryUse:
         for value in (owner, *(type(body.variables.get(name)) for name in code.co_varnames[:1] if name == "self")):
             if issubclass(type(value), type):
                 self.add_class(value)
-        self.note_names(
-            {*code.co_names, code.co_name}, [sys.modules[module]], imports_in(code, body.namespace.get("__package__"))
-        )
+        if SUBCLASSES in code.co_names:
+            self._note_subclasses([owner, *body.variables.values(), *map(body.namespace.get, code.co_names)])
+        imported = imports_in(code, body.namespace.get("__package__"))
+        self.note_names({*code.co_names, code.co_name}, [sys.modules[module]], imported)
+
+    def _note_subclasses(self, values: list[Any]) -> None:
+        """Of the classes among them."""
+        for cls in (value for value in values if issubclass(type(value), type)):
+            for base, holder in self._holders_of(cls):
+                if base is cls:
+                    self._read(holder, cls, SUBCLASSES)
 
     def note_users_code(self, body: Body) -> None:
         code, namespace = body.code, body.namespace
@@ -199,10 +216,10 @@ class LibraryUse:
         self.holders.add(holder)
         if (holder, name) not in self._readings:
             reading = library_values.read(owner, name)
-            if name != ADDED and reading != library_values.AS_DEFINED:
+            if name not in OF_A_WHOLE_CLASS and not reading.is_as_defined:
                 reading = reading._replace(fields=self._judge.assigned_fields(holder, name))
             self._readings[holder, name] = reading
-        if self._readings[holder, name].users and name != ADDED:
+        if self._readings[holder, name].users and name not in OF_A_WHOLE_CLASS:
             self._on_users_objects(holder, name)
 
     def take_over(self, values: ModuleValues) -> Iterator[tuple[Holder, str, ValueReading, ValueReading]]:
@@ -221,8 +238,10 @@ class LibraryUse:
 
     def is_set(self, holder: Holder, name: str) -> bool:
         """For a value that has been read."""
-        if name == ADDED or self._readings[holder, name] == library_values.AS_DEFINED:
+        if name in OF_A_WHOLE_CLASS:
             return False
+        if self._readings[holder, name].is_as_defined:
+            return self._judge.has_set_defaults(name)
         return self._judge.is_set(holder, name, self.ran.get(holder.module, ()))
 
     def take_inputs(self, loaded_before: set[str]) -> Iterator[Input]:
@@ -238,11 +257,15 @@ class LibraryUse:
         for holder, name in new:
             module, reading = holder.module, self._readings[holder, name]
             if module not in by_module:
-                by_module[module] = ModuleValues(module, sorted(self.ran.get(module, ())), {})
+                by_module[module] = ModuleValues(
+                    module, sorted(self.ran.get(module, ())), {}, library_values.origins_of(module)
+                )
             if module not in loaded_before:
                 fields: tuple[Any, ...] = (reading.data,) if not reading.users else ()
             else:
                 reading = reading._replace(is_set=self.is_set(holder, name))
+                if reading.is_set:
+                    self.set_by_program.append((holder, name))
                 fields = reading if reading.is_set or reading.users or reading.fields else (reading.data,)
             if fields:
                 by_module[module].readings.setdefault(holder.qualname, {})[name] = fields

@@ -8,11 +8,12 @@ from snapshot import libraries
 from snapshot.formats.inputs import MEMO, Input
 from snapshot.inputs.checking import facts
 from snapshot.inputs.checking.library_values import Holder, Judge, ValueReading
+from snapshot.inputs.code import chance, set_by_script
 from snapshot.inputs.code.imports import Imports
 from snapshot.inputs.code.library_use import LibraryUse, reads_attribute
 from snapshot.inputs.code.settings import StartingSettings
 from snapshot.inputs.code.unwalked import Unwalked
-from snapshot.keys import memos
+from snapshot.keys import found, memos
 from snapshot.keys.key import Fingerprint
 from snapshot.keys.origins import packages
 from snapshot.keys.walk.reach import Body, Reach
@@ -46,6 +47,7 @@ class Part:
         self._definitions = list(self.reach.definitions)  # As a later process finds them before its pass.
         self.opened_packages: set[str] = set()
         self.bodies_assumed = 0
+        self.has_other_processes = False
 
     def add(self, item: Input) -> None:
         self._common.add(item, self.for_items)
@@ -111,9 +113,21 @@ class Part:
             if not setting.names.isdisjoint(reach.traits):
                 self.note_fact(setting.label)
 
+    def assume_registered_code(self) -> None:
+        """That all runs which the script has given to the libraries that the pipeline names."""
+        program = self._common.judge.program
+        for module, path in (*set_by_script.filled_tables(program), *set_by_script.assigned_values(program, ())):
+            if module.partition(".")[0] in self.reach.packages:
+                self.unwalked.note_library_value(Holder(module), path, may_have_run=True)
+
     def flush(self) -> None:
         for item in self.use.take_inputs(self._common.loaded_before):
             self.add(item)
+        while self.use.set_by_program:
+            holder, name = self.use.set_by_program.pop()
+            value = found.value_at(holder.module, holder.path(name))
+            for held in chance.among(found.objects_behind([value]) if type(value) in (dict, list) else [value]):
+                self._common.note_blind_spot(held.kind, held.deed, "")
         if not self._common.is_observed:
             self.use.installed.add_declared()
         for item, groups in self.use.installed.take_inputs():

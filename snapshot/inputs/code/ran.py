@@ -184,6 +184,14 @@ class RanCode:
                 if not self.common.is_observed:
                     self._assume(part)
 
+    def note_other_process(self, for_items: bool) -> None:
+        """It may be a fork, which runs the script's code unseen."""
+        part = self.part(for_items)
+        if not part.has_other_processes and not self.common.is_in_worker:
+            part.has_other_processes = True
+            with self.noting():
+                part.assume_registered_code()
+
     def stop_observing(self) -> None:
         """Some code has run unseen, or will."""
         if self.common.is_observed:

@@ -37,6 +37,7 @@ def assigned_values(program: Program, users_modules: Iterable[str]) -> Values:
         assigned |= _assigned_in(module, program)
     for module in _named_libraries(program):
         assigned |= _assigned_in(module, program)
+        assigned |= _assigned_in_objects(module, program)
         for function in _called_in(module, program):
             namespace, code = function.__globals__, function.__code__
             for name in namespace.keys() & set(code.co_names):
@@ -94,6 +95,18 @@ def _assigned_in(module: str, program: Program) -> Values:
         for path, value in values.items()
         if "__" not in path and _is_assigned(module, path, value)
     }
+
+
+def _assigned_in_objects(module: str, program: Program) -> Values:
+    """The plain attributes of the module's own objects, such as one that holds its settings."""
+    members = packages.members_of(module)
+    assigned: Values = {}
+    for name in program.taken & members.keys():
+        if not callable(members[name]) and not isinstance(members[name], ModuleType):
+            attributes = packages.members(members[name])
+            names = (each for each in program.assigned & attributes.keys() if _is_plain(attributes[each]))
+            assigned |= {(module, f"{name}.{each}"): attributes[each] for each in names}
+    return assigned
 
 
 def _is_assigned(module: str, path: str, value: Any) -> bool:

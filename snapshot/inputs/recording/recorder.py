@@ -333,6 +333,8 @@ class Recorder:
             return
         if words or not any(item.path.startswith("subprocess") for item in self.blind_spots):
             self.note_blind_spot("subprocess", deed, callers.site(frame))
+        if self.code is not None and not words:
+            self.code.note_other_process(self.is_in_item)
         self._strings.guess()
         for word in words:
             found = [] if (word, folder) in self._commanded else self.finder.on_command_line(word, folder)
