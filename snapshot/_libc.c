@@ -26,6 +26,7 @@
 #include "c/binding.h"
 #include "c/audit.h"
 #include "c/look.h"
+#include "c/consumer.h"
 #include "c/frames.h"
 
 #define METHOD(name, argument) static PyObject *libc_##name(PyObject *Py_UNUSED(module), PyObject *argument)
@@ -88,6 +89,10 @@ METHOD(look, wanted) { return look_at_all(wanted); }
 
 METHOD(follow, handler) { return follow_frames(handler); }
 
+METHOD(set_passes, present) { return set_passes(present); }
+
+METHOD(is_consumer, Py_UNUSED(nothing)) { return PyBool_FromLong(is_consumer()); }
+
 METHOD(is_following, Py_UNUSED(nothing)) { return PyBool_FromLong(sees_all_frames()); }
 
 static PyMethodDef methods[] = {
@@ -100,6 +105,8 @@ static PyMethodDef methods[] = {
     {"audit", libc_audit, METH_O, NULL},
     {"look", libc_look, METH_O, NULL},
     {"follow", libc_follow, METH_O, NULL},
+    {"set_passes", libc_set_passes, METH_O, NULL},
+    {"is_consumer", libc_is_consumer, METH_NOARGS, NULL},
     {"is_following", libc_is_following, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

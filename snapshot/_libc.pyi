@@ -19,6 +19,8 @@ def audit(is_on: bool, /) -> None: ...
 # True for that code. Each call forgets those answers, and None stops it. False if it cannot be done.
 def follow(handler: Callable[[Any, Any, Any], bool] | None, /) -> bool: ...
 def is_following() -> bool: ...  # Whether no call has gone unseen.
+def set_passes(threads: tuple[Any, ...], /) -> None: ...  # The `Threads` of each pass that is computing.
+def is_consumer() -> bool: ...  # Whether this thread drives them all, and none has control. `follow` skips its calls.
 
 # For each path and its size, or -1 not to read it: its size, modification time, change time and inode afterwards, its
 # content, and a descriptor that must stay open or -1.

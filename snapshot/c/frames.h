@@ -53,7 +53,7 @@ static PyObject *evaluate(PyThreadState *thread, _PyInterpreterFrame *frame, int
     if (thread->recursion_limit - thread->recursion_remaining > DEEPEST_OBSERVED)
         return evaluate_unobserved(thread, frame, is_throwing);
     int is_seen = frame_handler != NULL && here.attention == WATCHED && !thread->tracing && !is_throwing;
-    if (is_seen && !is_marked(frame->f_code) && !tell_of(thread, frame)) return NULL;
+    if (is_seen && !is_marked(frame->f_code) && !is_consumer() && !tell_of(thread, frame)) return NULL;
     return _PyEval_EvalFrameDefault(thread, frame, is_throwing);
 }
 

@@ -156,7 +156,7 @@ class RowBuffer:
             limit=MAX_ELEMENT_BYTES,
             cells="".join(f"{cell}, " for cell in cells),
         )
-        exec(source, scope)
+        exec(compile(source, "<snapshot>", "exec"), scope)
         return scope["add"]  # type: ignore[no-any-return]
 
 

@@ -33,8 +33,11 @@ class ChangeProbe:
             f"{read} {'==' if _is_copied(variable) else 'is'} before[{number}]"
             for number, (read, variable) in enumerate(zip(reads, self.variables))
         ]
-        self.take: Callable[[], tuple[Any, ...]] = eval(f"lambda: ({''.join(f'{read}, ' for read in reads)})", scope)
-        self.is_same: Callable[[tuple[Any, ...]], bool] = eval(f"lambda before: {' and '.join(tests) or True}", scope)
+        taken = "".join(f"{read}, " for read in reads)
+        source = f"lambda: ({taken}), lambda before: {' and '.join(tests) or True}"
+        self.take: Callable[[], tuple[Any, ...]]
+        self.is_same: Callable[[tuple[Any, ...]], bool]
+        self.take, self.is_same = eval(compile(source, "<snapshot>", "eval"), scope)
 
     def changes(self, before: tuple[Any, ...], after: tuple[Any, ...] | None = None) -> list[tuple[Variable, Any]]:
         """Each variable that differs now, or in `after`, with what it held."""

@@ -15,10 +15,11 @@ from snapshot import _extension, libraries
 from snapshot._running import PAUSED, here
 from snapshot.inputs.observers import Actor, Interest, Listener
 from snapshot.inputs.observers.reporting import reporting
-from snapshot.keys.origins import definitions
+from snapshot.keys.origins import definitions, packages
 from snapshot.keys.walk.reach import Body
 
 _FREE_TOOLS = (4, 3)  # The numbers that `sys.monitoring` has set aside for no kind of tool.
+_NOT_NOW = Interest.NOT_NOW  # Looking it up would cost as much as the rest of a call.
 
 
 def _report(listener: Listener, body: Body, caller: FrameType | None) -> bool:
@@ -46,6 +47,7 @@ class MonitoringObserver:
 
     def start(self, listener: Listener) -> None:
         monitoring, self._listener = self._monitoring, listener
+        self._is_consumer = (lambda: False) if _extension.libc is None else _extension.libc.is_consumer
         self._tool = next((tool for tool in _FREE_TOOLS if monitoring.get_tool(tool) is None), None)
         if self._tool is not None:
             monitoring.use_tool_id(self._tool, "snapshot")
@@ -86,8 +88,10 @@ class MonitoringObserver:
         self._monitoring.free_tool_id(tool)
 
     def _on_start(self, code: CodeType, offset: int) -> Any:
+        if self._is_consumer() and not code.co_filename.startswith(packages.OUR_FILES):
+            return None
         interest = self._listener.interest_in(code)
-        if interest is Interest.NOT_NOW:
+        if interest is _NOT_NOW:
             return None
         if interest is Interest.NOW:
             frame = sys._getframe(1)
@@ -143,8 +147,10 @@ class FrameObserver:
 
     def _on_start(self, code: CodeType, function: FunctionType, first: Any) -> bool:
         interest = self._listener.interest_in(code)
-        if interest is not Interest.NOW:
-            return interest is Interest.NEVER_AGAIN
+        if interest is _NOT_NOW:
+            return False
+        if interest is Interest.NEVER_AGAIN:
+            return True
         parameters = code.co_varnames[: code.co_argcount]
         variables = dict(zip(reversed(parameters), reversed(function.__defaults__ or ())))
         variables |= (function.__kwdefaults__ or {}) | definitions.closure(function)

@@ -225,6 +225,11 @@ def _tell_who_runs() -> None:
     running.attend(running.attention)
 
 
+def _tell_of_passes() -> None:
+    if _extension.libc is not None:
+        _extension.libc.set_passes(tuple(recorder.threads for recorder in held.recorders))
+
+
 def sees_all_code() -> bool:
     return _CODE.sees_all
 
@@ -244,6 +249,7 @@ def connect(recorder: Any) -> None:
         libraries.follow_switches(_tell_who_runs)
         is_new = recorder.code is not None and all(other.code is not recorder.code for other in held.recorders)
         held.recorders.append(recorder)
+        _tell_of_passes()
         if is_new and _CODE in held.observers:
             _CODE.renew()
         for observer in wanted:
@@ -259,6 +265,7 @@ def disconnect(recorder: Any) -> None:
     with held.observing, paused():
         if recorder in held.recorders:
             held.recorders.remove(recorder)
+        _tell_of_passes()
         while held.observers and not held.recorders:
             held.observers.pop().stop()
         if not held.recorders:

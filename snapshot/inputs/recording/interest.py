@@ -13,10 +13,11 @@ from snapshot.keys.origins import definitions, packages
 from snapshot.keys.walk.reach import Body
 
 _NOT_NOW, _NOW, _NEVER_AGAIN = Interest.NOT_NOW, Interest.NOW, Interest.NEVER_AGAIN
+_OF_A_NAMED_TUPLE = ("_tuple_new",)  # The names in the function that makes one.
 
 
 def interest_in(code: CodeType) -> Interest:
-    if code.co_filename.startswith(packages.OUR_FOLDER):
+    if code.co_filename.startswith(packages.OUR_FILES) or code.co_names == _OF_A_NAMED_TUPLE:
         return _NEVER_AGAIN
     running, identity, interest = here(), id(code), _NEVER_AGAIN
     for recorder in held.recorders:

@@ -26,6 +26,7 @@ OURSELVES = Package("snapshot", "")  # Upgrading this library recomputes nothing
 SCRIPTS = ("__main__", "__mp_main__")  # The script's module, in its own process and in a spawned one.
 
 OUR_FOLDER = os.path.dirname(errors.__file__) + os.sep
+OUR_FILES = (OUR_FOLDER, "<snapshot>")  # How their names begin. The second is that of the code that we generate.
 _STANDARD = os.path.dirname(os.__file__) + os.sep, sysconfig.get_path("platstdlib") + os.sep
 _stat = os.stat  # Without the extension, that name is wrapped while a pass computes.
 _SITE = re.compile(r"[\\/](?:site|dist)-packages[\\/]")
