@@ -7,10 +7,9 @@ TORCH := torch==2.13.0
 
 NEWER := 3.12 3.13 3.14 3.15
 # Those that need no library that a new Python may lack.
-ON_NEWER := tests/keys/test_{changes,fields,reach,pythons}.py \
-	tests/inputs/test_{inputs,extension,locks,memory_caches,sources,edits_during_a_pass,threads,code_observer}.py
-# These lean on the insides of the importer, which change most. They are slow, so they run on the newest alone.
-ON_NEWEST := tests/inputs/test_{late_imports,loader,paths,streams}.py
+ON_NEWER := tests/keys/test_{changes,fields,reach,pythons}.py tests/inputs/test_{code_observer,extension,inputs,sources}.py
+# These are slow, so they run on the newest alone. The first four lean on the insides of the importer, which change most.
+ON_NEWEST := tests/inputs/test_{late_imports,loader,paths,streams,locks,memory_caches,edits_during_a_pass,threads}.py
 STRICT := -shared -fPIC -O2 -g -Wall -Wextra -Werror
 # Compiles the extension for the Python $(1), with the flags $(2), into the folder $(3).
 compile = $(CC) $(STRICT) $(2) -I"$$($(1) -c 'import sysconfig; print(sysconfig.get_path("include"))')" snapshot/_libc.c -ldl \
