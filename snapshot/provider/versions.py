@@ -7,8 +7,8 @@ from snapshot._process import warn_once
 from snapshot.errors import CorruptError, SnapshotError
 from snapshot.formats.inputs import BLIND_SPOT, CODE, FACT, SURROUNDING
 from snapshot.inputs import blind_spots
-from snapshot.inputs.checking import in_memory
 from snapshot.inputs.checking.inspector import Inspector
+from snapshot.inputs.checking.memory import in_memory
 from snapshot.keys import key as keys
 from snapshot.keys import labels
 from snapshot.keys.differences import part_changes, restless_value

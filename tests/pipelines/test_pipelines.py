@@ -6,9 +6,9 @@ import pytest
 
 from snapshot import _extension
 from tests.pipelines import (
-    chance,
     computed,
     configs,
+    dates_and_entropy,
     files,
     installed,
     media,
@@ -23,7 +23,7 @@ from tests.pipelines import (
 from tests.pipelines.harness import BLIND, MARKER, kinds_warned_of, outcomes
 
 TABLES = (
-    chance,
+    dates_and_entropy,
     computed,
     configs,
     files,

@@ -32,9 +32,10 @@ from snapshot.formats.inputs import (
     Input,
 )
 from snapshot.inputs.activity import paused
-from snapshot.inputs.checking import distributions, facts, in_memory, masks, stamps, urls
+from snapshot.inputs.checking import distributions, masks, stamps, urls
 from snapshot.inputs.checking.contents import content, keep
-from snapshot.inputs.checking.in_memory import InMemory
+from snapshot.inputs.checking.memory import facts, in_memory
+from snapshot.inputs.checking.memory.in_memory import InMemory
 from snapshot.inputs.checking.stamps import BYTECODE, LOGS, change_time, observe_entry, observe_file, stands, status
 from snapshot.inputs.checking.vouching import Vouching
 from snapshot.keys.key import Fingerprint

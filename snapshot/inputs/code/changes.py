@@ -1,8 +1,9 @@
 """Tells who has changed an input in memory during a pass: the pipeline itself, or the loop that takes its elements."""
 
 from snapshot.formats.inputs import FACT, LIBRARY_VALUES, MEMO, RESULT, Input
-from snapshot.inputs.checking import facts, in_memory, library_values, streams
-from snapshot.inputs.checking.in_memory import InMemory
+from snapshot.inputs.checking import streams
+from snapshot.inputs.checking.memory import facts, in_memory, library_values
+from snapshot.inputs.checking.memory.in_memory import InMemory
 from snapshot.inputs.code.ran import RanCode
 
 

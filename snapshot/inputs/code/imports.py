@@ -11,8 +11,9 @@ from typing import NamedTuple, Protocol
 
 from snapshot._process import learned
 from snapshot.formats.inputs import ENTRY, MEMO, Input
-from snapshot.inputs.checking import imported, stamps
+from snapshot.inputs.checking import stamps
 from snapshot.inputs.checking.inspector import Inspector
+from snapshot.inputs.checking.memory import imported
 from snapshot.inputs.code import sources
 from snapshot.inputs.files.findings import Findings, Inputs
 from snapshot.inputs.files.reads import Reads

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from snapshot import libraries
 from snapshot._signals import tolerating
 from snapshot.formats.inputs import UNTRUSTED, Input
-from snapshot.inputs.checking import assignments, distributions
+from snapshot.inputs.checking import distributions
+from snapshot.inputs.checking.memory import assignments
 from snapshot.inputs.code import sources
 from snapshot.keys.origins import definitions, packages
 from snapshot.keys.origins.packages import Package

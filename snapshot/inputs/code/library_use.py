@@ -13,8 +13,8 @@ from typing import Any
 
 from snapshot import libraries
 from snapshot.formats.inputs import Input
-from snapshot.inputs.checking import library_values
-from snapshot.inputs.checking.library_values import (
+from snapshot.inputs.checking.memory import library_values
+from snapshot.inputs.checking.memory.library_values import (
     ADDED,
     OF_A_WHOLE_CLASS,
     SUBCLASSES,

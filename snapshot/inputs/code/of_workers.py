@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 
 from snapshot.formats.inputs import IMPORT, LIBRARY_VALUES, PACKAGE, Input
 from snapshot.inputs import blind_spots
-from snapshot.inputs.checking import distributions, imported, library_values
-from snapshot.inputs.checking.library_values import ModuleValues
+from snapshot.inputs.checking import distributions
+from snapshot.inputs.checking.memory import imported, library_values
+from snapshot.inputs.checking.memory.library_values import ModuleValues
 from snapshot.inputs.code import sources
 from snapshot.inputs.code.ran import RanCode
 from snapshot.keys import imports

@@ -6,9 +6,9 @@ from types import CodeType
 
 from snapshot import libraries
 from snapshot.formats.inputs import MEMO, Input
-from snapshot.inputs.checking import facts
-from snapshot.inputs.checking.library_values import Holder, Judge, ValueReading
-from snapshot.inputs.code import chance, set_by_script
+from snapshot.inputs.checking.memory import facts
+from snapshot.inputs.checking.memory.library_values import Holder, Judge, ValueReading
+from snapshot.inputs.code import dates_and_entropy, set_by_script
 from snapshot.inputs.code.imports import Imports
 from snapshot.inputs.code.library_use import LibraryUse, reads_attribute
 from snapshot.inputs.code.settings import StartingSettings
@@ -126,7 +126,9 @@ class Part:
         while self.use.set_by_program:
             holder, name = self.use.set_by_program.pop()
             value = found.value_at(holder.module, holder.path(name))
-            for held in chance.among(found.objects_behind([value]) if type(value) in (dict, list) else [value]):
+            for held in dates_and_entropy.among(
+                found.objects_behind([value]) if type(value) in (dict, list) else [value]
+            ):
                 self._common.note_blind_spot(held.kind, held.deed, "")
         if not self._common.is_observed:
             self.use.installed.add_declared()

@@ -12,8 +12,8 @@ from typing import Any
 
 from snapshot import libraries
 from snapshot.formats.inputs import Input
-from snapshot.inputs.checking import facts, program
-from snapshot.inputs.code import chance, sources
+from snapshot.inputs.checking.memory import facts, program
+from snapshot.inputs.code import dates_and_entropy, sources
 from snapshot.inputs.code.library_use import imports_in
 from snapshot.inputs.code.part import Common, Part
 from snapshot.inputs.code.suspects import Suspects
@@ -174,7 +174,7 @@ class RanCode:
         with self.noting():
             for part in self.parts:
                 part.note_packages(part.reach)
-                for held in chance.handed_on(part.reach):
+                for held in dates_and_entropy.handed_on(part.reach):
                     self.common.note_blind_spot(held.kind, held.deed, "")
                 if part.reach.takes_any_module and not self.common.is_in_worker:
                     modules = self.common.loaded_before.intersection(["__main__", *program.users_modules()])

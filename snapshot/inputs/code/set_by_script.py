@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from types import FunctionType, ModuleType
 from typing import Any
 
-from snapshot.inputs.checking import assignments, library_values
-from snapshot.inputs.checking.assignments import Start
-from snapshot.inputs.checking.program import Program
+from snapshot.inputs.checking.memory import assignments, library_values
+from snapshot.inputs.checking.memory.assignments import Start
+from snapshot.inputs.checking.memory.program import Program
 from snapshot.inputs.code import sources
 from snapshot.inputs.code.library_use import describes_the_process
 from snapshot.keys import found

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from snapshot import libraries
-from snapshot.inputs.checking import facts
+from snapshot.inputs.checking.memory import facts
 from snapshot.libraries.interface import Setting, Unvouched
 
 

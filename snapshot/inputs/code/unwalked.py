@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from snapshot.formats.inputs import CODE, Input
 from snapshot.inputs import blind_spots
-from snapshot.inputs.checking import program
-from snapshot.inputs.checking.library_values import Holder
+from snapshot.inputs.checking.memory import program
+from snapshot.inputs.checking.memory.library_values import Holder
 from snapshot.inputs.code import sources
 from snapshot.inputs.code.imports import Imports
 from snapshot.keys import found, imports

@@ -20,7 +20,8 @@ from snapshot.formats.inputs import (
     Input,
 )
 from snapshot.inputs import blind_spots, callers
-from snapshot.inputs.checking import facts, links, stamps, streams
+from snapshot.inputs.checking import links, stamps, streams
+from snapshot.inputs.checking.memory import facts
 from snapshot.inputs.checking.stamps import Stamp
 from snapshot.inputs.files.caches import Caches
 from snapshot.inputs.files.findings import Findings, Inputs

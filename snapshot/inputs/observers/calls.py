@@ -10,7 +10,8 @@ from typing import Any
 from snapshot._signals import tolerating
 from snapshot.formats.inputs import FILE
 from snapshot.inputs import callers
-from snapshot.inputs.checking import facts, stamps
+from snapshot.inputs.checking import stamps
+from snapshot.inputs.checking.memory import facts
 from snapshot.inputs.observers import Actor, Listener
 from snapshot.inputs.observers.reporting import reporting
 from snapshot.inputs.observers.swapping import Around, Call

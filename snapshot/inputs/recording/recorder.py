@@ -15,8 +15,8 @@ from snapshot._running import here
 from snapshot.formats.inputs import BLIND_SPOT, ENTRY, FILE, FROM_UPSTREAM, GLOB, Input
 from snapshot.inputs import blind_spots, callers
 from snapshot.inputs.activity import Downstream, downstream, paused
-from snapshot.inputs.checking import program
 from snapshot.inputs.checking.inspector import VERSIONS, Inspector
+from snapshot.inputs.checking.memory import program
 from snapshot.inputs.code.changes import SettingChanges
 from snapshot.inputs.code.imports import Imports
 from snapshot.inputs.code.part import Common

@@ -19,9 +19,11 @@ def name_items(error: BaseException, items: Sequence[Item]) -> None:
         error.add_note(f"Raised by {describe(items[0])}.")
         return
     listed = ", ".join(brief(item.value) for item in items[:_LISTED_OF_A_BATCH])
+    if len(items) > _LISTED_OF_A_BATCH:
+        listed += ", ..."
     error.add_note(
         f"Raised by the batch that starts at {describe(items[0])} and ends at {describe(items[-1])}: "
-        f'{listed}{", ..." * (len(items) > _LISTED_OF_A_BATCH)}. on_error="skip" finds the bad item.'
+        f'{listed}. on_error="skip" finds the bad item.'
     )
 
 

@@ -277,5 +277,6 @@ class Dispatcher:
             error = error.error(f"element {self._elements + failure.row}")
         item = task.items[failure.position - task.items[0].position]
         if not any(note.startswith("Raised by") for note in getattr(error, "__notes__", ())):
-            error.add_note(f"Raised by {'the batch that starts at ' * (self._least > 1)}{describe(item)}.")
+            culprit = f"the batch that starts at {describe(item)}" if self._least > 1 else describe(item)
+            error.add_note(f"Raised by {culprit}.")
         raise error from WorkerTraceback(f"\n{failure.text}")

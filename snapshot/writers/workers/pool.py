@@ -12,7 +12,7 @@ from snapshot import _threads, libraries
 from snapshot._process import learned
 from snapshot.errors import UsageError
 from snapshot.inputs.activity import paused
-from snapshot.inputs.checking import program
+from snapshot.inputs.checking.memory import program
 from snapshot.inputs.code import set_by_script
 from snapshot.keys import imports
 from snapshot.keys.key import Fingerprint

@@ -2,8 +2,8 @@
 
 from snapshot._process import learned
 from snapshot.formats.inputs import CODE, FACT, IMPORT, LIBRARY_VALUES, MEMO, RESULT, Input
-from snapshot.inputs.checking import facts, imported, library_values
-from snapshot.inputs.checking.library_values import Holder, Judge, ModuleValues, ValueReading
+from snapshot.inputs.checking.memory import facts, imported, library_values
+from snapshot.inputs.checking.memory.library_values import Holder, Judge, ModuleValues, ValueReading
 from snapshot.keys import found, memos
 from snapshot.keys import key as keys
 from snapshot.keys.key import Fingerprint

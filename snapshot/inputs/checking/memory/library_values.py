@@ -13,8 +13,9 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from snapshot.formats.inputs import LIBRARY_VALUES, Input
-from snapshot.inputs.checking import assignments, distributions, outlines, program
-from snapshot.inputs.checking.assignments import Start
+from snapshot.inputs.checking import distributions
+from snapshot.inputs.checking.memory import assignments, outlines, program
+from snapshot.inputs.checking.memory.assignments import Start
 from snapshot.keys import found
 from snapshot.keys.origins import definitions, packages
 from snapshot.keys.walk.values import PRIMITIVES

@@ -31,7 +31,7 @@ _PARAMETER = -1  # As an origin.
 _DEEPEST_HELPER, _DAY_SECONDS = 3, 86_400
 
 
-class Chance(NamedTuple):
+class SuspectCall(NamedTuple):
     kind: str
     deed: str
     line: int
@@ -44,8 +44,8 @@ class _Readings(Flow):
         has_buffer = any(name in body.code.co_names for name in _BUFFERS)
         self._swallow = _SWALLOW if has_buffer else _SWALLOW | _WRITE  # A file is no element, but a buffer may be.
         self._stopwatches: set[int] = set()
-        self.clocks: dict[int, Chance] = {}
-        self.draws: dict[int, Chance] = {}
+        self.clocks: dict[int, SuspectCall] = {}
+        self.draws: dict[int, SuspectCall] = {}
         self.helpers: dict[int, CodeType] = {}  # By the offset of their calls: those that return a reading.
 
     def result_of(self, call: MadeCall) -> frozenset[int]:
@@ -54,12 +54,12 @@ class _Readings(Flow):
         if type(function.thing) is FunctionType and _is_users(function.thing):
             return self._result_of_helper(call, function.thing)
         if function.name.startswith(_ENTROPY + _ENTROPY_OF_IDS):
-            self.draws[call.offset] = Chance("random", f"calls `{function.last_name}`", call.line)
+            self.draws[call.offset] = SuspectCall("random", f"calls `{function.last_name}`", call.line)
         elif libraries.draws_unseen(function.name):
             deed = f"may draw from the global random generator of {function.name.partition('.')[0]}"
-            self.draws[call.offset] = Chance("random", deed, call.line)
+            self.draws[call.offset] = SuspectCall("random", deed, call.line)
         elif _is_clock(call):
-            self.clocks[call.offset] = Chance("time", f"asks for the date with `{function.last_name}`", call.line)
+            self.clocks[call.offset] = SuspectCall("time", f"asks for the date with `{function.last_name}`", call.line)
             if function.name in _STOPWATCHES:
                 self._stopwatches.add(call.offset)
             return frozenset([call.offset])
@@ -117,22 +117,22 @@ def _is_clock(call: MadeCall) -> bool:
     return last_name in _PARSE_DATES and any(text in _ASK_FOR_THE_DATE for text in texts)
 
 
-def handed_on(reach: Reach) -> list[Chance]:
+def handed_on(reach: Reach) -> list[SuspectCall]:
     """Such functions that the pipeline holds and that none of its code names, as a field's default."""
     named = {id(value) for body in reach.bodies for value in _named_by(body)}
     return among(value for value in list(reach.objects.values()) if id(value) not in named)
 
 
-def among(values: Iterable[Any]) -> list[Chance]:
+def among(values: Iterable[Any]) -> list[SuspectCall]:
     """For those that are such functions, and that other code may call."""
-    chances = []
+    calls = []
     for function in (known(value) for value in values if type(value) in (FunctionType, BuiltinFunctionType)):
         deed = f"holds `{function.last_name}` for other code to call"
         if function.name.startswith(_ENTROPY + _ENTROPY_OF_IDS):
-            chances.append(Chance("random", deed, 0))
+            calls.append(SuspectCall("random", deed, 0))
         elif function.name.startswith("datetime.") and function.last_name in _ASK_FOR_THE_DATE:
-            chances.append(Chance("time", deed, 0))
-    return chances
+            calls.append(SuspectCall("time", deed, 0))
+    return calls
 
 
 def _named_by(body: Body) -> list[Any]:
@@ -144,15 +144,15 @@ def _may_read_a_clock(code: CodeType) -> bool:
     return bool(code.co_names or code.co_freevars)
 
 
-class Chances(NamedTuple):
+class SuspectCalls(NamedTuple):
     """Of one function, by the offsets of their calls."""
 
-    certain: dict[int, Chance]
-    returned: dict[int, Chance]  # Readings that only its caller gets.
+    certain: dict[int, SuspectCall]
+    returned: dict[int, SuspectCall]  # Readings that only its caller gets.
     helpers: Mapping[CodeType, bool]  # Those that return a reading, with whether it goes further than a log here.
 
 
-def of(body: Body, earlier_readings: Container[str]) -> Chances:
+def of(body: Body, earlier_readings: Container[str]) -> SuspectCalls:
     """`earlier_readings` are names that may hold a time which some other code has read."""
     flow = _Readings(body, earlier_readings)
     flow.run()
@@ -160,7 +160,7 @@ def of(body: Body, earlier_readings: Container[str]) -> Chances:
     for offset, code in flow.helpers.items():
         helpers[code] = helpers.get(code, False) or offset in flow.escaped or offset in flow.returned
 
-    def clocks_at(offsets: set[Any]) -> dict[int, Chance]:
-        return {offset: chance for offset, chance in flow.clocks.items() if offset in offsets}
+    def clocks_at(offsets: set[Any]) -> dict[int, SuspectCall]:
+        return {offset: suspect for offset, suspect in flow.clocks.items() if offset in offsets}
 
-    return Chances(flow.draws | clocks_at(flow.escaped), clocks_at(flow.returned - flow.escaped), helpers)
+    return SuspectCalls(flow.draws | clocks_at(flow.escaped), clocks_at(flow.returned - flow.escaped), helpers)

@@ -1,0 +1,1 @@
+"""Inputs that lie in the process: code, modules, settings and the values of libraries."""
