@@ -36,20 +36,22 @@ class EnvironmentObserver:
 
 
 class _WatchedEnviron(_Environ):  # type: ignore[misc]
+    """Another thread may give the object its own class back at any moment, so `super()` would fail here."""
+
     listener: Listener
     scanners: ClassVar[set[CodeType]] = set()  # Libraries' functions that go through every variable.
 
     def __getitem__(self, name: str) -> Any:
         _used(ENVIRONMENT, name)
-        return super().__getitem__(name)
+        return _Environ.__getitem__(self, name)
 
     def __setitem__(self, name: str, value: str) -> None:
         _used(ASSIGN, name)
-        super().__setitem__(name, value)
+        _Environ.__setitem__(self, name, value)
 
     def __iter__(self) -> Any:
         _used(ENVIRONMENT, ALL_VARIABLES)
-        return super().__iter__()
+        return _Environ.__iter__(self)
 
 
 def _used(kind: int, name: Any) -> None:
