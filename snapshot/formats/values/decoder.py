@@ -1,6 +1,7 @@
 """Reads the tagged encoding of docs/format.md. Malformed bytes raise what `wire.parsing` reports as damage."""
 
 import enum
+import importlib
 import math
 import pickle
 import struct
@@ -9,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from snapshot.errors import FormatVersionError, UsageError
-from snapshot.formats.values import arrays, frames, libraries, records, sparse, standard
+from snapshot.formats.values import arrays, frames, labelled, libraries, models, records, sparse, standard
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.wire import Array, Buffer, read_varint
 
 _BUILDERS = {**standard.BUILDERS, **libraries.BUILDERS, **frames.BUILDERS, **sparse.BUILDERS}
+_BUILDERS |= labelled.BUILDERS | models.BUILDERS
 _CONSTANTS = {"N": None, "T": True, "F": False}
 _SEQUENCES: dict[str, Any] = {"t": tuple, "e": set, "z": frozenset}
 
@@ -72,12 +74,7 @@ class _Decoder:
         if tag in "ag":
             return self._array() if tag == "a" else self._array()[()]
         if tag == "x":
-            name, *arguments = self._items()
-            if name not in _BUILDERS:
-                raise FormatVersionError(
-                    f"A stored value is of the type {name!r}. Upgrade dataset-snapshot to read it."
-                )
-            return _BUILDERS[name](*arguments)
+            return self._built()
         if tag == "r":
             return records.builder(records.Record(*self._items()), self._resolver)(self._items())
         if tag == "m":
@@ -85,6 +82,17 @@ class _Decoder:
         if tag == "p":
             return self._unpickle(self._take(self._number()))
         raise ValueError(f"unknown tag {tag!r}")
+
+    def _built(self) -> Any:
+        count, name = self._number(), self.read()
+        if name not in _BUILDERS and name not in models.BUILDERS_OF_CLASSES:
+            raise FormatVersionError(f"A stored value is of the type {name!r}. Upgrade dataset-snapshot to read it.")
+        if name in models.MODULES:
+            importlib.import_module(models.MODULES[name])
+        arguments = [self.read() for _ in range(count - 1)]
+        if name in models.BUILDERS_OF_CLASSES:
+            return models.BUILDERS_OF_CLASSES[name](self._resolver, *arguments)
+        return _BUILDERS[name](*arguments)
 
     def _array(self) -> Array:
         dtype = arrays.parse_dtype(str(self._take(self._number()), "utf-8"))

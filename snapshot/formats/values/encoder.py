@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from snapshot.errors import warn
-from snapshot.formats.values import arrays, frames, libraries, records, sparse, standard
+from snapshot.formats.values import arrays, frames, labelled, libraries, models, records, sparse, standard
 from snapshot.formats.values.classes import reference
 from snapshot.formats.values.limits import MAX_DEPTH, Refusal, check_size, key_step, unsupported
 from snapshot.formats.wire import Array, Buffer, flat_bytes, varint
@@ -31,7 +31,8 @@ def encode(value: Any, allow_pickle: bool = False) -> bytes:
 
 def reduce(value: Any) -> standard.Reduced | None:
     """A known type's builder and its arguments."""
-    return standard.reduce(value) or libraries.reduce(value) or frames.reduce(value) or sparse.reduce(value)
+    common = standard.reduce(value) or libraries.reduce(value) or frames.reduce(value) or sparse.reduce(value)
+    return common or labelled.reduce(value) or models.reduce(value)
 
 
 def _too_deep() -> Refusal:

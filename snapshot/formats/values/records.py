@@ -64,13 +64,20 @@ def _set_state(value: Any, state: Any) -> Any:
     return value
 
 
-def is_plain(cls: Any) -> bool:
+def _is_plain(cls: Any) -> bool:
     """Whether attributes are all the state that an instance has: no base is written in C."""
     try:
         object.__new__(cls)
     except TypeError:
         return False
-    return True
+    # A class in C may leave making its instances to `object`, as that of a SQLite connection does.
+    members = (member for base in cls.__mro__ if "__slots__" in vars(base) for member in vars(base).values())
+    pointers = sum(isinstance(member, MemberDescriptorType) for member in members)
+    pointers += (cls.__dictoffset__ > 0) + (cls.__weakrefoffset__ > 0)
+    return bool(cls.__basicsize__ <= object.__basicsize__ + pointers * tuple.__itemsize__)
+
+
+is_plain: Callable[[Any], bool] = lru_cache(1024)(_is_plain)
 
 
 def split(value: Any) -> tuple[Record, Sequence[Any]] | None:
@@ -98,7 +105,7 @@ def _split_mapping(value: Any) -> tuple[Record, Sequence[Any]] | None:
     cls, state = type(value), state_of(value)
     if isinstance(value, defaultdict) or not (isinstance(value, dict) or is_plain(cls)):
         return None
-    if cls.__module__.startswith("scipy.sparse"):  # One of its formats is a dict only in name.
+    if cls.__module__.startswith(("scipy.sparse", "xarray.")):  # Some of their classes are mappings only in name.
         return None
     if isinstance(value, dict):
         items = dict(OrderedDict.items(value) if isinstance(value, OrderedDict) else dict.items(value))
