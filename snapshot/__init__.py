@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from snapshot.dataset import SnapshotDataset, load
     from snapshot.decorator import cached
     from snapshot.iterator.iterator import SnapshotIterator
+    from snapshot.keys.walk.described import fingerprint_as
 
 __all__ = [
     "Saver",
@@ -25,6 +26,7 @@ __all__ = [
     "cached",
     "concat",
     "errors",
+    "fingerprint_as",
     "load",
     "merge_checkpoints",
     "mix",
@@ -39,6 +41,7 @@ _LATER = {
     "SnapshotIterator": "iterator.iterator",
     "cached": "decorator",
     "concat": "combining",
+    "fingerprint_as": "keys.walk.described",
     "mix": "combining",
     "load": "dataset",
     "TensorSlice": "checkpoint.files",

@@ -25,6 +25,8 @@ class Learned:
         self.earlier_keys: dict[str, str] = {}  # From a pipeline's key after a pass to its key before that pass.
         self.earlier_digests: dict[tuple[str, bytes], bytes] = {}  # The same for an input, by key and later digest.
         self.earlier_results: dict[bytes, bytes] = {}  # The same for a result in a cache, by its later digest.
+        self.starting_states: dict[str, Any] = {}  # Of each `preprocess`, by its work key before its first pass.
+        self.descriptions: dict[type, Any] = {}  # What `fingerprint_as` was given.
         self.needed_since: dict[str, int] = {}  # By dataset: the start of the process that made it first.
         self.companions: set[str] = set()  # The builds that one of this process has seen at work beside it.
         self.marked_used: dict[str, float] = {}  # When each version's last use was noted for `gc`.

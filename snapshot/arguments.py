@@ -7,18 +7,20 @@ from collections.abc import Iterable
 from concurrent.futures import Executor
 from typing import Any
 
+from snapshot import libraries
 from snapshot._checks import whole_number
-from snapshot.errors import UsageError, warn
+from snapshot.errors import UsageError
 from snapshot.inputs import activity, blind_spots
+from snapshot.keys.entries.lookups import is_map_style
 from snapshot.storage.local_cache import LocalCache
 
 _MODES = ("auto", "read", "write", "passthrough")
 
 
-def check_choices(preprocess: Any, on_error: Any, mode: Any, fingerprint: Any) -> None:
+def check_choices(has_items: bool, on_error: Any, mode: Any, fingerprint: Any) -> None:
     if on_error not in ("raise", "skip"):
         raise UsageError(f'on_error must be "raise" or "skip", not {on_error!r}.')
-    if on_error == "skip" and preprocess is None:
+    if on_error == "skip" and not has_items:
         raise UsageError(
             'on_error="skip" needs `preprocess`: a generator that has raised cannot go on. '
             "Split it into a source of items and the work for one item."
@@ -59,18 +61,6 @@ def name_of(function: Any) -> str | None:
     return name if isinstance(name, str) and not name.startswith("<") else None
 
 
-def warn_of_keys(source: Any) -> None:
-    """Of sources that look like rows, but yield names."""
-    kinds = {(cls.__module__.partition(".")[0], cls.__name__) for cls in type(source).__mro__}
-    if ("pandas", "DataFrame") in kinds:
-        problem = 'A DataFrame yields the names of its columns. For its rows, pass frame.to_dict("records")'
-    elif not kinds.isdisjoint({("datasets", "DatasetDict"), ("datasets", "IterableDatasetDict")}):
-        problem = f'A DatasetDict yields the names of its splits. For rows, pass data["{next(iter(source), "train")}"]'
-    else:
-        return
-    warn(f"{problem} as the source. For the names, pass a list of them.")
-
-
 def check_pipeline(source: Any, preprocess: Any, batch: Any, workers: Any) -> None:
     if isinstance(source, str | bytes | os.PathLike):
         raise UsageError(
@@ -87,9 +77,11 @@ def check_pipeline(source: Any, preprocess: Any, batch: Any, workers: Any) -> No
         whole_number("preprocess_batch", batch, 1)
     if not isinstance(workers, Executor):
         whole_number("workers", workers, 0)
-    if preprocess is None and (workers or batch):
+    if (meant := libraries.instead_of_names(source)) is not None:
+        raise UsageError(f"As a source, a {type(source).__name__} would give {meant}. If you mean that, pass a list.")
+    if preprocess is None and (batch or (workers and not is_map_style(source))):
         raise UsageError(
-            f"{'workers' if workers else 'preprocess_batch'} needs `preprocess`: one generator cannot be divided. "
+            f"{'preprocess_batch' if batch else 'workers'} needs `preprocess`: one generator cannot be divided. "
             "Split it into a cheap source and the work for one item:\n"
             "    def work(path):\n        yield tokenize(path.read_text())\n"
             "    SnapshotDataset(paths, preprocess=work, workers=8)"

@@ -16,7 +16,7 @@ from snapshot.formats.shard import Format
 from snapshot.inputs import activity
 from snapshot.iterator.tickets import Drawn, Ticket
 from snapshot.keys import key as keys
-from snapshot.keys.key import Recipe
+from snapshot.keys.recipe import Recipe
 from snapshot.keys.walk.reach import Reach
 from snapshot.keys.walk.upstream import Upstream
 from snapshot.provider.base import Provider
@@ -25,6 +25,7 @@ from snapshot.provider.pipeline import PipelineProvider, Settings
 from snapshot.readers import catalog
 from snapshot.readers.rows import resolved
 from snapshot.storage.locations import Location, default_root, open_store
+from snapshot.views import source_attributes
 from snapshot.views.base import View
 from snapshot.views.stored import StoredSupply, StoredView
 from snapshot.views.supply import Supply
@@ -56,7 +57,8 @@ class SnapshotDataset(Upstream):
     Loop over it, or call `materialize()` and index it. `explain()` says why it would compute again.
 
     Args:
-        source: A generator function of no arguments, a collection, or any other iterable or map-style dataset.
+        source: A generator function of no arguments, a collection, or any other iterable. Of a map-style dataset each
+            index is an item, so it needs no `preprocess` for `workers`, `on_error` and reuse by item.
         path: The folder or URL for the snapshots. Default: `$SNAPSHOT_DIR`, or else the user's cache folder.
         preprocess: Turns one item of the source into an element, or yields any number. With it, an edit or a crash
             costs only the items concerned. It must depend on its item alone.
@@ -103,9 +105,17 @@ class SnapshotDataset(Upstream):
         local_cache_bytes: int | None = None,
     ) -> None:
         arguments.check_pipeline(source, preprocess, preprocess_batch, workers)
-        arguments.warn_of_keys(source)
-        arguments.check_choices(preprocess, on_error, mode, fingerprint)
         shard.level_of(compression)
+        recipe = Recipe(
+            source=source,
+            preprocess=preprocess,
+            batch=preprocess_batch,
+            fingerprint=fingerprint,
+            inputs=arguments.watched(inputs),
+            ignore=arguments.ignored(ignore),
+            skips=on_error == "skip",
+        ).by_index()
+        arguments.check_choices(recipe.preprocess is not None, on_error, mode, fingerprint)
         settings = Settings(
             mode=mode,
             format=Format(compression, whole_number("shard_size_bytes", shard_size_bytes, 1), allow_pickle),
@@ -115,15 +125,11 @@ class SnapshotDataset(Upstream):
             trust=arguments.trusted(trust),
             cache=arguments.local_cache(local_cache, local_cache_bytes),
         )
-        recipe = Recipe(
-            source, preprocess, preprocess_batch, fingerprint, arguments.watched(inputs), arguments.ignored(ignore)
-        )
-        recipe.skips = on_error == "skip"
         root = open_store(default_root() if path is None else path, storage_options)
         name = arguments.name_of(source) or arguments.name_of(preprocess) or "dataset" if name is None else name
-        self._adopt(StoredSupply(PipelineProvider(recipe, root, name, settings)))
+        self._use(StoredSupply(PipelineProvider(recipe, root, name, settings)))
 
-    def _adopt(self, supply: Supply) -> None:
+    def _use(self, supply: Supply) -> None:
         self._supply = supply
         self._table: tuple[Any, ArrowTable] | None = None  # After the token of its view.
         self._is_pass_starting = False
@@ -131,6 +137,14 @@ class SnapshotDataset(Upstream):
     @property
     def _provider(self) -> Provider:
         return self._supply.providers[0]
+
+    if not TYPE_CHECKING:  # A type checker would let any misspelled name pass.
+
+        def __getattr__(self, name):
+            """Public attributes of a dataset that is the source, such as `classes` and `targets`."""
+            if name.startswith("_") or hasattr(type(self), name):
+                return object.__getattribute__(self, name)
+            return source_attributes.read(self._supply, name)
 
     def __getstate__(self) -> dict[str, Any]:
         import multiprocessing.context
@@ -142,7 +156,7 @@ class SnapshotDataset(Upstream):
         return {"supply": shipping.dumps(self._supply, ())}  # Lambdas and closures travel too.
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._adopt(pickle.loads(state["supply"]))
+        self._use(pickle.loads(state["supply"]))
 
     def _upstream(self) -> tuple[str, list[type], list[Reach]]:
         return self._supply._upstream()
@@ -358,13 +372,43 @@ class SnapshotDataset(Upstream):
         """Why the next pass replays or computes."""
         return self._supply.explain()
 
+    def pending(self) -> int | None:
+        """How many items the next pass would compute. It runs the source, and no `preprocess`.
+
+        A bare generator has no items, so for one that is not up to date the answer is None.
+        """
+        from snapshot.provider.adoption import adopting
+
+        counts = [adopting.pending(provider) for provider in self._supply.pipelines]
+        return None if None in counts else sum(filter(None, counts))
+
+    def adopt(self, token: str, *, check: int = 8) -> Self:
+        """Keeps stored results through an edit that you know to be harmless, and returns this dataset.
+
+        Args:
+            token: From `explain().token`. It names the pipeline as it is now and the nearest stored results, and you
+                vouch that their differences in code, values and packages change none. It covers no later edit.
+            check: So many items are computed and compared first. A difference raises, and nothing is adopted.
+        """
+        from snapshot.provider.adoption import adopting
+
+        if not isinstance(token, str) or not token:
+            raise UsageError(
+                f"adopt() takes the text in explain().token, not {token!r}. None means that there is nothing to adopt."
+            )
+        if not (providers := self._supply.pipelines):
+            raise UsageError(
+                "A loaded snapshot has no code that could adopt results. Call adopt() on the dataset that made it."
+            )
+        adopting.adopt(providers, token, whole_number("check", check, 0))
+        return self
+
     def spot_check(self, count: int = 8) -> list[str]:
         """Computes `count` items again and stores nothing. Returns how their elements differ from the stored ones."""
         from snapshot.views.spot_check import differences
 
         count = whole_number("count", count, 1)
-        providers = [found for found in dict.fromkeys(self._supply.providers) if isinstance(found, PipelineProvider)]
-        if not providers:
+        if not (providers := self._supply.pipelines):
             raise UsageError("A loaded snapshot has no code to run. Call spot_check() on the dataset that made it.")
         return [difference for provider in providers for difference in differences(provider, count)]
 
@@ -445,7 +489,7 @@ def load(
 
 def dataset_of(supply: Supply) -> SnapshotDataset:
     dataset = SnapshotDataset.__new__(SnapshotDataset)
-    dataset._adopt(supply)
+    dataset._use(supply)
     return dataset
 
 

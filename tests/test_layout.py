@@ -11,7 +11,7 @@ PACKAGE = REPOSITORY / "snapshot"
 DEPENDENCIES = {"cloudpickle", "fsspec", "loky", "numpy", "tqdm", "xxhash"}
 # As words they mean something else, so they count only as the name of a module.
 COMMON_WORDS = {"av", "click", "datasets", "distributed", "distro", "readers", "requests", "rich", "tables", "wrappers"}
-COMMON_WORDS |= {"plumbing", "python"}
+COMMON_WORDS |= {"clients", "plumbing", "python"}
 OTHERS = {"accelerate", "attrs", "gevent", "hugging face", "jupyter", "lightning", "pyfakefs", "webdataset", "yaml"}
 
 

@@ -46,6 +46,7 @@ _INPUT_KINDS = {
     kinds.PACKAGE: "package",
     kinds.LIBRARY_VALUES: "values of a library",
     kinds.RESULT: "cached result",
+    kinds.SIDE_EFFECT: "changed value",
 }
 _SHOWN_INPUTS = 20
 

@@ -32,9 +32,11 @@ CODE = 15  # Code or a value of the user's that it used, and that its key does n
 PACKAGE = 16  # An installed package that it ran.
 LIBRARY_VALUES = 17  # The globals and class attributes of one module of a library, as far as running code named them.
 RESULT = 18  # What a cached getter or property gave it. It holds too while there is none.
-_LAST_KIND = RESULT
+SIDE_EFFECT = 19  # A value of the user's that it changed. The path is its label. It always holds.
+_LAST_KIND = SIDE_EFFECT
 PATHLESS = frozenset(
     {ENVIRONMENT, SURROUNDING, MEMO, BLIND_SPOT, UNCHECKED, FACT, IMPORT, CODE, PACKAGE, LIBRARY_VALUES, RESULT}
+    | {SIDE_EFFECT}
 )
 
 # States. An input that has no size keeps one in its place.

@@ -96,6 +96,21 @@ def _may_be_a_guess(item: Input) -> bool:
     return (item.kind == FILE and item.size == ABSENT) or (item.kind == GLOB and not item.detail)
 
 
+class Transition(NamedTuple):
+    """Of the state that `preprocess` carries, by digests."""
+
+    before: bytes
+    after: bytes
+
+
+class PlaceInBatch(NamedTuple):
+    """Of a unit's first item, as it was computed."""
+
+    start: int  # The position of the batch's first item.
+    offset: int
+    size: int
+
+
 class Unit(NamedTuple):
     """The result of consecutive source items. It is found by the digest of the first, and confirmed by that of all."""
 
@@ -106,6 +121,8 @@ class Unit(NamedTuple):
     spans: list[Span]
     inputs: list[Input]  # Files that belong to this unit's one item.
     failure: Failure | None = None  # Then it is one item, with no spans.
+    transition: Transition | None = None  # Then it is one item, which has to run again in every build.
+    batch: PlaceInBatch | None = None
 
 
 @dataclass
@@ -118,16 +135,22 @@ class Work:
     outputs: list[str] = field(default_factory=list)
     state: bytes = b""  # Where a stateful source stood after the units.
     has_old_digests: bool = False  # In its spans: those of format version 1.
+    token: str = ""  # If `adopt` has taken the units over from another record.
 
     def to_bytes(self) -> bytes:
         units = self.units
         failures = [unit.failure._replace(position=number) for number, unit in enumerate(units) if unit.failure]
-        tensors = _head({"outputs": self.outputs, "failures": failures}, 1 if self.has_old_digests else VERSION) | {
+        changers = [(number, unit.transition) for number, unit in enumerate(units) if unit.transition]
+        transitions = [(number, before.hex(), after.hex()) for number, (before, after) in changers]
+        header = {"outputs": self.outputs, "failures": failures, "transitions": transitions, "token": self.token}
+        tensors = _head(header, 1 if self.has_old_digests else VERSION) | {
             "units/digests": np.frombuffer(b"".join(u.first + u.digest for u in units), np.uint8).reshape(-1, 32),
             "units/counts": np.array([(u.items, len(u.spans), len(u.inputs)) for u in units], "<u4").reshape(-1, 3),
             "units/seconds": np.array([u.seconds for u in units], np.float32),
             "state": np.frombuffer(self.state, np.uint8),
         }
+        if any(unit.batch for unit in units):
+            tensors["units/batches"] = np.array([unit.batch or (0, 0, 0) for unit in units], np.int64)
         tensors |= SpanTable.of(span for unit in units for span in unit.spans).to_tensors("")
         tensors |= InputTable.of(i for unit in units for i in unit.inputs).to_tensors("owned")
         tensors |= InputTable.of(self.shared).to_tensors("shared") | InputTable.of(self.named).to_tensors("named")
@@ -147,8 +170,17 @@ class Work:
             ]
             for failure in _failures(header):
                 units[failure.position] = units[failure.position]._replace(failure=failure)
+            for number, *states in header.get("transitions", ()):
+                units[number] = units[number]._replace(transition=Transition(*map(bytes.fromhex, states)))
+            if "units/batches" in tensors:
+                places = (PlaceInBatch(*row) for row in tensors["units/batches"].tolist())
+                units = [
+                    unit._replace(batch=place if place.size else None)
+                    for unit, place in zip(units, places, strict=True)
+                ]
             shared, named = (list(InputTable.from_tensors(tensors, name)) for name in ("shared", "named"))
-            return cls(units, shared, named, list(header["outputs"]), tensors["state"].tobytes(), table.has_old_digests)
+            outputs, state, token = list(header["outputs"]), tensors["state"].tobytes(), str(header.get("token", ""))
+            return cls(units, shared, named, outputs, state, table.has_old_digests, token)
 
 
 def _failures(header: Any) -> list[Failure]:

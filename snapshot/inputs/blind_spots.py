@@ -18,8 +18,9 @@ _ADVICE = {
     ),
     "time": "That date is frozen in the snapshot. Pass it as an argument instead",
     "state": (
-        "A replay does not repeat that, and results that may depend on earlier items are not reused one by one. "
-        "Pass ignore=[...] for values that do not affect the elements"
+        "A replay does not repeat that, and an item that changes it is computed again in every build. Return such "
+        "values with the elements, and gather them after the cache. ignore=[...] would leave the value out, but "
+        "results that depend on it could then be stale"
     ),
     "native": (
         "A change there would go unnoticed. Name the files that decide it in inputs=[...], or pass it as an argument"

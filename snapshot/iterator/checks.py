@@ -51,10 +51,13 @@ def _has_begun(state: State) -> bool:
     return bool(state.drifts) or any(consumed for _, consumed in state.stages)
 
 
-def check_key(state: State, present: str) -> None:
-    """For a state from the first pass. Under mode="passthrough" there is no key."""
-    algorithm, _, saved = state.key.partition(":")
-    if algorithm == str(ALGORITHM) and saved and present and saved != present:
+def check_key(state: State, supply: Supply, view: View | None) -> None:
+    """For a state from the first pass. Under mode="passthrough" there is no key.
+
+    After `adopt` the key is another, and only the digest of the elements so far tells.
+    """
+    (algorithm, _, saved), present = state.key.partition(":"), supply.key(view)
+    if algorithm == str(ALGORITHM) and saved and present and saved != present and not supply.has_adopted():
         raise _mismatch("another pipeline", f"key {saved}", f"key {present}", _OTHER_DATA)
 
 

@@ -162,7 +162,7 @@ class Reading:
                 view = self._supply.finished()
             elif view is None and self._supply.mode != "write":
                 view = self._supply.current()
-            checks.check_key(state, self._supply.key(view))
+            checks.check_key(state, self._supply, view)
             if view is not None:
                 checks.check_prefix(view, state.consumed, state.digest)
         self._view, self.position = view, Position.of(state, self.options, self._may_drift)

@@ -8,7 +8,12 @@ from collections.abc import Callable, Iterable
 from types import CellType
 from typing import Any
 
+import numpy as np
+
+from snapshot.keys.bytecode.containers import names_stored_into
+from snapshot.keys.origins import definitions
 from snapshot.keys.walk.reach import CONTENT, LENGTH, Reach, Variable
+from snapshot.keys.walk.values import SMALL_ARRAY_BYTES, SMALL_CONTAINER
 
 
 def variables_of(*reaches: Reach) -> list[Variable]:
@@ -45,6 +50,20 @@ class ChangeProbe:
         return [
             (variable, old) for variable, old, new in pairs if (old != new if _is_copied(variable) else old is not new)
         ]
+
+
+def may_miss_a_store(reach: Reach) -> bool:
+    """Whether the code assigns to entries of a container that is too large for a probe."""
+    codes = (code for body in reach.bodies for code in definitions.nested(body.code))
+    names = set().union(*map(names_stored_into, codes))
+    held = ChangeProbe(each for each in variables_of(reach) if each.name in names).take() if names else ()
+    return any(map(_is_large, held))
+
+
+def _is_large(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.nbytes > SMALL_ARRAY_BYTES
+    return isinstance(value, list | dict) and len(value) > SMALL_CONTAINER
 
 
 def _is_copied(variable: Variable) -> bool:

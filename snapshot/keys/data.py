@@ -7,6 +7,7 @@ from typing import Any
 from snapshot import libraries
 from snapshot.formats.values import records
 from snapshot.keys.origins import packages
+from snapshot.keys.walk import described
 from snapshot.keys.walk.ignoring import Ignored
 from snapshot.keys.walk.values import IGNORED, Unhashable
 from snapshot.keys.walk.walker import Walker
@@ -39,7 +40,7 @@ def _parts(source: Any) -> dict[str, Any]:
         return {"": owner}
     if package is not None or isinstance(owner, type):
         return {}
-    return records.state_of(owner) if records.is_plain(cls) and not hasattr(cls, "__fingerprint__") else {"": owner}
+    return records.state_of(owner) if records.is_plain(cls) and not described.function_for(cls) else {"": owner}
 
 
 def digests(source: Any, ignored: Ignored) -> Iterator[tuple[str, bytes]]:

@@ -8,14 +8,16 @@ import io
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from snapshot._signals import tolerating
 from snapshot.libraries import python
-from snapshot.libraries.arrays import h5py, monai, numpy, opencv, pillow, readers, scipy
+from snapshot.libraries.arrays import albumentations, monai, numpy, opencv, pillow, scipy
+from snapshot.libraries.configs import absl, lightning, pydantic
 from snapshot.libraries.configs import omegaconf as config_trees
-from snapshot.libraries.configs import pydantic
-from snapshot.libraries.interface import ClassName, Hook, Parts, Randomness, Setting, loaded
-from snapshot.libraries.models import jax, sklearn, tensorflow, torch, transformers, wrappers
+from snapshot.libraries.files import h5py, rasterio, readers, soundfile, xarray
+from snapshot.libraries.interface import ClassName, Field, Hook, Joiner, Parts, Randomness, Setting, loaded
+from snapshot.libraries.models import jax, sklearn, spacy, tensorflow, torch, transformers, wrappers
 from snapshot.libraries.models.torch import hide_from_compilers, is_plain_tensor, keep_from_compilers
-from snapshot.libraries.services import dask, huggingface_hub, plumbing, tqdm
+from snapshot.libraries.services import clients, dask, huggingface_hub, plumbing, tqdm
 from snapshot.libraries.services import ipython as notebooks
 from snapshot.libraries.services.dask import Cluster
 from snapshot.libraries.services.greenlet import follow_switches, leave_switches
@@ -35,10 +37,12 @@ __all__ = [
 _ALL = [
     module.LIBRARY
     for group in (
-        (python, numpy, h5py, monai, opencv, pillow, readers, scipy),
+        (python, numpy, albumentations, monai, opencv, pillow, scipy),
+        (h5py, rasterio, readers, soundfile, xarray),
+        (absl, lightning, pydantic),
         (datasets, duckdb, pandas, polars, pyarrow),
-        (jax, sklearn, tensorflow, torch, transformers, wrappers),
-        (pydantic, dask, huggingface_hub, notebooks, plumbing, tqdm),
+        (jax, sklearn, spacy, tensorflow, torch, transformers, wrappers),
+        (clients, dask, huggingface_hub, notebooks, plumbing, tqdm),
     )
     for module in group
 ]
@@ -74,6 +78,8 @@ MAY_READ_IN_C: frozenset[str] = EXPANDS_PATHS.union(READS_IN_C, _entries("reads_
 
 _INERT, _MODELS, _TABLES, _TOKENIZERS = (set(_entries(name)) for name in ("inert", "models", "tables", "tokenizers"))
 _ESSENCES, _EXTRAS, _SCRATCH, _SIGNIFICANT = map(_table, ("essences", "extras", "scratch", "significant"))
+_FIELDS, _FILES, _ROWS, _INSTEAD_OF_NAMES = map(_table, ("fields", "files", "rows", "instead_of_names"))
+_INDEXABLE, _JOINERS = frozenset(_entries("indexable")), {joiner.method: joiner for joiner in _entries("joiners")}
 _COMPILERS = frozenset(_entries("compilers"))
 _MACHINERY = tuple(f"{module}." for module in _entries("machinery"))
 _TESTS_OF_INERTNESS, _REPLACEMENTS = _functions("is_inert"), _functions("replacement")
@@ -102,6 +108,58 @@ def is_table(value: Any) -> bool:
 
 def is_tokenizer(value: Any) -> bool:
     return not _TOKENIZERS.isdisjoint(lineage(type(value)))
+
+
+def _own_name(value: Any) -> ClassName:
+    return str(type(value).__module__).partition(".")[0], type(value).__name__
+
+
+def is_indexable(value: Any) -> bool:
+    return _own_name(value) in _INDEXABLE
+
+
+def has_rows(value: Any) -> bool:
+    return _own_name(value) in _ROWS
+
+
+def row_of(table: Any, key: Any) -> Parts | None:
+    """Values that stand for `table[key]`, where that would be costly to make."""
+    parts: Parts | None = _ROWS[_own_name(table)](table, key) if has_rows(table) else None
+    return parts
+
+
+def joiner_with(method: Any) -> Joiner | None:
+    return _JOINERS.get(f"{method.__module__}.{method.__qualname__}")
+
+
+def class_tested_by(function: Any) -> type | None:
+    return next(filter(None, (find(function) for find in _functions("class_tested_by"))), None)
+
+
+def has_fields(value: Any) -> bool:
+    return not _FIELDS.keys().isdisjoint(lineage(type(value)))
+
+
+def field_of(config: Any, name: Any, is_attribute: bool) -> Field | None:
+    readers = (_FIELDS[base] for base in sorted(_FIELDS.keys() & lineage(type(config))))
+    return next((found for read in readers if (found := read(config, name, is_attribute)) is not None), None)
+
+
+def instead_of_names(source: Any) -> str | None:
+    found = _INSTEAD_OF_NAMES.keys() & lineage(type(source))
+    return str(_INSTEAD_OF_NAMES[min(found)](source)) if found else None
+
+
+def files_of(handle: Any) -> list[str] | None:
+    """None if it cannot be asked."""
+    with tolerating(Exception):
+        for base in sorted(_FILES.keys() & lineage(type(handle))):
+            return list(_FILES[base](handle))
+    return None
+
+
+def has_essence(value: Any) -> bool:
+    return not _ESSENCES.keys().isdisjoint(lineage(type(value)))
 
 
 def essence(value: Any) -> Parts | None:

@@ -47,6 +47,7 @@ class Meaning(Enum):
     DRAWS_IDLY = auto()  # What it draws may not reach the elements.
     GETS_URL = auto()  # As its first argument, which it will read.
     FILLS_ITS_CACHE = auto()  # It downloads files, and the pipeline then reads those.
+    LOOKS_FOR_SIDECARS = auto()  # It opens its first argument, and lists the folder only for files named alike.
     IS_ITS_OWN_BUSINESS = auto()  # Nothing that it does changes a result.
 
 
@@ -83,6 +84,30 @@ class Randomness(NamedTuple):
     in_memory: Callable[[Any, Any], tuple[Any, StateInMemory] | None]  # For the global one: its core, and the layout.
 
 
+class WatchedPath(NamedTuple):
+    """Among the parts of an object: the path of a file that it reads. That is watched, however deep the object lies."""
+
+    path: Any
+
+
+class Unseeded(NamedTuple):
+    """Among the attributes of an object: a generator without a seed. It is in no key, and a draw is a blind spot."""
+
+    generator: Any
+
+
+class Field(NamedTuple):
+    value: Any
+
+
+class Joiner(NamedTuple):
+    """A class of dataset whose `__getitem__` finds the part that has an index, and asks that."""
+
+    method: str  # The dotted name of that function.
+    parts: str  # The attribute that lists them,
+    ends: str  # and the one that lists where each ends.
+
+
 @dataclass(frozen=True, kw_only=True)
 class Library:
     # Its objects.
@@ -98,6 +123,19 @@ class Library:
     looked_into: Callable[[list[Any], set[str]], Mapping[str, Any]] | None = None  # More of those, by the code's names.
     loses_state: Callable[[Any], bool] | None = None  # For a source whose `state_dict` leaves something out.
     replacement: Callable[[Any], Parts | None] | None = None  # For pickle, of what cannot be sent to a worker.
+    files: Mapping[ClassName, Callable[[Any], list[str]]] = field(default_factory=dict)  # That a handle has open.
+    # Gets a config, a name, and whether that is an attribute. None unless the field can be read without the rest.
+    fields: Mapping[ClassName, Callable[[Any, Any, bool], Field | None]] = field(default_factory=dict)
+    # What was probably meant where one is given as a source, though it yields names or columns.
+    instead_of_names: Mapping[ClassName, Callable[[Any], str]] = field(default_factory=dict)
+
+    # For a map-style dataset that holds them.
+    indexable: tuple[ClassName, ...] = ()  # Without subclasses. A subscript is cheap, and changes nothing.
+    rows: Mapping[ClassName, Callable[[Any, Any], Parts | None]] = field(
+        default_factory=dict
+    )  # Stands for a subscript.
+    joiners: tuple[Joiner, ...] = ()
+    class_tested_by: Callable[[Any], type | None] | None = None  # For a function that only calls `isinstance`.
 
     # Its code, and the user's code in its hands.
     compilers: tuple[str, ...] = ()  # Packages whose wrappers count as the function that they wrap.

@@ -7,12 +7,13 @@ import io
 import operator
 import os
 import random
+import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from snapshot.libraries.interface import ClassName, Library, Parts, Randomness, Setting, StateInMemory
+from snapshot.libraries.interface import ClassName, Library, Parts, Randomness, Setting, StateInMemory, WatchedPath
 
 _LOCAL_TIME = frozenset({"fromtimestamp", "timestamp", "astimezone", "localtime", "mktime", "ctime", "tzlocal"})
 _WARNINGS = frozenset(name for name in vars(builtins) if name.endswith("Warning"))
@@ -28,7 +29,20 @@ def _is_output(value: Any, bases: set[ClassName]) -> bool:
 
 def on_disk(path: Any, mode: str, *parts: Any) -> Parts | None:
     """A reader counts by the name of its file, which is then watched."""
-    return (path, *parts) if mode == "r" and isinstance(path, str | os.PathLike) and os.path.isfile(path) else None
+    return (
+        (WatchedPath(path), *parts)
+        if mode == "r" and isinstance(path, str | os.PathLike) and os.path.isfile(path)
+        else None
+    )
+
+
+def is_open_for_writing(path: str) -> bool:
+    """By this process. Also true where that cannot be told."""
+    if sys.platform != "linux" or not os.path.isfile(path):
+        return True
+    links = (f"/proc/self/fd/{name}" for name in os.listdir("/proc/self/fd"))
+    own = (link for link in links if os.path.exists(link) and os.path.samefile(link, path))
+    return any(os.lstat(link).st_mode & stat.S_IWUSR for link in own)
 
 
 def open_file(stream: Any) -> Parts | None:
@@ -37,7 +51,7 @@ def open_file(stream: Any) -> Parts | None:
     if not isinstance(name, str | os.PathLike) or not (stream.closed or _is_that_file(stream, name)):
         return None
     position = None if stream.closed else stream.tell()
-    return name, position, getattr(stream, "encoding", None), getattr(stream, "errors", None)
+    return WatchedPath(name), position, getattr(stream, "encoding", None), getattr(stream, "errors", None)
 
 
 def _is_that_file(stream: Any, name: Any) -> bool:
@@ -45,6 +59,11 @@ def _is_that_file(stream: Any, name: Any) -> bool:
         return os.path.samestat(os.fstat(stream.fileno()), os.stat(name))
     except (OSError, AttributeError):
         return False
+
+
+def _databases(connection: Any) -> list[str]:
+    cursor = sys.modules["sqlite3"].Cursor(connection)  # It has none of the user's factories.
+    return [os.fsdecode(path) for _, _, path in cursor.execute("pragma database_list") if path]
 
 
 def _memoized(function: Any) -> Parts:
@@ -159,6 +178,7 @@ LIBRARY = Library(
     ),
     is_inert=_is_output,
     essences=_ESSENCES,
+    files={("sqlite3", "Connection"): _databases, ("sqlite3", "Cursor"): lambda cursor: _databases(cursor.connection)},
     scratch={
         ("unittest", "NonCallableMock"): ("method_calls", *(f"_mock_{name}" for name in _COUNTS_OF_A_MOCK)),
         ("json", "JSONDecoder"): ("scan_once", "memo"),

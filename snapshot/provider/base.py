@@ -14,6 +14,7 @@ from snapshot.formats.values.classes import Resolver
 from snapshot.formats.values.limits import Refusal
 from snapshot.inputs import activity
 from snapshot.inputs.checking.vouching import Vouching
+from snapshot.keys.key import Fingerprint
 from snapshot.provider.explanation import Explanation
 from snapshot.readers.catalog import Version
 from snapshot.readers.opened import Opened
@@ -27,6 +28,7 @@ class Stored(Opened):
         super().__init__(version, resolver, cache)
         self.key = key
         self.vouching = Vouching(trust=frozenset())
+        self.fingerprint: Fingerprint | None = None  # Of the pipeline that has found or made it.
         self.is_announced = False  # Whether its blind spots have been reported.
 
 

@@ -15,6 +15,7 @@ class Explanation:
     reasons: tuple[str, ...] = ()
     path: str | None = None  # The version that is replayed, or that the pipeline was compared with.
     blind_spots: tuple[str, ...] = ()  # What that version's pass did that could not be followed, unless it is trusted.
+    token: str | None = None  # For `adopt`. It names the pipeline as it is now, and the nearest stored results.
 
     @property
     def summary(self) -> str:
@@ -33,6 +34,10 @@ class Explanation:
             lines += [f"  - {reason}" for reason in self.reasons[:_SHOWN]]
             if len(self.reasons) > _SHOWN:
                 lines.append(f"  - and {len(self.reasons) - _SHOWN} more")
+        if self.token is not None:
+            lines.append(
+                f'If no change to the code, values and packages alters a result, adopt("{self.token}") keeps those.'
+            )
         if _extension.failure:
             lines.append(_extension.failure)
         return "\n".join(lines)

@@ -14,6 +14,7 @@ from snapshot._process import held, learned, warn_once
 from snapshot._signals import is_from_a_handler, tolerating
 from snapshot.errors import CorruptError, NotFoundError, UsageError, warn
 from snapshot.formats.block import OldTally, Tally
+from snapshot.formats.inputs import SIDE_EFFECT
 from snapshot.formats.shard import Format
 from snapshot.formats.values.classes import Resolver
 from snapshot.inputs import activity, blind_spots
@@ -22,7 +23,8 @@ from snapshot.inputs.checking.inspector import Inspector
 from snapshot.inputs.checking.urls import WEB
 from snapshot.inputs.checking.vouching import Vouching, parent_process
 from snapshot.keys import key as keys
-from snapshot.keys.key import Fingerprint, Recipe
+from snapshot.keys.key import Fingerprint
+from snapshot.keys.recipe import Recipe
 from snapshot.provider import versions
 from snapshot.provider.base import Fresh, Provider, Stored, consume, warn_of_failures
 from snapshot.provider.explanation import Explanation
@@ -37,6 +39,7 @@ from snapshot.storage.remote import RemoteStore
 from snapshot.writers.building import progress
 
 if TYPE_CHECKING:  # Imported when a pass computes, which keeps `import snapshot` and replay quick.
+    from snapshot.provider.adoption.offer import Offer
     from snapshot.writers.building.builder import Builder
 
 
@@ -100,7 +103,7 @@ class PipelineProvider(Provider):
     def _warn_of_blind_spots(self, key: str, notes: Iterable[str], occasion: Occasion) -> None:
         blind_spots.warn(self.name, key, notes, occasion, self.trust, replays=self._replays_blind_spots)
 
-    def _look(self, fingerprint: Fingerprint | None = None, retries: bool = False) -> Lookup:
+    def look(self, fingerprint: Fingerprint | None = None, retries: bool = False) -> Lookup:
         fingerprint = fingerprint or self.fingerprint()
         held_urls = (text for text in fingerprint.texts() if "://" in text and not text.startswith(WEB))
         urls = chain(held_urls, self.recipe.inputs)
@@ -120,11 +123,11 @@ class PipelineProvider(Provider):
             raise lookup.damage
         if version is not None:
             lookup.stored = self._stored(version, lookup.reader.resolver, keys.original(fingerprint.key))
-            lookup.stored.vouching = inspector.vouching
+            lookup.stored.vouching, lookup.stored.fingerprint = inspector.vouching, fingerprint
         return lookup
 
     def current(self) -> Stored | None:
-        return None if self.mode == "passthrough" else self._look().stored
+        return None if self.mode == "passthrough" else self.look().stored
 
     def announce(self, stored: Stored) -> None:
         super().announce(stored)
@@ -152,11 +155,13 @@ class PipelineProvider(Provider):
         self._check_can_run()
         shows = progress.is_watched() if self.settings.shows_progress is None else self.settings.shows_progress
         why = "a file is damaged" if repairs else 'mode="write"' if self.mode == "write" else ""
+        offer = None
         with activity.paused(), tolerating(OSError):
             why = why or self._explain(lookup, every=False).summary
+            offer = None if repairs or lookup.retries else self.offer(lookup, is_quick=True)
 
         def find() -> Version | None:
-            stored = None if repairs else self._look(lookup.fingerprint, lookup.retries).stored
+            stored = None if repairs else self.look(lookup.fingerprint, lookup.retries).stored
             return stored.version if stored else None
 
         request = Request(
@@ -168,6 +173,8 @@ class PipelineProvider(Provider):
             workers=self.settings.workers,
             name=self.name,
             why=why,
+            advice="" if offer is None else offer.advice,
+            is_costly=offer is not None and offer.is_costly,
             warn=partial(self._warn_of_blind_spots, keys.original(lookup.fingerprint.key)),
             shows_progress=shows,
             streams=streams,
@@ -197,7 +204,7 @@ class PipelineProvider(Provider):
             )
 
     def _begin(self, retries: bool = False) -> Lookup:
-        lookup = self._look(retries=retries)
+        lookup = self.look(retries=retries)
         self._warn_of_unmatched(lookup.fingerprint)
         if self.mode == "write":
             lookup.stored = None
@@ -294,13 +301,27 @@ class PipelineProvider(Provider):
         version.mark_given(is_replay=False)
         warn_of_failures(version)
         stored = self._stored(version, lookup.reader.resolver, keys.original(lookup.fingerprint.key))
-        stored.vouching = lookup.inspector.vouching
+        stored.vouching, stored.fingerprint = lookup.inspector.vouching, lookup.fingerprint
+        self._warn_of_blind_spots(stored.key, self._side_effects(stored), Occasion.HAPPENS)
         return stored
+
+    def _side_effects(self, stored: Stored) -> list[str]:
+        """The notes on values that its pass has changed, and that the program as it is now goes on to read."""
+        changed = [item.path for item in stored.version.manifest.inputs.of_kind(SIDE_EFFECT)]
+        if not changed or stored.fingerprint is None or "state" in self.trust:
+            return []
+        from snapshot.inputs.checking.memory import outside_reads
+
+        with activity.paused():
+            return outside_reads.notes(changed, stored.fingerprint)
+
+    def _blind_spots(self, stored: Stored) -> tuple[str, ...]:
+        return (*super()._blind_spots(stored), *self._side_effects(stored))
 
     def _begin_repair(self, stored: Stored, damage: CorruptError) -> Lookup:
         if self.mode == "read" or self.recipe.spent is not None:
             raise damage
-        lookup = self._look()
+        lookup = self.look()
         if stored.key and keys.original(lookup.fingerprint.key) != stored.key:
             raise CorruptError(
                 f"{damage} It cannot be rebuilt now, because the pipeline has changed since the pass began."
@@ -343,24 +364,35 @@ class PipelineProvider(Provider):
             if counted.result() != (position, expected):
                 self._retire(stored)
                 retired = stored.version.id  # Nor may a version that it had replaced come back.
-                while (older := self._look().stored) is not None and older.version.id < retired:
+                while (older := self.look().stored) is not None and older.version.id < retired:
                     self._retire(older)
                     retired = older.version.id
                 raise _disagreement(damage)
             yield from elements
-        if (now := self._look().stored) is not None and now.version.home != stored.version.home:
+        if (now := self.look().stored) is not None and now.version.home != stored.version.home:
             self._retire(stored)
 
     def explain(self) -> Explanation:
         if self.mode == "passthrough":
             return Explanation(False, ('mode="passthrough" never replays',))
-        lookup = self._look()
+        lookup = self.look()
         if lookup.stored is not None and self.mode == "write":
             return Explanation(False, ('mode="write" never replays',), lookup.stored.version.path)
         if lookup.stored is not None:
             return Explanation(True, (), lookup.stored.version.path, self._blind_spots(lookup.stored))
         with activity.paused():
-            return self._explain(lookup, every=True)
+            explanation, offer = self._explain(lookup, every=True), None
+            with tolerating(OSError):
+                offer = self.offer(lookup)
+        return explanation if offer is None else replace(explanation, token=offer.token)
+
+    def offer(self, lookup: Lookup, is_quick: bool = False) -> "Offer | None":
+        """Of the nearest results that it could adopt."""
+        if lookup.stored is not None or lookup.damage is not None or self.mode == "write" or layout.is_stage(self.name):
+            return None
+        from snapshot.provider.adoption.offer import Search
+
+        return Search(self.store, self.recipe, lookup.fingerprint, lookup.inspector, is_quick).nearest()
 
     def _explain(self, lookup: Lookup, every: bool) -> Explanation:
         if lookup.damage is not None:

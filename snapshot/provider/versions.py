@@ -1,8 +1,12 @@
 """Searches the versions of a key for the one to replay, or for the nearest one to compare with."""
 
+import os
+import re
+import sys
 from contextlib import suppress
 from typing import NamedTuple
 
+from snapshot import libraries
 from snapshot._process import warn_once
 from snapshot.errors import CorruptError, SnapshotError
 from snapshot.formats.inputs import BLIND_SPOT, CODE, FACT, SURROUNDING
@@ -11,7 +15,7 @@ from snapshot.inputs.checking.inspector import Inspector
 from snapshot.inputs.checking.memory import in_memory
 from snapshot.keys import key as keys
 from snapshot.keys import labels
-from snapshot.keys.differences import part_changes, restless_value
+from snapshot.keys.differences import part_changes, restless_values
 from snapshot.keys.key import Fingerprint
 from snapshot.provider.explanation import Explanation
 from snapshot.readers import catalog
@@ -20,6 +24,7 @@ from snapshot.storage import layout
 from snapshot.storage.base import Store
 
 _COMPARED, _COMPARED_FOR_ONE_LINE = 32, 4
+_TIME_OR_ID = re.compile(r"(?=[a-f]*\d)[0-9a-f]{8}|\d\d[:-]\d\d[:-]\d\d|\btmp\w{8}")
 
 
 class Found(NamedTuple):
@@ -89,6 +94,27 @@ def _recent_keys(store: Store) -> list[str]:
     return [name for name, time in times.items() if time >= latest[0]]
 
 
+def _warn_of_restless_values(store: Store, fingerprint: Fingerprint, history: list[dict[str, str]]) -> None:
+    def is_made_anew(label: str) -> bool:
+        """Whether it lies inside a library's object, or is text that looks like a time or an id."""
+        value = next((reach.values[label] for reach in fingerprint.reaches if label in reach.values), None)
+        if isinstance(value, str | os.PathLike):
+            text = os.fsdecode(value)
+            return bool(_TIME_OR_ID.search(text)) and not any(
+                text in word for word in (*sys.argv, *os.environ.values())
+            )
+        return any(label in reach.of_libraries for reach in fingerprint.reaches) and not libraries.is_indexable(value)
+
+    if found := restless_values(history, is_made_anew):
+        warn_once(
+            f"restless {store.root}",
+            f"{store.where()} is computed again and again because of a value that is new each time: "
+            f"{labels.spelled(', '.join(found[:3]), fingerprint.key_parts)}. Give it a fixed value, or say what "
+            "identifies the object that holds it with snapshot.fingerprint_as(cls, function). If it decides no "
+            "element, as a run's id does not, ignore=[...] takes its name. A change to it then goes unnoticed.",
+        )
+
+
 def compare(store: Store, fingerprint: Fingerprint, inspector: Inspector, every: bool) -> Explanation:
     """Why there is nothing to replay: the first reason, or `every` one."""
     escapes = fingerprint.source.reach.escapes | fingerprint.preprocess.reach.escapes
@@ -107,13 +133,8 @@ def compare(store: Store, fingerprint: Fingerprint, inspector: Inspector, every:
             changes = [labels.spelled(change, fingerprint.key_parts) for change in changes]
             candidates.append((changes or ["the way its parts fit together changed"], version))
     is_users = not layout.is_stage(store.last_names[1])
-    if is_users and not own and not every and (value := restless_value(history)) is not None:
-        warn_once(
-            f"restless {store.root}",
-            f"{store.where()} is computed again and again because of one value that is new each time: "
-            f"{labels.spelled(value, fingerprint.key_parts)}. "
-            "If it does not decide the elements, as a time or a run's id does not, pass its name in ignore=[...].",
-        )
+    if is_users and not own and not every:
+        _warn_of_restless_values(store, fingerprint, history)
     if not candidates:
         return Explanation(False, ("an earlier pass did not finish" if own else "there is no snapshot yet",))
     changes, version = min(candidates, key=lambda candidate: len(candidate[0]))

@@ -149,6 +149,7 @@ class Following(Supply):
             tuple(dict.fromkeys(reasons)),
             ", ".join(paths) or None,
             tuple(dict.fromkeys(note for explanation in found.values() for note in explanation.blind_spots)),
+            next((explanation.token for explanation in found.values() if explanation.token), None),
         )
 
     def describe(self, view: View | None = None) -> str:

@@ -1,6 +1,7 @@
 """Computes a few items again, and compares their elements with the stored ones."""
 
 import random
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -9,19 +10,16 @@ from itertools import islice, zip_longest
 from typing import Any
 
 from snapshot.errors import NotFoundError
-from snapshot.formats.inputs import BLIND_SPOT
+from snapshot.formats.inputs import BLIND_SPOT, SIDE_EFFECT
 from snapshot.formats.manifest import Landmark
-from snapshot.formats.values import records
-from snapshot.formats.values.encoder import encode
-from snapshot.formats.values.limits import Refusal
-from snapshot.keys.key import Recipe
+from snapshot.keys.recipe import Recipe
 from snapshot.provider.pipeline import PipelineProvider
+from snapshot.readers.comparison import NOTHING, difference
 from snapshot.readers.summary import brief
 from snapshot.views.stored import StoredSupply, StoredView
 from snapshot.writers.pipeline.source import iterable_of
 from snapshot.writers.pipeline.uncached import uncached
-
-_NOTHING = object()
+from snapshot.writers.reuse.survey import SampleKeeper, Survey
 
 
 def differences(provider: PipelineProvider, count: int) -> list[str]:
@@ -31,19 +29,23 @@ def differences(provider: PipelineProvider, count: int) -> list[str]:
     provider.use_up_source()
     recipe, manifest = provider.recipe, view.stored.version.manifest
     has_state = any(note.path.startswith("state") for note in manifest.inputs.of_kind(BLIND_SPOT))
-    if has_state or not manifest.landmarks:
-        with closing(uncached(recipe, is_quiet=True)) as elements:
-            return list(_compare(islice(elements, count), view, range(min(count, view.count)), ""))
-    chosen = sorted(random.Random().sample(manifest.landmarks, min(count, len(manifest.landmarks))))
-    items, position, found = iter(iterable_of(recipe.source)), 0, list[str]()
-    for landmark in chosen:
-        value = next(islice(items, landmark.position - position, None), _NOTHING)
+    if not (has_state or manifest.inputs.of_kind(SIDE_EFFECT)) and manifest.landmarks:
+        found = _of_batches(provider, view, count) if recipe.batch else _of_items(recipe, view, count)
+        if found is not None:
+            return found
+    with closing(uncached(recipe, is_quiet=True)) as elements:
+        return list(_compare(islice(elements, count), view, range(min(count, view.count)), ""))
+
+
+def _of_items(recipe: Recipe, view: StoredView, count: int) -> list[str]:
+    landmarks = view.stored.version.manifest.landmarks
+    items, position, found = iter(iterable_of(recipe.source, has_preprocess=True)), 0, list[str]()
+    for landmark in sorted(random.Random().sample(landmarks, min(count, len(landmarks)))):
+        value = next(islice(items, landmark.position - position, None), NOTHING)
         position = landmark.position + 1
-        if value is _NOTHING:
+        if value is NOTHING:
             return [*found, f"the source ends before item {landmark.position}"]
-        found += _of_item(
-            replace(recipe, source=[value]), view, landmark, f"item {landmark.position} ({brief(value)}), "
-        )
+        found += _of_item(replace(recipe, source=[value]), view, landmark, _subject(landmark.position, value))
     return found
 
 
@@ -53,28 +55,35 @@ def _of_item(recipe: Recipe, view: StoredView, landmark: Landmark, subject: str)
     return islice(_compare(iter(elements), view, range(landmark.element, landmark.element + stored), subject), 1)
 
 
+def _of_batches(provider: PipelineProvider, view: StoredView, count: int) -> list[str] | None:
+    """Floats may depend on the batch, so each item is computed in the one that it was in. None if no record tells."""
+    if provider.recipe.runs_once:
+        return None
+    lookup, sampler = provider.look(), SampleKeeper(count)
+    survey = Survey(provider.recipe, lookup.fingerprint, lookup.inspector, lookup.reader).with_stored_records()
+    for finding in survey.findings():
+        sampler.add(finding)
+    skipped = [failure.position for failure in view.stored.version.manifest.failures]
+    found: list[str] = []
+    for items in (sample.items for sample in sampler.samples()):
+        batch = replace(provider.recipe, source=[item.value for item in items], batch=len(items))
+        for item, element in zip_longest(items, uncached(batch, is_quiet=True), fillvalue=NOTHING):
+            number = item.position - bisect_left(skipped, item.position)
+            found += _compare(iter([element]), view, range(number, number + 1), _subject(item.position, item.value))
+    return found[:count] if sampler.samples() else None
+
+
+def _subject(position: int, value: Any) -> str:
+    return f"item {position} ({brief(value)}), "
+
+
 def _compare(elements: Iterator[Any], view: StoredView, numbers: range, subject: str) -> Iterator[str]:
     stored = (view.repairing(partial(_stored, view, number)) for number in numbers)
-    for number, (old, new) in enumerate(zip_longest(stored, elements, fillvalue=_NOTHING), numbers.start):
-        if (difference := _difference(old, new, "")) is not None:
-            yield f"{subject}element {number}{difference}"
+    for number, (old, new) in enumerate(zip_longest(stored, elements, fillvalue=NOTHING), numbers.start):
+        if (found := difference(old, new)) is not None:
+            yield f"{subject}element {number}{found}"
 
 
 def _stored(view: StoredView, number: int) -> Any:
     """From its block, since a few elements are no reason to start a local copy."""
     return view.stored.reader.element(view.spans, number)
-
-
-def _difference(old: Any, new: Any, place: str) -> str | None:
-    """Names the first leaf that differs in type or in bits."""
-    before, after = records.split(old), records.split(new)
-    if before is not None and after is not None and before[0] == after[0]:
-        found = (_difference(a, b, f"{place}[{key!r}]") for key, a, b in zip(before[0].keys, before[1], after[1]))
-        return next(filter(None, found), None)
-    try:
-        if old is not _NOTHING and new is not _NOTHING and encode(old, True) == encode(new, True):
-            return None
-    except Refusal:
-        pass
-    was, now = ("nothing" if value is _NOTHING else brief(value) for value in (old, new))
-    return f"{place}: stored {was}, computed {now}"

@@ -13,7 +13,7 @@ from xxhash import xxh3_128_hexdigest
 from snapshot.formats.shard import Format
 from snapshot.formats.wire import Array
 from snapshot.inputs import activity, callers
-from snapshot.keys.key import Recipe
+from snapshot.keys.recipe import Recipe
 from snapshot.keys.walk.reach import Reach
 from snapshot.keys.walk.upstream import Upstream
 from snapshot.provider.base import Provider

@@ -9,6 +9,7 @@ from snapshot.formats.values.classes import Resolver
 from snapshot.keys.walk.upstream import Upstream
 from snapshot.provider.base import Fresh, Provider
 from snapshot.provider.explanation import Explanation
+from snapshot.provider.pipeline import PipelineProvider
 from snapshot.views.base import View
 from snapshot.views.indexing import Indexing
 
@@ -74,6 +75,16 @@ class Supply(Upstream, ABC):
 
     @abstractmethod
     def explain(self) -> Explanation: ...
+
+    @property
+    def pipelines(self) -> list[PipelineProvider]:
+        """Those of its providers that have code."""
+        return [provider for provider in dict.fromkeys(self.providers) if isinstance(provider, PipelineProvider)]
+
+    def has_adopted(self) -> bool:
+        from snapshot.provider.adoption import adopting
+
+        return any(map(adopting.has_adopted, self.pipelines))
 
     def failures(self) -> list[Failure]:
         view = self.current()

@@ -232,7 +232,7 @@ def test_elements_of_its_classes_replay_as_those(outcome):
 def test_state_that_it_carries_is_reported_and_stops_reuse_by_item(outcome):
     write({"helper.py": "SEEN = []\ndef f(x):\n SEEN.append(x)\n return len(SEEN)"})
     (warning,) = outcome()["warnings"]
-    assert "changes global `SEEN` in helper.py" in warning
+    assert "keeps changing global `SEEN` in helper.py" in warning
     assert outcome()["ticks"] == 0
     fewer = f"{WORK}print(list(snapshot.SnapshotDataset([2, 3], 'cache', preprocess=work))); sys.exit()"
     assert outcome(fewer) == [1, 2]

@@ -165,3 +165,19 @@ def test_a_path_that_is_spelled_in_full_does_not_move_along(tmp_path, monkeypatc
     os.rename(tmp_path / "old", tmp_path / "new")
     with pytest.raises(FileNotFoundError):
         list(SnapshotDataset(lambda: [read(path)], "cache"))
+
+
+@pytest.mark.parametrize("pattern", ["{}.*", "*/{}.txt"])
+def test_absolute_paths_replay_from_another_working_folder(tmp_path, monkeypatch, pattern):
+    project = tmp_path / "project"
+    write({f"project/masks/{folder}{number}.txt": str(number) for number in range(3) for folder in ("", "more/")})
+    masks = project / "masks"
+    dataset = SnapshotDataset(
+        range(3), project / "cache", preprocess=lambda n: next(masks.glob(pattern.format(n))).read_text()
+    )
+    monkeypatch.chdir(project)
+    dataset.materialize()
+    monkeypatch.chdir(tmp_path)
+    assert dataset.explain().summary == "up to date"
+    write({"project/masks/1.txt": "new", "project/masks/more/1.txt": "new"})
+    assert not dataset.complete

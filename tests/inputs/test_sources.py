@@ -8,7 +8,6 @@ import sys
 import pytest
 
 from snapshot import SnapshotDataset
-from snapshot.errors import SnapshotWarning
 from tests.support import as_in_a_new_process, read, write
 
 
@@ -42,8 +41,7 @@ def test_a_value_is_assigned_to_a_module_between_two_passes(dataset):
 
 def test_a_module_may_fill_its_own_cache(dataset):
     write({"plugin.py": "K, CACHE = 2, {}\nSEEN = {}\ndef apply(x): return SEEN.setdefault(x, x * K)"})
-    with pytest.warns(SnapshotWarning, match="changes global `SEEN`"):
-        assert list(dataset) == [2] and dataset.complete
+    assert list(dataset) == [2] and dataset.complete
     del sys.modules["plugin"]
     assert dataset.complete
 

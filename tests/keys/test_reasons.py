@@ -2,12 +2,16 @@
 
 import argparse
 import logging
+import sqlite3
 import time
+from contextlib import closing
 
+import numpy as np
 import pytest
 
 import snapshot
-from snapshot.errors import SnapshotWarning
+from snapshot.errors import FingerprintError, SnapshotWarning, UsageError
+from tests.support import install, run
 
 
 def made(root, args, **options):
@@ -69,3 +73,61 @@ def test_a_tokenizer_counts_by_its_settings(root):
     assert dataset.complete
     tok.padding_side = "left"
     assert dataset.explain().reasons[0].startswith("tok.padding_side changed")
+
+
+def test_fingerprint_is_named_as_the_reason(root):
+    list(made(root, settings()))
+    assert made(root, settings(), fingerprint="v1").explain().reasons == ("fingerprint= is new",)
+
+
+def test_an_attribute_that_is_new_in_each_process_is_named_at_the_second_miss(tmp_path):
+    install(
+        "clients", "import uuid\nclass Client:\n  def __init__(self): self.size, self.session = 2, uuid.uuid4().hex"
+    )
+    code = """
+        import json, sys, warnings
+        sys.path.insert(0, "site")
+        import clients, snapshot
+        client = clients.Client()
+        if sys.argv[1:]:
+            snapshot.fingerprint_as(clients.Client, lambda each: each.size)
+        dataset = snapshot.SnapshotDataset([1], "cache", preprocess=lambda n: n * client.size)
+        with warnings.catch_warnings(record=True) as said:
+            print(json.dumps([dataset.complete, list(dataset), [str(each.message) for each in said]]))
+    """
+    assert [run(tmp_path, code) for _ in range(2)] == [[False, [2], []]] * 2
+    (said,) = run(tmp_path, code)[2]
+    assert "client.session" in said and said.index("fingerprint_as") < said.index("ignore=")
+    assert [run(tmp_path, code, "described") for _ in range(2)] == [[False, [2], []], [True, [2], []]]
+
+
+def test_fingerprint_as_stands_for_an_object_and_watches_its_file(root):
+    class Database(sqlite3.Connection):
+        pass
+
+    def dataset():
+        connection = sqlite3.connect("words.db", factory=Database)
+        connection.execute("create table if not exists words as select 'a'")
+        return snapshot.SnapshotDataset(
+            [0], root, preprocess=lambda _: connection.execute("select * from words").fetchall()
+        )
+
+    with pytest.raises(FingerprintError, match=r"inside the pipeline.*fingerprint_as.*last resort.*ignore="):
+        list(dataset())
+    snapshot.fingerprint_as(Database, lambda _: "words.db")
+    assert list(dataset()) == [[("a",)]] and dataset().complete
+    with closing(sqlite3.connect("words.db")) as other, other:
+        other.execute("update words set \"'a'\" = 'b'")
+    assert not dataset().complete
+    for cls, function in ((dict, len), (other, len), (Database, "text")):
+        with pytest.raises(UsageError):
+            snapshot.fingerprint_as(cls, function)
+
+
+def test_a_transform_that_draws_without_a_seed_is_a_blind_spot(root, monkeypatch):
+    monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")
+    import albumentations
+
+    flip = albumentations.Compose([albumentations.HorizontalFlip(p=0.5)])
+    with pytest.warns(SnapshotWarning, match=r'without a seed in variable `flip`.*trust=\["random"\]'):
+        list(snapshot.SnapshotDataset(range(3), root, preprocess=lambda n: flip(image=np.eye(2, dtype="f4"))["image"]))

@@ -115,7 +115,7 @@ def tokenize(item):
 def test_an_unhashable_object_is_named_with_its_route_and_remedies(monkeypatch):
     monkeypatch.setitem(globals(), "DB", sqlite3.connect(":memory:"))
     with pytest.raises(
-        FingerprintError, match=r"tokenize -> global DB -> sqlite3\.Connection.*ignore=.*__fingerprint__.*fingerprint="
+        FingerprintError, match=r"tokenize -> global DB -> sqlite3\.Connection.*__fingerprint__.*ignore=.*fingerprint="
     ):
         list(SnapshotDataset([1], preprocess=tokenize))
     for options in ({"ignore": ["DB"]}, {"ignore": [DB]}, {"fingerprint": "v1"}):

@@ -56,7 +56,6 @@ CASES = {
         "hdf('data.h5', [4, 5, 6])",
         "hdf('data.h5', [1, 2, 3])",
         computes=3,
-        warns="state",
     ),
     "MONAI transforms over rows of paths": Case(
         """
@@ -151,8 +150,7 @@ CASES = {
         images('data/{}.png')
         text('annotations.json', json.dumps([{'image': n, 'box': [0, 1]} for n in '013']))
         """,
-        computes=3,  # The items from the first change of `boxes` on, and the edited one.
-        warns="state",
+        computes=2,  # The item that changes `boxes`, and the edited one.
     ),
     "a lookup table that was loaded before the pass": Case(
         """

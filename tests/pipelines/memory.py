@@ -26,14 +26,14 @@ CLASSES = "text('data/a.txt', 'cat'); text('data/b.txt', 'dog'); text('data/c.tx
 NEW_CLASS, FIRST_CLASS = "text('data/d.txt', 'fox')", "text('data/0.txt', 'dog')"
 
 
-def stateful(state, body, edit=NEW_CLASS, computes=4):
+def stateful(state, body, edit=NEW_CLASS, computes=4, warns="state"):
     program = f"import collections, itertools\n{state}\nsource = {DOCUMENTS}\ndef preprocess(path):\n    tick()\n    word = path.read_text()\n"
-    return Case(program + "".join(f"    {line}\n" for line in body.splitlines()), edit, CLASSES, computes, "state")
+    return Case(program + "".join(f"    {line}\n" for line in body.splitlines()), edit, CLASSES, computes, warns)
 
 
 CASES = {
-    "a lazy global's file": Case(each("table() + item.read_text()", DOCUMENTS, "", LAZY), NEW_WORDS, WITH_WORDS, 4, "state"),
-    "an item beside a lazy global": Case(each("table() + item.read_text()", DOCUMENTS, "", LAZY), NEW_TEXT, WITH_WORDS, 1, "state"),
+    "a lazy global's file": Case(each("table() + item.read_text()", DOCUMENTS, "", LAZY), NEW_WORDS, WITH_WORDS, 4),
+    "an item beside a lazy global": Case(each("table() + item.read_text()", DOCUMENTS, "", LAZY), NEW_TEXT, WITH_WORDS, 1),
     "a lazy global in workers": Case(each("table() + item.read_text()", DOCUMENTS, "options = {'workers': 1}", LAZY), NEW_TEXT, WITH_WORDS, 1),
     "a cached function's file": Case(each("load('WORDS'.lower()) + item.read_text()", DOCUMENTS, "", CACHED), NEW_WORDS, WITH_WORDS, 4),
     "an item beside a cached function": Case(each("load('WORDS'.lower()) + load(item)", DOCUMENTS, "", CACHED), NEW_TEXT, WITH_WORDS, 1),
@@ -68,19 +68,19 @@ CASES = {
     "a cache filled before an upstream's pass": Case(
         whole("first", "", f"load = functools.cache(lambda: {WORDS})\nload()\nfirst = stage(lambda: [load()])"), NEW_WORDS, WITH_WORDS, 1
     ),
-    "labels as they come": stateful("LABELS = {}", "return LABELS.setdefault(word, len(LABELS))"),
-    "labels in a defaultdict": stateful("LABELS = collections.defaultdict(lambda: len(LABELS))", "return LABELS[word]"),
-    "labels in a list": stateful("NAMES = []", "if word not in NAMES: NAMES.append(word)\nreturn NAMES.index(word)"),
-    "labels after known ones": stateful("LABELS = {'cat': 0}", "return LABELS.setdefault(word, len(LABELS))", computes=3),
+    "labels as they come": stateful("LABELS = {}", "return LABELS.setdefault(word, len(LABELS))", computes=3),
+    "labels in a defaultdict": stateful("LABELS = collections.defaultdict(lambda: len(LABELS))", "return LABELS[word]", computes=3),
+    "labels in a list": stateful("NAMES = []", "if word not in NAMES: NAMES.append(word)\nreturn NAMES.index(word)", computes=3),
+    "labels after known ones": stateful("LABELS = {'cat': 0}", "return LABELS.setdefault(word, len(LABELS))", computes=2, warns=None),
     "labels in an object": stateful(
-        "class Labels:\n    def __init__(self): self.known = {}\n    def of(self, w): return self.known.setdefault(w, len(self.known))\nLABELS = Labels()", "return LABELS.of(word)"
+        "class Labels:\n    def __init__(self): self.known = {}\n    def of(self, w): return self.known.setdefault(w, len(self.known))\nLABELS = Labels()", "return LABELS.of(word)", computes=3
     ),
-    "labels in a class attribute": stateful("class Labels:\n    known = {}", "return Labels.known.setdefault(word, len(Labels.known))"),
-    "duplicates": stateful("SEEN = set()", "if word not in SEEN:\n    SEEN.add(word)\n    yield word", FIRST_CLASS),
+    "labels in a class attribute": stateful("class Labels:\n    known = {}", "return Labels.known.setdefault(word, len(Labels.known))", computes=3),
+    "duplicates": stateful("SEEN = set()", "if word not in SEEN:\n    SEEN.add(word)\n    yield word", FIRST_CLASS, computes=3),
     "a counter": stateful("COUNT = 0", "global COUNT\nCOUNT += 1\nreturn COUNT"),
     "itertools.count": stateful("IDS = itertools.count()", "return next(IDS)"),
     "a running sum in an array": stateful("TOTAL = np.zeros(1)", "TOTAL[0] += len(word)\nreturn TOTAL[0]"),
     "the item before": stateful("LAST = None", "global LAST\nbefore, LAST = LAST, word\nreturn before"),
-    "the first item as a reference": stateful("FIRST = None", "global FIRST\nif FIRST is None: FIRST = word\nreturn FIRST", FIRST_CLASS),
-    "a generator that counts": Case(whole("CALLS.append(1) or [WORD]", "", "CALLS, WORD = [], 'a'"), ("[], 'a'", "[], 'b'"), "", 1, "state"),
+    "the first item as a reference": stateful("FIRST = None", "global FIRST\nif FIRST is None: FIRST = word\nreturn FIRST", FIRST_CLASS, warns=None),
+    "a generator that counts": Case(whole("CALLS.append(1) or [WORD]", "", "CALLS, WORD = [], 'a'"), ("[], 'a'", "[], 'b'"), "", 1),
 }  # fmt: skip

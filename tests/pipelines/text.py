@@ -55,7 +55,6 @@ CASES = {
         "text('data/2.txt', 'word')",
         "texts('data/{}.txt'); vocabulary('tokenizer.json', 5)",
         computes=1,
-        warns="state",
     ),
     "a stream of JSON lines from datasets gains a file": Case(
         """

@@ -83,7 +83,7 @@ CASES = {
     "a registered object": hosted(RUN, SCALE + "host.register('a', Scale(2))", ("Scale(2)", "Scale(3)")),
     "a registered function on a library's thread": hosted("host.on_a_thread('a', item)", TWO + "host.register('a', two)", FACTOR),
     "a registered function in threads as workers": hosted(RUN, TWO + "host.register('a', two)\nimport concurrent.futures as f\noptions = {'workers': f.ThreadPoolExecutor(2)}", FACTOR),
-    "a registered function that counts its calls": hosted(RUN, "SEEN = []\nhost.register('a', lambda x: SEEN.append(x) or len(SEEN))", ("[1, 2]", "[2]"), 1, "state"),
+    "a registered function that counts its calls": hosted(RUN, "SEEN = []\nhost.register('a', lambda x: SEEN.append(x) or len(SEEN))", ("[1, 2]", "[3, 1, 2]"), 3, "state"),
     "a subclass that registers itself": hosted("host.all_plugins(item)", "class Mine(host.Plugin):\n    def apply(self, x): return x * 2", FACTOR),
     "a second subclass that registers itself": hosted("host.all_plugins(item)", "class Mine(host.Plugin):\n    def apply(self, x): return x * 2\n#", ("\n#", "\nclass More(Mine): pass")),
     "an overload of a library's function": hosted("host.convert(item)", TWO + "host.convert.register(int, two)", FACTOR),

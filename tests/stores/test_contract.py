@@ -132,6 +132,7 @@ def test_no_listing_cache_hides_an_edit_of_an_input(writable, pattern):
     make = snapshot.cached("cache", inputs=[url], storage_options=writable.options, trust="network")(texts)
     for content in (b"old", b"new", b"longer"):
         other.write("day=1/x.txt", [content])
-        assert list(make(url, writable.options or {})) == [content] and make(url, writable.options or {}).complete
+        assert list(make(url, writable.options or {})) == [content]
+        assert make(url, writable.options or {}).explain().reasons == ()
     other.write("day=2/x.txt", [b"added"])
     assert (b"added" in list(make(url, writable.options or {}))) == ("day=1" not in pattern)

@@ -4,10 +4,15 @@ import json
 import warnings
 from pathlib import Path
 
+import datasets
 import numpy as np
+import pandas as pd
+import polars
+import pyarrow
 import pytest
 
 import snapshot
+from snapshot import SnapshotDataset
 from snapshot._process import learned
 from snapshot.cli.main import main
 from snapshot.errors import SnapshotWarning, UsageError
@@ -152,11 +157,25 @@ def test_a_batch_may_return_columns(root):
         list(snapshot.SnapshotDataset(range(3), root, preprocess=lambda b: {"short": b[1:]}, preprocess_batch=2))
 
 
-def test_sources_that_yield_their_keys_are_warned_of(root):
-    import datasets
-    import pandas as pd
+@pytest.mark.parametrize(
+    ("make", "meant"),
+    [
+        (lambda: pd.DataFrame({"a": [1]}), "to_dict"),
+        (lambda: pyarrow.table({"a": [1]}), "to_pylist"),
+        (lambda: pyarrow.record_batch({"a": [1]}), "to_pylist"),
+        (lambda: polars.DataFrame({"a": [1]}), "to_dicts"),
+        (lambda: polars.LazyFrame({"a": [1]}), "collect"),
+        (lambda: datasets.DatasetDict(test=datasets.Dataset.from_dict({"a": [1]})), r'data\["test"\]'),
+    ],
+)
+def test_a_source_that_would_give_its_names_is_refused(root, make, meant):
+    with pytest.raises(UsageError, match=meant):
+        SnapshotDataset(make(), root)
+    with pytest.raises(UsageError, match=f"{meant}.*`yield` in place of `return`"):
+        list(SnapshotDataset(make, root))
 
-    with pytest.warns(SnapshotWarning, match=r'to_dict\("records"\)'):
-        snapshot.SnapshotDataset(pd.DataFrame({"a": [1]}), root)
-    with pytest.warns(SnapshotWarning, match=r'data\["val"\]'):
-        snapshot.SnapshotDataset(datasets.DatasetDict(val=datasets.Dataset.from_dict({"a": [1]})), root)
+
+def test_a_function_that_returns_a_dict_is_refused_unless_its_keys_are_items(root):
+    with pytest.raises(UsageError, match=r"only its keys.*\.items\(\)"):
+        list(snapshot.cached(root)(lambda: {"train": [1]})())
+    assert list(SnapshotDataset(lambda: {"train": [1]}, root, preprocess=len)) == [5]

@@ -83,6 +83,13 @@ def as_input(package: Package, files: list[str]) -> Input:
     return Input.described(PACKAGE, f"package {package.name}", described)._replace(mtime=stamp)
 
 
+def renewed(item: Input) -> list[Input]:
+    """The same package as it is installed now, if it is."""
+    then = _Described(*item.description)
+    records = records_of(then.name, [*sys.path, then.folder])
+    return [as_input(packages.described_in(records[-1]), then.files)] if records else []
+
+
 def _version(records: list[str]) -> str:
     return os.path.basename(records[-1]).rpartition(".")[0].partition("-")[2]
 

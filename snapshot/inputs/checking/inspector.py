@@ -1,9 +1,9 @@
 """Observes one input, and later says whether it has changed: by size and times first, and by content if in doubt."""
 
-import glob
 import os
 import stat
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import PurePath
 from typing import Any
 
 from xxhash import xxh3_128_digest
@@ -22,6 +22,7 @@ from snapshot.formats.inputs import (
     GUESS,
     PACKAGE,
     PATHLESS,
+    SIDE_EFFECT,
     STATUS,
     SURROUNDING,
     TREE,
@@ -32,7 +33,7 @@ from snapshot.formats.inputs import (
     Input,
 )
 from snapshot.inputs.activity import paused
-from snapshot.inputs.checking import distributions, masks, stamps, urls
+from snapshot.inputs.checking import distributions, masks, patterns, stamps, urls
 from snapshot.inputs.checking.contents import content, keep
 from snapshot.inputs.checking.memory import facts, in_memory
 from snapshot.inputs.checking.memory.in_memory import InMemory
@@ -47,12 +48,6 @@ VERSIONS = os.path.join("*", "*", layout.INDEX)  # In a dataset's folder. The on
 _OF_TOOLS = (".git", ".ipynb_checkpoints")  # Folders that tools keep beside the data. Nobody means them by naming it.
 
 
-def _lists_one_folder(pattern: str) -> bool:
-    """Then that folder's times prove that the pattern's matches are the same."""
-    folder, name = os.path.split(pattern)
-    return not glob.has_magic(folder) and "**" not in name
-
-
 def _joined(names: Iterable[str]) -> bytes:
     return os.fsencode("\0".join(sorted(names)))
 
@@ -65,8 +60,8 @@ class Inspector:
     ) -> None:
         self._fingerprint = fingerprint
         self.in_memory, self.vouching = InMemory(fingerprint), Vouching()
-        self._matcher = masks.Matcher()
-        self._held_homes: dict[str, bool] = {}
+        self._matcher, self._patterns = masks.Matcher(), patterns.Listings()
+        self._held_homes: dict[str, set[str]] = {}
         self.guessed: dict[str, str] = {}  # The paths behind the masks that this pass has made.
         self.cwd = os.getcwd()
         self.prefix = os.path.join(self.cwd, "")
@@ -98,7 +93,7 @@ class Inspector:
         return names
 
     def matches(self, pattern: str, cwd: str | None = None) -> Iterator[str]:
-        for path in glob.iglob(pattern, root_dir=cwd or self.cwd, recursive=True, include_hidden=True):
+        for path in self._patterns.matches(pattern, cwd or self.cwd):
             if pattern.endswith(VERSIONS) or not self._hides(*os.path.split(self.absolute(path))):
                 yield path
 
@@ -110,7 +105,7 @@ class Inspector:
             return self.observe_url(path)
         place = place or self.absolute(path)
         if kind == GLOB:
-            folder = status(os.path.dirname(place)) if _lists_one_folder(path) else None
+            folder = status(os.path.dirname(place)) if patterns.lists_one_folder(path) else None
             times = (0, 0, 0) if folder is None else (folder.st_size, folder.st_mtime_ns, change_time(folder))
             return Input(
                 kind, path, home, *times, _joined(self.matches(path, None if place == self.absolute(path) else home))
@@ -195,20 +190,32 @@ class Inspector:
         if item.home and item.home != self.cwd:
             # Whether the path follows the working folder is not known, so both readings must hold.
             places.append(os.path.normpath(os.path.join(item.home, item.path)))
+            there = [place for place in places if status(_anchor(item, place))]
             if not self._holds_a_path_in(item.home):
-                places = [place for place in places if status(_anchor(item, place))] or places[:1]
+                places = there or places[:1]
+            elif places[0] not in there and self._holds_a_path_to(places[1], item.home):
+                places = places[1:]
         for place in reversed(places):
             why, fresh = self._check_at(item, place, outputs)
             if why:
                 break
         return why, fresh
 
+    def _paths_held_in(self, home: str) -> set[str]:
+        """Each ends in a separator."""
+        if home not in self._held_homes:
+            texts = (os.path.join(text, "") for text in self._fingerprint.texts() if text.startswith(home))
+            self._held_homes[home] = {text for text in texts if text.startswith(os.path.join(home, ""))}
+        return self._held_homes[home]
+
     def _holds_a_path_in(self, home: str) -> bool:
         """Then the pipeline still goes there, even if the folder is gone."""
-        if home not in self._held_homes:
-            texts = self._fingerprint.texts()
-            self._held_homes[home] = any(f"{text}{os.sep}".startswith(os.path.join(home, "")) for text in texts)
-        return self._held_homes[home]
+        return bool(self._paths_held_in(home))
+
+    def _holds_a_path_to(self, place: str, home: str) -> bool:
+        """Or to a folder above it."""
+        folders = (str(folder) for folder in (place, *PurePath(place).parents))
+        return not self._paths_held_in(home).isdisjoint(os.path.join(folder, "") for folder in folders)
 
     def _check_pathless(self, item: Input) -> tuple[list[str], Input]:
         """A blind spot never changes. Whether it stops a replay is for `vouching` to say."""
@@ -216,7 +223,7 @@ class Inspector:
             return distributions.check(item)
         if item.kind in in_memory.KINDS:
             return self.in_memory.changes(item), item
-        if item.kind == BLIND_SPOT or self.observe(item.kind, item.path) == item:
+        if item.kind in (BLIND_SPOT, SIDE_EFFECT) or self.observe(item.kind, item.path) == item:
             return [], item
         return [f"{'environment variable ' if item.kind == ENVIRONMENT else ''}{item.path} changed"], item
 
@@ -259,7 +266,7 @@ class Inspector:
 def _anchor(item: Input, place: str) -> str:
     """What must exist for that reading of an input to be meant."""
     if item.kind == GLOB:
-        return item.home
+        return patterns.fixed_folder(place)
     return os.path.dirname(place) if item.kind == GUESS else place
 
 

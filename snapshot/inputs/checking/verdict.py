@@ -4,7 +4,17 @@ from collections.abc import Collection
 from typing import Any
 
 from snapshot._signals import is_from_a_handler
-from snapshot.formats.inputs import BLIND_SPOT, ENVIRONMENT, FILE, LIBRARY_VALUES, PACKAGE, TREE, Input, InputTable
+from snapshot.formats.inputs import (
+    BLIND_SPOT,
+    ENVIRONMENT,
+    FILE,
+    LIBRARY_VALUES,
+    PACKAGE,
+    SIDE_EFFECT,
+    TREE,
+    Input,
+    InputTable,
+)
 from snapshot.formats.wire import Array
 from snapshot.inputs.checking import distributions, stamps
 from snapshot.inputs.checking.inspector import Inspector
@@ -48,7 +58,7 @@ def _contents(inputs: list[Input]) -> dict[tuple[int, str], Any]:
     for item in inputs:
         if item.kind == PACKAGE:
             contents[item.kind, item.label] = distributions.version_of(item)
-        elif item.kind not in (BLIND_SPOT, LIBRARY_VALUES):
+        elif item.kind not in (BLIND_SPOT, LIBRARY_VALUES, SIDE_EFFECT):
             contents[item.kind, item.label] = item.size if item.kind == FILE else 0, item.detail or item.mtime
     return contents
 

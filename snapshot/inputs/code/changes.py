@@ -1,8 +1,8 @@
 """Tells who has changed an input in memory during a pass: the pipeline itself, or the loop that takes its elements."""
 
-from snapshot.formats.inputs import FACT, LIBRARY_VALUES, MEMO, RESULT, Input
+from snapshot.formats.inputs import FACT, LIBRARY_VALUES, Input
 from snapshot.inputs.checking import streams
-from snapshot.inputs.checking.memory import facts, in_memory, library_values
+from snapshot.inputs.checking.memory import facts, library_values
 from snapshot.inputs.checking.memory.in_memory import InMemory
 from snapshot.inputs.code.ran import RanCode
 
@@ -32,9 +32,3 @@ class SettingChanges:
             assigned = self._code.common.judge.program.assigned - self._code.users_names
             labels += [library_values.describe(holder, name) for holder, name in places if name in assigned]
         return [streams.unchecked(f"{label} changed in the middle of the pass") for label in labels]
-
-    def forgive_own(self, inputs: list[Input]) -> None:
-        """The next pass in this process would otherwise find them changed."""
-        for item in inputs:
-            if item.kind in in_memory.KINDS and item.kind not in (MEMO, RESULT):
-                self._memory.forgive(item)

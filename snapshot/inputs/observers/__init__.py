@@ -64,6 +64,9 @@ class Listener(Protocol):
     def filling_cache(self, actor: Actor, is_over: bool) -> None:
         """A library begins, or ends, to download files that the pipeline will read."""
 
+    def looking_beside(self, actor: Actor, path: str, is_over: bool) -> None:
+        """A library begins, or ends, to open that file. It lists the folder only for files of a like name."""
+
     def ran(self, actor: Actor, deed: str, words: list[str], folder: str = "") -> None:
         """Another process was given work, with a command line of these `words`."""
 

@@ -1,5 +1,6 @@
 """Turns what `libraries` knows of other packages' functions into calls to observe."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -40,6 +41,22 @@ def _filling_cache(listener: Listener, actor: Actor) -> Iterator[None]:
             listener.filling_cache(actor, is_over=True)
 
 
+@contextmanager
+def _looking_beside(listener: Listener, actor: Actor, path: str) -> Iterator[None]:
+    with reporting(listener):
+        listener.looking_beside(actor, path, is_over=False)
+    try:
+        yield
+    finally:
+        with reporting(listener):
+            listener.looking_beside(actor, path, is_over=True)
+
+
+def _opening(listener: Listener, actor: Actor, arguments: tuple[Any, ...]) -> Around | None:
+    is_file = bool(arguments) and isinstance(arguments[0], str | os.PathLike) and os.path.isfile(arguments[0])
+    return _looking_beside(listener, actor, os.fsdecode(arguments[0])) if is_file else None
+
+
 def _call_for(hook: Hook) -> Call:
     """One is optional if a pass that misses it errs toward computing again."""
     call = partial(Call, hook.module, hook.name)
@@ -58,6 +75,8 @@ def _call_for(hook: Hook) -> Call:
             return call(fetching.given_urls, is_optional=True)
         case Meaning.FILLS_ITS_CACHE:
             return call(lambda listener, actor, _: _filling_cache(listener, actor), is_optional=True)
+        case Meaning.LOOKS_FOR_SIDECARS:
+            return call(_opening, is_optional=True)
         case Meaning.IS_ITS_OWN_BUSINESS:
             return call(lambda *_: paused(), is_optional=True)
 

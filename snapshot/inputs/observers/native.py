@@ -34,6 +34,7 @@ class NativeObserver:
     def __init__(self) -> None:
         self._listener: Listener | None = None
         self._backlog: list[Note] = []  # They stay until all are reported, since a signal handler may raise meanwhile.
+        self.excused: dict[int, str] = {}  # By thread: a folder whose listing does not count just now.
 
     def start(self, listener: Listener) -> None:
         self._listener = listener
@@ -57,12 +58,12 @@ class NativeObserver:
             with reporting(listener):
                 if not _extension.libc.take(self._backlog):
                     listener.missed(_ANYBODY, "touches more files than can be noted")
-                _report_all(listener, self._backlog)
+                _report_all(listener, self._backlog, self.excused)
             self._backlog.clear()
             _extension.libc.done()
 
 
-def _report_all(listener: Listener, notes: "list[Note]") -> None:
+def _report_all(listener: Listener, notes: "list[Note]", excused: dict[int, str]) -> None:
     actors = {thread: Actor(thread, None) for thread in {note[3] for note in notes}}
     wanted = {thread: actor for thread, actor in actors.items() if listener.is_interested(actor)}
     # HDF5 opens a file for updating only to learn whether it is in use, before it replaces it.
@@ -78,7 +79,8 @@ def _report_all(listener: Listener, notes: "list[Note]") -> None:
         elif what <= _CHANGED:
             stamp = _NOTHING if error and error != errno.EACCES else Stamp(*found) if found[0] else None
             path = text if folder in ("", cwd) else os.path.join(folder, text)
-            _report_path(listener, wanted[thread], what, flags, path, stamp)
+            if what != _LISTED or not excused or excused.get(thread) != os.path.abspath(path):
+                _report_path(listener, wanted[thread], what, flags, path, stamp)
         elif what in (_CONNECTED, _SENT):
             _report_peer(listener, wanted[thread], what, text)
         elif what == _SPAWNED:

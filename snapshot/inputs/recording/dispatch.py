@@ -1,6 +1,7 @@
 """Runs the observers while any pass computes, and passes each report to the recorders that it concerns."""
 
 import atexit
+import os
 import sys
 import threading
 from types import CodeType
@@ -121,6 +122,15 @@ class _Dispatch:
         collect()
         for recorder in _recorders(actor, Standing.PERHAPS):
             recorder.connections.note_download(is_over)
+
+    def looking_beside(self, actor: Actor, path: str, is_over: bool) -> None:
+        collect()
+        if is_over:
+            _NATIVE.excused.pop(actor.thread, None)
+            return
+        _NATIVE.excused[actor.thread] = os.path.abspath(os.path.dirname(path))
+        for recorder in _recorders(actor, Standing.PERHAPS):
+            recorder.note_sidecars(path, actor.frame)
 
     def ran(self, actor: Actor, deed: str, words: list[str], folder: str = "") -> None:
         recorders = _nearest(actor, Standing.LIKELY)

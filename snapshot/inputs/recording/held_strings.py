@@ -1,14 +1,18 @@
 """Watches the files that a pipeline's strings name. A reader may have opened one before the pass, or open it unseen."""
 
+import os
 from collections.abc import Callable
+from typing import Any
 
-from snapshot.formats.inputs import TREE
+from snapshot.formats.inputs import TREE, UNTRUSTED, Input
+from snapshot.inputs.checking import stamps
+from snapshot.inputs.checking.memory import handles
 from snapshot.inputs.files.findings import Findings
 from snapshot.inputs.files.named import Finder
 from snapshot.inputs.files.places import Locator
 from snapshot.inputs.guessing.guesser import Guesser
 from snapshot.inputs.items.ownership import Ownership
-from snapshot.keys.walk.mentions import Mentions
+from snapshot.keys.walk.mentions import Mentions, Role
 
 
 class HeldStrings:
@@ -27,6 +31,18 @@ class HeldStrings:
     def include(self, mentions: Mentions, for_items: bool) -> None:
         self.mentions.append((mentions, for_items))
 
+    def include_handles(self, ignored: list[Any], for_items: bool) -> None:
+        """The files that those objects hold open, and which holds which."""
+        findings, mentions = self._findings, Mentions()
+        for label, paths in handles.files_of(ignored, for_items).items():
+            for path in filter(self._places.locate, paths):
+                mentions.add(path, Role.VALUE, is_path=True)
+                item = handles.as_input(label, path)
+                findings.seen[item.identity] = item
+                if for_items:
+                    findings.shared[item.identity] = item
+        self.include(mentions, for_items)
+
     def begin_guessing(self) -> None:
         """From now on something reads unseen, so all that a string names is watched."""
         if self._ownership.guesser is None:
@@ -44,10 +60,22 @@ class HeldStrings:
             if guesser is not None:
                 self._stamp_guesses(guesser, mentions, for_items)
                 continue
-            for item in self._finder.files(mentions):
+            for item in self._with_replaced_marked(list(self._finder.files(mentions))):
                 findings.named.setdefault(item.identity, item)
-                if for_items:
+                if for_items and item.path.endswith(stamps.LOGS):  # Only a connection's first query opens it.
+                    findings.shared.setdefault(item.identity, item)
+                elif for_items:
                     findings.unassigned.setdefault(item.identity, item)
+
+    def _with_replaced_marked(self, files: list[Input]) -> list[Input]:
+        """A handle goes on reading a file that another has replaced, so what is there now says nothing of it."""
+        if not files or not (replaced := handles.replaced_files()):
+            return files
+        absolute = self._places.inspector.absolute
+        return [
+            item._replace(size=UNTRUSTED) if os.path.realpath(absolute(item.path)) in replaced else item
+            for item in files
+        ]
 
     def _stamp_guesses(self, guesser: Guesser, mentions: Mentions, for_items: bool) -> None:
         findings, folders = self._findings, list(self._finder.folders)

@@ -15,6 +15,7 @@ from snapshot._running import here
 from snapshot.formats.inputs import BLIND_SPOT, ENTRY, FILE, FROM_UPSTREAM, GLOB, Input
 from snapshot.inputs import blind_spots, callers
 from snapshot.inputs.activity import Downstream, downstream, paused
+from snapshot.inputs.checking import patterns
 from snapshot.inputs.checking.inspector import VERSIONS, Inspector
 from snapshot.inputs.checking.memory import program
 from snapshot.inputs.code.changes import SettingChanges
@@ -38,6 +39,7 @@ from snapshot.inputs.recording.held_strings import HeldStrings
 from snapshot.inputs.recording.network import Connections
 from snapshot.inputs.recording.threads import Threads
 from snapshot.keys.key import Fingerprint
+from snapshot.keys.recipe import Recipe
 from snapshot.keys.walk.mentions import Mentions
 from snapshot.storage.base import redact
 
@@ -71,7 +73,7 @@ class Recorder:
 
     def __init__(self, inspector: Inspector, scope: Remit, fingerprint: Fingerprint, findings: Findings) -> None:
         self.inspector, self.scope, self.findings = inspector, scope, findings
-        self._fingerprint, self._reaches = fingerprint, fingerprint.reaches
+        self.fingerprint, self._reaches = fingerprint, fingerprint.reaches
         self._places = places = Locator(inspector, scope.ignored)
         self.threads, self.finder, self.connections = Threads(self._reaches), Finder(places), Connections()
         self.caches = Caches(inspector.cwd, fingerprint.ignored)
@@ -102,7 +104,7 @@ class Recorder:
 
     def _new_code(self) -> RanCode:
         common = Common(
-            fingerprint=self._fingerprint,
+            fingerprint=self.fingerprint,
             imports=self.imports,
             settings=self.settings,
             add=lambda item, for_items: self.imports.add([item], for_items),
@@ -116,18 +118,22 @@ class Recorder:
         """Whether what runs now is working for `preprocess`."""
         return self.reads.of_item is not None or self._is_for_items_only
 
-    def watch_named(self, declared: Iterable[str], by_preprocess: Mentions, by_source: Mentions | None) -> None:
+    def watch_pipeline(self, recipe: Recipe) -> None:
         """Before the pass: stamps what `inputs=` names, and the files among the pipeline's values."""
-        findings = self.findings
+        findings, fingerprint = self.findings, self.fingerprint
+        # The files of a plain list's items are looked at when each one's turn comes.
+        is_plain_list = (type(recipe.source) in (list, tuple) or fingerprint.plan) and not fingerprint.source.modules
         with paused():
-            for item in self.finder.declared(declared):
+            for item in self.finder.declared(recipe.inputs):
                 findings.declared.add(item.identity)
                 findings.named[item.identity] = findings.unassigned[item.identity] = item
             if not self.scope.discovers:
                 return
-            self._strings.include(by_preprocess, for_items=True)
-            if by_source is not None:
-                self._strings.include(by_source, for_items=False)
+            self._strings.include(fingerprint.preprocess.mentions, for_items=True)
+            if not is_plain_list or recipe.preprocess is None:
+                self._strings.include(fingerprint.source.mentions, for_items=False)
+            for reach, for_items in zip(self._reaches, (False, True)):
+                self._strings.include_handles(reach.left_out, for_items)
             for label, results in self.caches.results.held_before():
                 self.reads.add_memo(label, results)
             self.imports.follow(on_news=lambda: None)
@@ -140,7 +146,7 @@ class Recorder:
         return Handover(list(self.finder.folders), list(self.finder.urls), uses, modules, settings)
 
     def join(self, mentions: Mentions, handover: Handover, code: RanCode | None) -> None:
-        """In a worker, in place of `watch_named`. `code` is the driver's or an earlier thread's, if it is here."""
+        """In a worker, in place of `watch_pipeline`. `code` is the driver's or an earlier thread's, if it is here."""
         self.finder.folders, self.finder.urls = list(handover.folders), list(handover.urls)
         self.imports.noted_elsewhere, self._is_for_items_only = handover.uses, True
         if self.code is None:
@@ -306,13 +312,22 @@ class Recorder:
             mixed = self._changes.by_the_consumer(inputs) if has_consumer else []
             for item in mixed:
                 self.reads.add_for_all(item)
-            if not mixed:
-                self._changes.forgive_own(inputs)
+            if not mixed:  # The next pass in this process would otherwise find them changed.
+                self.inspector.in_memory.forgive_all(inputs)
         return not mixed
 
     def excuse_draws(self, before: list[bytes], after: list[bytes]) -> None:
         """The global generators have gone from those marks to these by no doing of this pipeline's."""
         self.idle_draws.note(before, after)
+
+    def note_sidecars(self, path: str, frame: FrameType | None) -> None:
+        """A library looks for the files that are named like this one, as `a.tif.aux.xml` and `a_rpc.txt` are."""
+        folder, name = os.path.split(path)
+        if self.scope.discovers and (located := self._places.locate(folder or os.curdir)) is not None:
+            pattern = os.path.join(glob.escape(located[0]), patterns.named_like(name))
+            found = self.inspector.observe(GLOB, os.path.normpath(pattern), located[1])
+            assert found is not None
+            self.reads.add_from(found, frame)
 
     def note_load(self, folder: str) -> None:
         """The pipeline has chosen among the versions in a dataset's folder. In its own root no observer sees that."""

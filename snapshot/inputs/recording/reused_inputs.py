@@ -1,10 +1,12 @@
 """Judges the inputs that earlier builds recorded, and makes those of a reused result this pass's own."""
 
 from collections.abc import Iterable
+from functools import cached_property
 
 from snapshot._process import learned
 from snapshot.formats.inputs import FILE, GUESS, URL, Input
 from snapshot.formats.manifest import Work
+from snapshot.inputs.checking.memory import facts
 from snapshot.inputs.items.coverage import Coverage
 from snapshot.inputs.items.ownership import Names
 from snapshot.inputs.recording.recorder import Recorder
@@ -25,10 +27,15 @@ class ReusedInputs:
         fresh = []
         for item in inputs:
             why, item = self._recorder.inspector.check(item, self._outputs)
-            if why:
+            if why or (item.path == facts.REPEATS and self._has_shared_items):
                 return None
             fresh.append(item)
         return fresh
+
+    @cached_property
+    def _has_shared_items(self) -> bool:
+        """Then an item that changes itself has to run, for the sake of the others."""
+        return self._recorder.fingerprint.has_shared_items()
 
     def is_refused(self, inputs: Iterable[Input], build: str) -> bool:
         """Whether a blind spot keeps the results of that build from being used."""

@@ -52,6 +52,7 @@ class Analysis:
     attributes: set[str] = field(default_factory=set)  # Those that are read.
     keys: set[int] = field(default_factory=set)  # Places in `literals` of subscripts and keywords, which name no file.
     builds_queries: bool = False  # Whether it runs a query whose text it does not hold in full.
+    sees_locals: bool = False  # Whether it may get at a variable by its name, as `eval` and some queries do.
     imported_by_name: list[str] = field(default_factory=list)  # How the names for `import_module` start.
     computes_names_for: set[str] = field(default_factory=set)  # Those of `_GIVE_MODULES` that get no constant.
     # The globals, attributes and captured variables that it assigns, each with whether a parameter may flow there.
@@ -229,6 +230,7 @@ class _Analyzer:
         texts = [text.lower() for text in code.co_consts if isinstance(text, str) and " " in text]
         if not _RUN_QUERIES.isdisjoint(code.co_names) and (not texts or any(t.endswith(_BEFORE_A_NAME) for t in texts)):
             sees_all = self.result.builds_queries = True
+        self.result.sees_locals |= sees_all or not in_strings.isdisjoint(scope)
         for number, (name, found) in enumerate(scope.items()):
             if sees_all or name in in_strings or (not number and "super" in code.co_names):
                 self.tracer.escape(False, found)

@@ -17,9 +17,9 @@ from snapshot.keys.walk.reach import Followed, Variable
 from snapshot.keys.walk.values import Unhashable, ValueHasher, digest_of
 
 _REMEDY = (
-    "Leave it out with ignore=[...] (the object, or the name of an argument or global), give its class a "
-    '__fingerprint__ method that returns what identifies it, or name the pipeline with fingerprint="v1". '
-    "If it reads a file, make it inside the pipeline's function instead, so that the file is watched."
+    "Make it inside the pipeline's function instead, so that what it reads is watched. Or say what identifies it, with "
+    "a __fingerprint__ method or snapshot.fingerprint_as(cls, function). As a last resort, leave it out with "
+    'ignore=[...], or name the whole pipeline with fingerprint="v1": a change to it then goes unnoticed.'
 )
 
 

@@ -10,11 +10,14 @@ from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from snapshot import libraries
 from snapshot.formats.values import records
 from snapshot.keys.bytecode.analysis import analyze
 from snapshot.keys.bytecode.uses import ATTRIBUTE, BY_NAME, CALL, GET, KEY, PASS, STORE, TEST, WHOLE, Callee, Use
 from snapshot.keys.origins import definitions, lazy, packages
+from snapshot.keys.walk import described
 from snapshot.keys.walk.base import Scope, Walk
 from snapshot.keys.walk.reach import Variable
 from snapshot.keys.walk.upstream import UPSTREAM, Upstream
@@ -53,12 +56,12 @@ def is_users_function(value: Any) -> bool:
     )
 
 
-def _has_fields(value: Any) -> bool:
+def has_fields(value: Any) -> bool:
     """Whether it is a config, or an object or class of the user's, whose attributes are found in the usual way."""
     if isinstance(value, type):
         return type(value) is type and packages.of_module(value.__module__) is None
     cls: Any = type(value)
-    if cls.__getattribute__ not in _PLAIN_LOOKUPS or hasattr(cls, "__fingerprint__") or issubclass(cls, Upstream):
+    if cls.__getattribute__ not in _PLAIN_LOOKUPS or described.function_for(cls) or issubclass(cls, Upstream):
         return False
     namespaces = types.SimpleNamespace, getattr(sys.modules.get("argparse"), "Namespace", types.SimpleNamespace)
     is_config = (
@@ -165,8 +168,13 @@ class Fields:
     def _narrowed(self, value: Any, use: Use, place: Place, scope: Scope) -> bytes | None:
         """None if all of `value` counts."""
         (kind, name), rest = use.chain[0], Use(use.chain[1:], use.line)
+        has_own_lookup = libraries.has_fields(value) and not described.function_for(type(value))
+        if has_own_lookup and kind in (ATTRIBUTE, BY_NAME, KEY, GET):
+            self._walker.reach.objects[id(value)] = value
+            if (field := libraries.field_of(value, name, is_attribute=kind in (ATTRIBUTE, BY_NAME))) is not None:
+                return self._field(None, field.value, kind, name, rest, place, scope)
         is_dict, is_tree = type(value) in _DICTS, config_trees.is_config(value)
-        if not (is_dict or is_tree or _has_fields(value)):
+        if not (is_dict or is_tree or has_fields(value) or (has_own_lookup and kind in (TEST, PASS))):
             return None
         self._walker.reach.objects[id(value)] = value
         if kind == TEST:
@@ -266,6 +274,7 @@ class Fields:
         walker = self._walker
         fields = _fields_of(value)
         walker.where = str(place)
+        walker.reach.values[str(place)] = value
         walker.mentions.hold("", value)
         if config_trees.is_node(value):
             digest = walker.value(config_trees.essence(value, walker.ignored.has_field, place.path))
@@ -286,25 +295,51 @@ class Fields:
         walker.note(
             str(place), digest_of(value.__qualname__) if is_definition else digest, shown=config_trees.plain(value)
         )
-        if fields and site and (type(value) in _DICTS or config_trees.is_config(value) or _has_fields(value)):
+        if fields and site and (type(value) in _DICTS or config_trees.is_config(value) or has_fields(value)):
             walker.reach.escapes.setdefault(place.path, site)
         if str(place) not in self._detailed:
             self._detailed.add(str(place))
-            self._note_details(fields, place)
+            self._note_details(value, place)
         return digest
 
-    def _note_details(self, fields: list[tuple[Any, str, Any]], place: Place) -> None:
-        """So that `explain` can name the field. They are hashed already, or cost little."""
-        queue = [(place.inside(step), item) for _, step, item in fields[:_MOST_DETAILS]]
-        for inner, item in queue:
+    def _note_details(self, value: Any, place: Place) -> None:
+        """So that a message can name the field. They are hashed already, or cost little."""
+        walker, queue = self._walker, [(place, value, False)]
+        for inner, item, is_inside_library in queue:
             plain = config_trees.plain(item)
-            if not self._walker.ignored.has_field(inner.path):
-                if (digest := self._walker.known_digest(plain)) is not None:
-                    self._walker.note(str(inner), digest, shown=plain)
-                if len(queue) < _MOST_DETAILS and (
-                    type(item) in _DICTS or config_trees.is_config(item) or _has_fields(item)
-                ):
-                    queue += [(inner.inside(step), part) for _, step, part in _fields_of(item)]
+            digest = walker.known_digest(plain)
+            if inner is not place and walker.ignored.has_field(inner.path):
+                continue
+            if inner is not place and digest is not None:
+                walker.note(str(inner), digest, shown=plain)
+                walker.reach.values[str(inner)] = plain
+            is_librarys = is_inside_library or _is_of_a_library(item)
+            if is_librarys:
+                walker.reach.of_libraries.add(str(inner))
+            if len(queue) <= _MOST_DETAILS:
+                fields = _fields_of(item) or (_insides_of(item) if is_librarys and digest is not None else [])
+                queue += [(inner.inside(step), part, is_librarys) for _, step, part in fields[:_MOST_DETAILS]]
+
+
+def _is_of_a_library(value: Any) -> bool:
+    """Whether it is an installed package's object that does work, and not one that holds the user's data."""
+    cls = type(value)
+    if cls in PRIMITIVES or packages.of_module(cls.__module__) in (None, packages.PYTHON, packages.OURSELVES):
+        return False
+    return not (isinstance(value, type | np.ndarray | np.generic) or libraries.is_indexable(value) or has_fields(value))
+
+
+def _insides_of(value: Any) -> list[tuple[Any, str, Any]]:
+    """Like `_fields_of`, for a library's object and the lists in it."""
+    cls = type(value)
+    if cls in (list, tuple):
+        return [(n, f"[{n}]", item) for n, item in enumerate(value[:_MOST_DETAILS]) if _is_of_a_library(item)]
+    if isinstance(value, dict) or not _is_of_a_library(value) or libraries.has_essence(value):
+        return []
+    if described.function_for(cls) or libraries.is_inert(value):
+        return []
+    state, cached = libraries.significant(cls, records.state_of(value)), cached_properties(cls)
+    return [(name, f".{name}", item) for name, item in state.items() if name not in cached and name.isidentifier()]
 
 
 def _fields_of(value: Any) -> list[tuple[Any, str, Any]]:
@@ -314,7 +349,7 @@ def _fields_of(value: Any) -> list[tuple[Any, str, Any]]:
     if type(value) in _DICTS:
         is_config = len(value) <= _MOST_DETAILS and all(type(key) is str and key.isidentifier() for key in value)
         return [(key, f"[{key!r}]", item) for key, item in value.items()] if is_config else []
-    if not libraries.is_tokenizer(value) and (isinstance(value, type) or not _has_fields(value)):
+    if not libraries.is_tokenizer(value) and (isinstance(value, type) or not has_fields(value)):
         return []
     state = dict(vars(value)) if isinstance(value, types.SimpleNamespace) else records.state_of(value)
     counted, cached = libraries.significant(type(value), state), cached_properties(type(value))
@@ -340,7 +375,7 @@ def _resolved(callee: Callee, scope: Scope) -> tuple[Any, Any]:
     for kind, name in chain:
         if lazy.name_of_module(found) is not None:
             return _ABSENT, _ABSENT
-        if kind != ATTRIBUTE or not (isinstance(found, types.ModuleType) or _has_fields(found)):
+        if kind != ATTRIBUTE or not (isinstance(found, types.ModuleType) or has_fields(found)):
             return _ABSENT, _ABSENT
         parent, found = found, inspect.getattr_static(found, name, _ABSENT)
         is_bound = not isinstance(parent, type | types.ModuleType) and name not in getattr(parent, "__dict__", ())
@@ -351,6 +386,6 @@ def _resolved(callee: Callee, scope: Scope) -> tuple[Any, Any]:
             found, owner = found.__func__, _ABSENT if type(found) is staticmethod else owner
     if type(found) is types.MethodType:
         return found.__func__, found.__self__
-    if not isinstance(found, type | types.FunctionType) and _has_fields(found):
+    if not isinstance(found, type | types.FunctionType) and has_fields(found):
         return _in_class(type(found), "__call__")[0], found
     return found, owner

@@ -70,7 +70,7 @@ class Modules:
             return self._all_of(value)
         name, members = chain[0], vars(value)
         if packages.of_module(value.__name__) is not None:
-            return self._of_library(value, chain)
+            return self._config_in(value, use, scope) or self._of_library(value, chain)
         if self._walker.ignored.has_name(name):
             return self._walker.left_out(members.get(name))
         if name not in members or name == "__dict__":
@@ -84,6 +84,18 @@ class Modules:
 
     def _all_of(self, module: types.ModuleType) -> bytes:
         return self._walker.value(module) if lazy.name_of_module(module) is None else self._whole_loaded(module)
+
+    def _config_in(self, module: types.ModuleType, use: Use, scope: Scope) -> bytes | None:
+        """For a library's global that holds the program's own settings, as its flags do."""
+        value: Any = module
+        for depth, (kind, name) in enumerate(use.chain, 1):
+            if kind != ATTRIBUTE or type(value) is not types.ModuleType:
+                break
+            members = packages.members(value)
+            if libraries.has_fields(value := members.get(name)):
+                label, rest = f"global `{name}` in {members['__name__']}", Use(use.chain[depth:], use.line)
+                return self._walker.piece(label, f".{name}", value, [rest], scope)
+        return None
 
     def _of_library(self, module: types.ModuleType, chain: list[str]) -> bytes:
         """Its version stands for it, except for a plain value or a function of the user's that the code names."""

@@ -80,6 +80,7 @@ class Reach:
     used: set[str] = field(default_factory=set)  # Every global and attribute that the code mentions.
     traits: set[str] = field(default_factory=set)  # Attributes of its values through which a library's setting matters.
     generators: list[tuple[Any, str]] = field(default_factory=list)  # Random ones, each with its label.
+    unseeded: list[tuple[Any, str]] = field(default_factory=list)  # The same for those that are in no key.
     caches: list[Any] = field(default_factory=list)  # The user's functions that `functools` memoizes.
     properties: dict[str, CachedProperty] = field(default_factory=dict)  # By label.
     bodies: list[Body] = field(default_factory=list)
@@ -87,6 +88,9 @@ class Reach:
     definitions: list[Any] = field(default_factory=list)  # The user's functions and classes.
     vouched: list[Any] = field(default_factory=list)  # What the user ignores, or describes with `__fingerprint__`.
     objects: dict[int, Any] = field(default_factory=dict)  # By id. Those that are ignored too.
+    values: dict[str, Any] = field(default_factory=dict)  # What counts whole, and the fields in that, by label.
+    of_libraries: set[str] = field(default_factory=set)  # The labels of libraries' objects, and of all inside those.
+    left_out: list[Any] = field(default_factory=list)  # What the user ignores.
     ignored: list[Any] = field(default_factory=list)  # The ignored objects that it met.
     packages: set[str] = field(default_factory=set)  # The top-level modules of installed packages.
     distributions: set[Package] = field(default_factory=set)  # Those packages.
@@ -114,6 +118,7 @@ class Reach:
         self.growing |= upstream.growing
         self.definitions += upstream.definitions
         self.vouched += upstream.vouched
+        self.values |= upstream.values
         self.upstream_bodies += upstream.bodies + upstream.upstream_bodies
         self.upstream_trust |= upstream.trust | upstream.upstream_trust
 

@@ -29,16 +29,18 @@ from snapshot.formats.values import libraries as stored_types
 from snapshot.formats.values.limits import Refusal, key_step, type_name
 from snapshot.formats.wire import Array, flat_bytes
 from snapshot.keys.origins import definitions, packages
+from snapshot.keys.walk import described
 from snapshot.keys.walk.mentions import Mentions, Role
 from snapshot.keys.walk.reach import CONTENT, LENGTH, CachedProperty, Reach, Site, Variable
 from snapshot.libraries import config_trees
+from snapshot.libraries.interface import Unseeded, WatchedPath
 
 PRIMITIVES = frozenset({type(None), bool, int, float, complex, str, bytes, type(...)})
 IGNORED = b"ignored"
 _CHUNK_BYTES = 8 << 20
 CACHE = type(functools.cache(int))
-_SMALL_CONTAINER = 16  # One with more entries holds data, not settings.
-_SMALL_ARRAY_BYTES = 1024  # Copying more at every step would show.
+SMALL_CONTAINER = 16  # One with more entries holds data, not settings.
+SMALL_ARRAY_BYTES = 1024  # Copying more at every step would show.
 _LARGEST_SETTINGS = 256
 _MANY_ITEMS, _PLAIN_LEVELS = 1024, 6  # Rows are hashed so many at a time. The limit on levels ends a cycle.
 _CODE = (types.FunctionType, types.ModuleType, types.CodeType, types.GeneratorType, type)
@@ -192,6 +194,7 @@ class ValueHasher(ABC):
         """For what the user ignores."""
         self.reach.objects[id(value)] = value
         self.reach.vouched.append(value)
+        self.reach.left_out.append(value)
         if not _is_users(type(value)) and not _is_standard(type(value)):
             self.reach.packages.add(str(type(value).__module__).partition(".")[0].lstrip("_"))
         return IGNORED
@@ -203,9 +206,9 @@ class ValueHasher(ABC):
             return
         if isinstance(value, list | dict | set | deque) and not _is_users(cls):
             names: Iterable[Any] = value if isinstance(value, dict) else range(len(value)) if cls is list else ()
-            names = [LENGTH, *names] if len(value) <= _SMALL_CONTAINER else [LENGTH]
+            names = [LENGTH, *names] if len(value) <= SMALL_CONTAINER else [LENGTH]
             reach.inner += [Variable(self.where, value, name) for name in names]
-        elif cls is np.ndarray and value.nbytes <= _SMALL_ARRAY_BYTES:
+        elif cls is np.ndarray and value.nbytes <= SMALL_ARRAY_BYTES:
             reach.inner.append(Variable(self.where, value, CONTENT))
         elif libraries.is_model(value):
             reach.inner.append(Variable(self.where, vars(value), "training"))
@@ -230,7 +233,7 @@ class ValueHasher(ABC):
 
     def _items(self, items: list[Any], keys: list[Any] | None = None) -> bytes:
         outer = self.role
-        self.role = outer if len(items) <= _SMALL_CONTAINER else min(outer, Role.DATA)
+        self.role = outer if len(items) <= SMALL_CONTAINER else min(outer, Role.DATA)
         try:
             kinds = set(map(type, items))
             if kinds <= PRIMITIVES:
@@ -287,12 +290,19 @@ class ValueHasher(ABC):
             return digest_of(cls.__name__, self._mapping(value.items()))
         if cls is set or cls is frozenset:
             return digest_of(cls.__name__, self._set(value))
+        if cls is WatchedPath:
+            self.mentions.add(os.fsdecode(value.path), Role.VALUE, is_path=True)
+            self.mentions.hold("", os.fsdecode(value.path))
+            return self.value(value.path)
+        if cls is Unseeded:
+            self.reach.unseeded.append((value.generator, self.where))
+            return b"unseeded"
         if issubclass(cls, _CODE):
             return self.code(value)
         if (digest := self.special(value)) is not None:
             return digest
-        if hasattr(cls, "__fingerprint__"):
-            own = self.step(".__fingerprint__()", value.__fingerprint__())
+        if (describe := described.function_for(cls)) is not None:
+            own = self.step(".__fingerprint__()", describe(value))
             self.reach.vouched.append(value)
             return digest_of("own", cls.__qualname__, own, self.methods(cls))
         if value is sys.stdin:

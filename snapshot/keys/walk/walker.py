@@ -5,7 +5,7 @@ import functools
 import inspect
 import sys
 import types
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any
 
 from snapshot import libraries
@@ -18,7 +18,7 @@ from snapshot.keys.walk.fields import CAPTURED, Fields, Place, is_users_function
 from snapshot.keys.walk.ignoring import Ignored
 from snapshot.keys.walk.mentions import Role
 from snapshot.keys.walk.modules import MISSING, Modules
-from snapshot.keys.walk.reach import Body, Site
+from snapshot.keys.walk.reach import Body, Site, Variable
 from snapshot.keys.walk.upstream import UPSTREAM, Upstream
 from snapshot.keys.walk.values import CACHE, IGNORED, PRIMITIVES, Unhashable, digest_of
 
@@ -54,6 +54,7 @@ class Walker(Walk):
         def whole() -> bytes:
             self.mentions.hold("", value)
             digest = self.value(value)
+            self.reach.values[label] = value
             self.note(label, digest, shown=value)
             return digest
 
@@ -72,6 +73,33 @@ class Walker(Walk):
         return self._root(
             place.label, role, name, lambda: self.fields.parameter(*bound or (function, name, value, place))
         )
+
+    def plain(self, value: Any) -> None:
+        """A value that needs no label, and names no file."""
+        self._root("", Role.NOTHING, "", lambda: self.value(value))
+
+    def field(self, place: Place, holder: Any, name: Any, value: Any, use: Use) -> None:
+        """As much of it as one use reads. It lies in the `holder`, if there is one."""
+        self._note_field(place, holder, name)
+        with self._explained([place.label]), self._step_of_route(place.path.removeprefix("self")):
+            self.role, self.where = Role.VALUE, str(place)
+            self._digests.append((place.path, self.fields.digest(value, [use], place, Scope())))
+
+    def absent_field(self, place: Place, holder: Any, name: Any) -> None:
+        self._note_field(place, holder, name)
+        self._digests.append((place.path, MISSING))
+
+    def _note_field(self, place: Place, holder: Any, name: Any) -> None:
+        if holder is not None and not self.ignored.has_field(place.path):
+            self.reach.names.append(Variable(str(place), holder, name))
+
+    def traced_function(self, place: str, function: types.FunctionType, left_out: set[str]) -> None:
+        """Without those of its globals and captured variables that the caller accounts for."""
+        if is_users_function(function):
+            self._route = [place]
+            self.later(function.__name__, lambda: self._user_function(function, left_out))
+        else:
+            self._root(place, Role.VALUE, "", lambda: self.value(function))
 
     def module_used(self, module: str, use: Use, scope: Scope) -> None:
         """What one use of a loaded module reaches."""
@@ -119,7 +147,7 @@ class Walker(Walk):
         return digest_of(self._digests, sorted(self._packages))
 
     def _handed_to_rebound_names(self) -> list[bytes]:
-        return self.fields.after_rebinding(self._assigned() | (self._used & {"keywords"}))
+        return self.fields.after_rebinding(self.assigned() | (self._used & {"keywords"}))
 
     def _subclasses(self) -> list[bytes]:
         if "__subclasses__" not in self._used:
@@ -147,7 +175,7 @@ class Walker(Walk):
         self._own_definitions.append(definition)
         self.reach.definitions.append(definition)
 
-    def _assigned(self) -> set[str]:
+    def assigned(self) -> set[str]:
         """The globals, attributes and captured variables that the code assigns."""
         names = self._stored_globals.union(self.reach.stores)
         return names if names.isdisjoint(self._captured) else names | {CAPTURED}
@@ -198,6 +226,7 @@ class Walker(Walk):
             self.parts = walker.parts | self.parts
             self.reach.ignored += walker.reach.ignored
             self.reach.vouched += walker.reach.vouched
+            self.reach.left_out += walker.reach.left_out
             self.reach.waiting |= {key: use._replace(is_lenient=True) for key, use in walker.reach.waiting.items()}
         return self._methods[cls]
 
@@ -238,10 +267,10 @@ class Walker(Walk):
             return digest_of(name, function.__qualname__)
         return digest_of(name, [self.step(variable, value) for variable, value in closure(function).items()])
 
-    def _user_function(self, function: types.FunctionType) -> bytes:
+    def _user_function(self, function: types.FunctionType, left_out: Container[str] = ()) -> bytes:
         owner = f"`{function.__qualname__}`"
         self._note_definition(function)
-        body = self._body(function.__code__, function.__globals__, closure(function), function)
+        body = self._body(function.__code__, function.__globals__, closure(function), function, left_out)
         self.role, code, defaults = Role.LITERAL, function.__code__, function.__defaults__ or ()
         names = code.co_varnames[: code.co_argcount][code.co_argcount - len(defaults) :]
         digests = []
@@ -262,7 +291,14 @@ class Walker(Walk):
         with self._step_of_route(step):
             return self.fields.digest(value, uses, Place(label, step.rpartition(" ")[2].lstrip(".")), scope)
 
-    def _body(self, code: types.CodeType, namespace: dict[str, Any], cells: Mapping[str, Any], owner: Any) -> bytes:
+    def _body(
+        self,
+        code: types.CodeType,
+        namespace: dict[str, Any],
+        cells: Mapping[str, Any],
+        owner: Any,
+        left_out: Container[str] = (),
+    ) -> bytes:
         analysis, file = analyze(code), file_of(namespace)
         self.modules.add(namespace.get("__name__", ""))
         self.note(f"function `{code.co_qualname}` in {file}", analysis.digest)
@@ -282,13 +318,13 @@ class Walker(Walk):
         self._captured.update(analysis.free)
         for name, uses in analysis.globals.items():
             self.site = Site(file, code, name)
-            digests.append(self._global(name, namespace, uses, scope))
+            digests.append(IGNORED if name in left_out else self._global(name, namespace, uses, scope))
         holders = dict(zip(code.co_freevars, getattr(owner, "__closure__", None) or ()))
         for name, variable in analysis.free.items():
             label, self.site = f"variable `{name}` captured by `{code.co_qualname}`", Site(file, code, name)
             if self.ignored.has_name(name):
                 digests.append(self.left_out(cells.get(name)))
-            elif name not in cells:
+            elif name not in cells or name in left_out:
                 digests.append(MISSING)
             else:
                 if name in holders:

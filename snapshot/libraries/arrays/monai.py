@@ -15,4 +15,6 @@ def _of_compose(state: Mapping[str, Any], bases: set[ClassName]) -> Mapping[str,
     return {name: item for name, item in state.items() if name != "R"}
 
 
-LIBRARY = Library(significant={("monai", "Compose"): _of_compose})
+LIBRARY = Library(
+    scratch={("monai", "ImageReader"): ("filenames", "has_affine")}, significant={("monai", "Compose"): _of_compose}
+)

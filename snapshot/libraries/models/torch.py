@@ -14,6 +14,7 @@ from xxhash import xxh3_128_digest
 from snapshot.libraries.interface import (
     ClassName,
     Hook,
+    Joiner,
     Library,
     Meaning,
     Parts,
@@ -82,6 +83,11 @@ def _of_module(state: Mapping[str, Any], bases: set[ClassName]) -> Mapping[str, 
 def _compiled(function: Any) -> Any:
     is_wrapper = function.__globals__["__name__"].startswith("torch._dynamo")
     return vars(function).get("_torchdynamo_orig_callable") if is_wrapper else None
+
+
+def _class_tested_by(function: Any) -> Any:
+    torch = loaded("torch")
+    return torch.Tensor if torch is not None and function is torch.is_tensor else None
 
 
 def _name(dtype: Any) -> str:
@@ -167,6 +173,9 @@ LIBRARY = Library(
     },
     significant={("torch", "Module"): _of_module},
     models=(("torch", "Module"),),
+    indexable=(("torch", "Tensor"),),
+    joiners=(Joiner("torch.utils.data.dataset.ConcatDataset.__getitem__", "datasets", "cumulative_sizes"),),
+    class_tested_by=_class_tested_by,
     original=_compiled,
     settings=(
         Setting("torch's default dtype", "torch", _default_dtype, _with_default_dtype),

@@ -38,11 +38,18 @@ def _default_connection(duckdb: Any) -> Unvouched | None:
     return Unvouched(f"queries DuckDB's default connection, which the program has given a {min(contents)[0]},")
 
 
+def _databases(connection: Any) -> list[str]:
+    """A connection of its own leaves an open result alone."""
+    with connection.cursor() as own:
+        return [path for _, _, path in own.execute("pragma database_list").fetchall() if path]
+
+
 _QUERIES = ("sql", "query", "execute", "executemany", "table", "view", "from_query", "default_connection", "cursor")
 _RELATIONS = ("read_csv", "read_json", "read_parquet", "from_parquet", "from_csv_auto", "from_df", "from_arrow")
 
 LIBRARY = Library(
     database_endings=(".duckdb", ".ddb"),
+    files={(package, "DuckDBPyConnection"): _databases for package in ("duckdb", "_duckdb")},
     finds_tables=("duckdb",),
     settings=(
         Setting(

@@ -69,6 +69,11 @@ LIBRARY = Library(
         **{("polars", name): lambda v: (v.rechunk().to_arrow(),) for name in ("DataFrame", "Series")},
     },
     tables=(("polars", "DataFrame"), ("polars", "LazyFrame")),
+    indexable=(("polars", "DataFrame"), ("polars", "Series")),
+    instead_of_names={
+        ("polars", "DataFrame"): lambda _: "its columns. For its rows, use frame.to_dicts()",
+        ("polars", "LazyFrame"): lambda _: "no rows. For those, use frame.collect().to_dicts()",
+    },
     hooks=(
         Hook("polars._utils.various", "normalize_filepath", Meaning.GETS_URL),
         *(

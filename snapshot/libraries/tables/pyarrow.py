@@ -30,6 +30,10 @@ def _content(value: Any) -> Parts:
     return (sink.hasher.digest(),)
 
 
+def _entry(column: Any, index: Any) -> Parts | None:
+    return (str(column.type), column[index].as_py()) if type(index) is int else None
+
+
 def _files(dataset: Any) -> Parts:
     """Its own recipe for pickle leaves out its filter."""
     arguments = dataset.__reduce__()[1]
@@ -44,6 +48,9 @@ LIBRARY = Library(
         **{("pyarrow", name): _content for name in ("_Tabular", "Array", "ChunkedArray")},
     },
     tables=(("pyarrow", "Table"),),
+    rows=dict.fromkeys((("pyarrow", name) for name in ("ChunkedArray", "StringArray", "Int64Array")), _entry),
+    indexable=(("pyarrow", "Table"), ("pyarrow", "RecordBatch")),
+    instead_of_names={("pyarrow", "_Tabular"): lambda _: "its columns. For its rows, use table.to_pylist()"},
     hooks=(Hook("pyarrow.fs", "_resolve_filesystem_and_path", Meaning.GETS_URL),),
     expands_paths=("pyarrow",),
 )

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, suppress
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from snapshot import _threads
@@ -32,7 +33,7 @@ from snapshot.readers.catalog import Version
 from snapshot.storage import layout
 from snapshot.storage.base import Entry
 from snapshot.storage.lease import Lease
-from snapshot.writers.building import loops, publication
+from snapshot.writers.building import loops, publication, side_effects
 from snapshot.writers.building.changes import Changes
 from snapshot.writers.building.progress import Progress
 from snapshot.writers.building.request import Request
@@ -42,6 +43,7 @@ from snapshot.writers.pipeline.computer import Computer
 from snapshot.writers.pipeline.draws import Draws
 from snapshot.writers.pipeline.feed import Feed
 from snapshot.writers.pipeline.source import Source
+from snapshot.writers.pipeline.states import States
 from snapshot.writers.reuse.compaction import Compaction
 from snapshot.writers.reuse.journal import Journal
 from snapshot.writers.reuse.ledger import Ledger
@@ -60,9 +62,9 @@ class Builder:
     def __init__(self, request: Request) -> None:
         recipe, fingerprint, store = request.recipe, request.fingerprint, request.reader.blocks.store
         self._request, self._store = request, store
-        self._paths = paths = layout.BuildPaths(
-            layout.new_version(request.newest), fingerprint.key, fingerprint.work_key
-        )
+        # Results are recorded with the state that they were computed under, and so under the key before any pass.
+        work_key = fingerprint.work_key if recipe.preprocess is None else States.of(fingerprint).work_key
+        self._paths = paths = layout.BuildPaths(layout.new_version(request.newest), fingerprint.key, work_key)
         history = None if recipe.preprocess is None else history_of(store.root, "work", keys.original(paths.work_key))
         scope = Remit(recipe.fingerprint is None, recipe.ignored_paths, has_declared=bool(recipe.inputs))
         self._recorder = recorder = Recorder(request.inspector, scope, fingerprint, Findings(history))
@@ -75,14 +77,14 @@ class Builder:
         self._claims = claims = Claims(store, paths.work_folder, paths.id, self._on_listing)
         self._journal = Journal(store, paths, writer, RecordWriter(recorder, self._earlier_reads), claims.recorded)
         self._timer = Timer(self._journal, writer, claims, health)
-        self._progress = Progress(
-            f"{request.name}: {request.why}" if request.why else request.name, request.shows_progress
-        )
+        label = f"{request.name}: {request.why}" if request.why else request.name
+        self._progress = Progress(label, request.shows_progress, request.advice, request.is_costly)
         self._changes = Changes(recipe, fingerprint, health, request.streams)
         recorder.imports.watchers.append(self._changes)
         self._draws = Draws(recorder, fingerprint.reaches)
         self._first_marks = self._draws.marks()
         self._carried: CarriedState | None = None
+        self._first_item: side_effects.FirstItem | None = None
         self._schedule: Schedule | None = None
         self._reused = loops.Reused(request.reader, request.streams)
         self._lease: Lease | None = None
@@ -109,15 +111,19 @@ class Builder:
                 return
             if recipe.runs_once:
                 recipe.spent = self._request.fingerprint
-            source = Source(recipe.source, self._recorder)
+            source = Source(
+                recipe.source_to_run(self._request.fingerprint), self._recorder, recipe.preprocess is not None
+            )
             iterator = source.start(self._continue(source))
+            if recipe.limit is not None:
+                iterator = islice(iterator, recipe.limit)
             self._draws.note(self._first_marks, is_exact=not self._store.remote)
             yield from self._changes.guarded(self._reused.elements(list(self._journal.spans)))
             if recipe.preprocess is None:
                 yield from self._guarded(self._without_preprocess(source, iterator))
                 self._finish(self._count_elements())
             else:
-                feed = Feed(iterator, self._journal.position, self._recorder, recipe.ignore)
+                feed = Feed(iterator, self._journal.position, self._recorder, self._request.fingerprint)
                 yield from self._guarded(self._with_preprocess(source, feed))
                 feed.check()
                 self._finish(feed.position)
@@ -158,18 +164,38 @@ class Builder:
         self._is_concluded, is_sound = True, False
         self._recorder.stop()
         has_one_setting = self._recorder.conclude(has_consumer=self._request.streams and not was_dropped)
+        self._draws.note_unseeded()
         if not self._request.streams or self._draws.mention:
             self._draws.note(self._first_marks, is_exact=False)
         try:
-            is_sound = self._changes.conclude(self._recorder, was_dropped) and has_one_setting
-            if self._carried is not None:
-                self._carried.compare(self._changes.end)
+            is_sound = self._changes.conclude(was_dropped) and has_one_setting
+            is_sound = self._note_side_effects() and is_sound
         finally:
-            self._journal.is_doubted |= not is_sound or (self._carried is not None and self._carried.is_late)
+            self._journal.is_doubted |= not is_sound
             self._journal.is_doubted |= self._schedule is not None and self._schedule.first_items.have_all_failed
 
+    def _note_side_effects(self) -> bool:
+        """False if an item may have changed what another one was looked up by."""
+        start, labels = self._request.fingerprint, self._changes.labels
+        if (carried := self._carried) is not None and self._schedule is not None:
+            carried.conclude(self._changes.end)
+            of_source = {label for label in labels if label in start.source.parts | start.source.imported_parts}
+            of_items, labels = carried.changes.labels | (labels - of_source), of_source - carried.changes.labels
+            side_effects.note(self._recorder, start, of_items, carried.changes.keep_coming(self._schedule.done))
+            if labels & start.tables.keys():
+                side_effects.note_changed_items(self._recorder, start)
+                is_harmless = labels <= start.tables.keys() and not start.has_shared_items()
+                side_effects.note(self._recorder, start, labels, keeps_changing=not is_harmless)
+                return is_harmless
+        side_effects.note(self._recorder, start, labels, self._changes.source_keeps_changing())
+        return start.plan is None or not labels
+
     def _after_look(self) -> None:
+        self._draws.note_unseeded()
         self._changes.after_step()
+        if self._first_item is not None and self._first_item.has_changed():
+            side_effects.note_changed_items(self._recorder, self._request.fingerprint)
+            self._journal.is_doubted |= self._request.fingerprint.has_shared_items()
         self._recorder.note_first_step()
         self._report_blind_spots(self._recorder.blind_spots)
 
@@ -182,7 +208,7 @@ class Builder:
         self._request.warn(list(self._recorder.inspector.vouching.refused), Occasion.REFUSED)
 
     def _open(self) -> None:
-        request, recipe, fingerprint = self._request, self._request.recipe, self._request.fingerprint
+        request, recipe = self._request, self._request.recipe
         held.builders.add(self)
         self._claims.is_aloof = not request.reuses
         if request.repairs:
@@ -190,11 +216,7 @@ class Builder:
         self._lease = self._health.attempt(lambda: Lease(self._store, self._paths.lease))
         pace = Pace(has_items=recipe.preprocess is not None, may_share=request.reuses, is_aloof=not request.reuses)
         self._timer.start(pace, self._is_with_consumer, self._chores)
-        # The files of a plain list's items are looked at when each one's turn comes.
-        is_plain_list = type(recipe.source) in (list, tuple) and not fingerprint.source.modules
-        by_source = None if is_plain_list and recipe.preprocess is not None else fingerprint.source.mentions
-        self._recorder.watch_named(recipe.inputs, fingerprint.preprocess.mentions, by_source)
-        self._health.attempt(self._read_equivalent_work)
+        self._recorder.watch_pipeline(recipe)
         self._report_refusals()
         self._recorder.start()
 
@@ -208,15 +230,6 @@ class Builder:
         self._progress.update()
         if self._lease is not None and not self._health.has_failed:
             self._lease.renew()
-
-    def _work_folders(self) -> list[str]:
-        return [layout.work_folder(key) for key in keys.equivalents(self._paths.work_key)]
-
-    def _read_equivalent_work(self) -> None:
-        """Its own folder is read whenever `claims` lists that."""
-        for folder in self._work_folders() if self._request.reuses else ():
-            if folder != self._paths.work_folder:
-                self._ledger.read(folder, self._store.list(folder))
 
     def _on_listing(self, entries: dict[str, Entry]) -> bool:
         is_whole = not self._request.reuses or self._ledger.read(self._paths.work_folder, entries)
@@ -264,23 +277,25 @@ class Builder:
     def _with_preprocess(self, source: Source, feed: Feed) -> Generator[Any, None, None]:
         request, recipe, journal = self._request, self._request.recipe, self._journal
         state = self._carried = CarriedState(recipe, request.fingerprint)
+        self._first_item = side_effects.FirstItem(request.fingerprint, feed.hasher)
         request.reader.resolver.include(feed.hasher.classes)
         schedule = self._schedule = Schedule(feed, self._ledger, journal, self._claims, self._health, state)
         note = schedule.first_items.note_failure
         journal.computer = Computer(recipe, self._writer, self._recorder, state, lambda at, e: note(at, lambda: e))
-        schedule.least, schedule.waits = recipe.batch or 1, request.streams
+        schedule.batch = schedule.least = recipe.batch or 1
+        schedule.waits, journal.doubted = request.streams, state.doubted
         self._progress.begin(lambda: schedule.done, source.length, " items")
         # A daemon, such as a data loader's worker, may not start processes.
         has_workers = request.workers and not (
             isinstance(request.workers, int) and multiprocessing.current_process().daemon
         )
-        steps = self._through_workers(schedule, source, feed) if has_workers else iter(schedule)
+        steps = self._through_workers(schedule, source, feed, state) if has_workers else iter(schedule)
         loop = loops.ItemLoop(source, feed, journal.computer, self._reused, self._looks(), request.streams)
         if recipe.batch:
-            return loop.in_batches(steps, recipe.batch)
+            return loop.in_batches(steps, schedule)
         return loop.one_by_one(steps, self._record_now, self._timer.record_interval)
 
-    def _through_workers(self, schedule: Schedule, source: Source, feed: Feed) -> Iterator[Any]:
+    def _through_workers(self, schedule: Schedule, source: Source, feed: Feed, state: CarriedState) -> Iterator[Any]:
         """Workers' results are stored units. Items come through only when workers cannot store them."""
         from snapshot.writers.workers.dispatcher import Dispatcher, Intake
         from snapshot.writers.workers.pool import WorkerPool
@@ -290,7 +305,7 @@ class Builder:
         self._earlier_reads.has_new_workers = isinstance(request.workers, int)
         setup = Setup.of(request.recipe, request.fingerprint, recorder, self._store, self._paths, request.format)
         pool = self._workers.enter_context(closing(WorkerPool(request.workers, setup, request.fingerprint)))
-        intake = Intake(recorder, self._journal, self._health)
+        intake, schedule.follows_workers = Intake(recorder, self._journal, self._health, state.changes), True
         for result in Dispatcher(pool, intake, schedule, source, feed, self._timer.record_interval).results():
             self._changes.after_step()
             self._report_blind_spots(intake.take_blind_spots())
@@ -346,9 +361,8 @@ class Builder:
             self.version = twin
             return
         if not request.reuses and (firsts := {unit.first for unit in journal.units}):
-            for folder in self._work_folders():
-                self._ledger.supersede(folder, firsts)
-        compaction = Compaction(request.reader, manifest, self._work_folders(), self._ledger.directory.unread)
+            self._ledger.supersede(self._paths.work_folder, firsts)
+        compaction = Compaction(request.reader, manifest, [self._paths.work_folder], self._ledger.directory.unread)
         with paused():
             compact = compaction.rewrite(self._paths.home, request.format) if journal.computer else None
         self.version = publication.publish(self._store, self._paths.home, compact or manifest)

@@ -4,18 +4,21 @@ The pipeline's own changes follow from its key, so its result stands. After anyb
 that no key describes, and it must be neither published nor recorded.
 """
 
+import time
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import Any
 
 from snapshot.errors import warn
 from snapshot.inputs.activity import paused
-from snapshot.inputs.recording.recorder import Recorder
+from snapshot.keys import differences
 from snapshot.keys import key as keys
 from snapshot.keys.change_probe import ChangeProbe, variables_of
-from snapshot.keys.key import Fingerprint, Recipe
-from snapshot.writers.pipeline.carried import note_changes
+from snapshot.keys.key import Fingerprint
+from snapshot.keys.recipe import Recipe
 from snapshot.writers.shards.health import Health
+
+_MOST_SECONDS = 1.0  # For looking whether the source's values go on changing.
 
 
 class Changes:
@@ -25,7 +28,10 @@ class Changes:
         self._first = self._last_own = self._probe.take()
         self._by_first_step: set[str] | None = None  # The labels of the values that it changed.
         self._is_mixed = self._was_unchanged_before_import = False
-        self.end: Fingerprint | None = None  # Once concluded: the state in which the pipeline left itself.
+        self.end: Fingerprint | None = None  # Once concluded: the state in which the pipeline left itself,
+        self.labels: set[str] = set()  # and the values that it has changed.
+        self._looks, self._seconds = 0, 0.0
+        self._by_look: dict[int, dict[str, str]] = {}  # The source's parts after 1, 2, 4 ... looks at the pipeline.
 
     def _present(self) -> Fingerprint | None:
         with paused():
@@ -36,8 +42,25 @@ class Changes:
         return set() if now is None else keys.differing(self._start, now).intersection(self._start.parts)
 
     def after_step(self) -> None:
-        if self._by_first_step is None:
-            self._by_first_step = self._differing(self._present()) if self._streams else set()
+        self._looks += 1
+        has_code = self._recipe.preprocess is None or bool(self._start.source.reach.bodies)
+        is_first = self._by_first_step is None
+        is_due = has_code and self._looks.bit_count() == 1 and self._seconds < _MOST_SECONDS
+        if is_first and not (self._streams or has_code):
+            self._by_first_step = set()
+        elif is_first or (is_due and (self._by_first_step or not self._probe.is_same(self._first))):
+            started, now = time.perf_counter(), self._present()
+            self._seconds += time.perf_counter() - started
+            self._by_look |= {} if now is None else {self._looks: now.source.parts}
+            if is_first:
+                self._by_first_step = self._differing(now)
+
+    def source_keeps_changing(self) -> bool:
+        """Once concluded: whether its values have changed in both halves of the pass. Items that change do."""
+        if self.end is None or (not self._start.source.reach.bodies and self._recipe.preprocess is not None):
+            return True
+        early = [parts for look, parts in self._by_look.items() if look <= max(self._looks // 2, 1)]
+        return bool(early) and self._start.source.parts != early[-1] != self.end.source.parts
 
     def before_import(self) -> None:
         self._was_unchanged_before_import = not self._by_first_step and self._probe.is_same(self._first)
@@ -95,7 +118,7 @@ class Changes:
                 f"key and are not stored. Change it between passes, or call materialize() first.{doubt}"
             )
 
-    def conclude(self, recorder: Recorder, was_dropped: bool) -> bool:
+    def conclude(self, was_dropped: bool) -> bool:
         """False if records may have been written after somebody else's change. One that `was_dropped` is unfinished."""
         if self._is_mixed or (end := self._present()) is None or end.is_like(self._start):
             return True
@@ -106,8 +129,7 @@ class Changes:
         if changes_itself and not (was_dropped and labels - own):
             self.end = end
             keys.take_for_one(self._start, end)
-            both = labels.intersection(end.parts)
-            note_changes(recorder, sorted(both or labels or keys.differing(self._start, end)), self._start.reaches)
+            self.labels = differences.changed_fields(self._start.parts, end.parts) or keys.differing(self._start, end)
         elif not changes_itself and not was_dropped:
             self._refuse(list(labels), " If it does not affect the elements, pass it in ignore=[...].")
         return changes_itself or is_edited_since

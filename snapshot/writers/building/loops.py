@@ -19,6 +19,7 @@ from snapshot.writers.pipeline.feed import Feed
 from snapshot.writers.pipeline.items import Item
 from snapshot.writers.pipeline.source import Source
 from snapshot.writers.reuse.journal import Journal
+from snapshot.writers.sharing.schedule import HeldResult, Schedule
 
 _LONG_ITEM_SECONDS = 1.0  # The next one may hold the interpreter's lock as long, and stall the timer.
 _MAX_UNITS_BEHIND_A_BATCH = 4096  # They wait in memory, and their consumer waits too.
@@ -140,23 +141,32 @@ class ItemLoop:
             if count >= next_look:
                 next_look, marks = count + looks.draws.steps_to_next_look(count), looks.draws.marks()
 
-    def in_batches(self, steps: Iterator[Any], size: int) -> Generator[Any, None, None]:
+    def in_batches(self, steps: Iterator[Any], schedule: Schedule) -> Generator[Any, None, None]:
         """Stored results that lie between the items of a batch wait for it."""
-        waiting: list[Item | Unit] = []
+        waiting: list[Item | Unit | HeldResult] = []
         items: list[Item] = []
+        schedule.has_items_waiting = lambda: bool(items)
         for step in chain(steps, [None]):
             if step is not None:
                 waiting.append(step)
                 if type(step) is Item:
                     items.append(self._feed.kept(step))
-            if step is None or len(items) in (0, size) or len(waiting) - len(items) > _MAX_UNITS_BEHIND_A_BATCH:
+            is_full = len(items) == schedule.batch or len(waiting) - len(items) > _MAX_UNITS_BEHIND_A_BATCH
+            if step is None or not items or is_full:
                 results = iter(self._batch(items) if items else ())
                 for entry in waiting:
-                    if isinstance(entry, Unit):
-                        yield from self._reused.elements(entry.spans)
-                    elif self._streams and type(result := next(results)) is not SkippedItem:
-                        yield result
+                    for result in [next(results)] if type(entry) is Item else self._stored(entry, schedule):
+                        if self._streams and type(result) is not SkippedItem:
+                            yield result
                 waiting, items = [], []
+
+    def _stored(self, entry: Any, schedule: Schedule) -> Iterator[Any]:
+        unit = schedule.release(entry) if type(entry) is HeldResult else entry
+        if unit is not None:
+            yield from self._reused.elements(unit.spans)
+            return
+        for start in range(0, len(entry.match.items), schedule.batch):
+            yield from self._batch(entry.match.items[start : start + schedule.batch])
 
     def _batch(self, items: list[Item]) -> list[Any]:
         state, marks = self._state_after(items[-1]), self._looks.draws.marks()

@@ -27,13 +27,14 @@ def open_bar(description: str, total: int | None, unit: str, **options: Any) -> 
 class Progress:
     """Says once why a build computes, and then shows how far it is."""
 
-    def __init__(self, label: str, has_bar: bool) -> None:
-        self._label, self._has_bar = label, has_bar
+    def __init__(self, label: str, has_bar: bool, advice: str, is_costly: bool) -> None:
+        self._label, self._has_bar, self._advice, self._is_costly = label, has_bar, advice, is_costly
         self._bar: Any = None
         self._count: Callable[[], int] = int
 
     def begin(self, count: Callable[[], int], total: int | None, unit: str) -> None:
-        log.info("Computing %s", self._label)
+        level = logging.WARNING if self._is_costly else logging.INFO
+        log.log(level, "Computing %s%s", self._label, f". {self._advice}" if self._advice else "")
         self._count = count
         if self._has_bar:
             self._bar = open_bar(self._label, total, unit)

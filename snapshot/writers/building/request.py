@@ -7,7 +7,8 @@ from typing import Any
 from snapshot.formats.shard import Format
 from snapshot.inputs.blind_spots import Occasion
 from snapshot.inputs.checking.inspector import Inspector
-from snapshot.keys.key import Fingerprint, Recipe
+from snapshot.keys.key import Fingerprint
+from snapshot.keys.recipe import Recipe
 from snapshot.readers.catalog import Version
 from snapshot.readers.elements import ElementReader
 
@@ -22,6 +23,8 @@ class Request:
     workers: Any
     name: str
     why: str  # It is computed.
+    advice: str  # How to keep the results of an earlier pipeline, if there are any.
+    is_costly: bool  # Whether losing those is worth a line on the screen.
     warn: Callable[[Iterable[str], Occasion], None]  # Of blind spots.
     shows_progress: bool
     streams: bool  # A consumer wants the elements, so a storage failure is only a warning.

@@ -8,21 +8,25 @@ from typing import Any, NamedTuple
 
 from snapshot.errors import FingerprintError
 from snapshot.formats.inputs import Input, InputId
+from snapshot.formats.manifest import PlaceInBatch, Transition
 from snapshot.inputs import callers
 from snapshot.inputs.recording.recorder import Recorder
-from snapshot.keys.key import Recipe
+from snapshot.keys.entries.plan import AtIndex
+from snapshot.keys.recipe import Recipe
 from snapshot.keys.walk import randomness
 from snapshot.writers.pipeline.batches import WrongCount, batch_results
 from snapshot.writers.pipeline.carried import CarriedState
 from snapshot.writers.pipeline.drafts import Drafts
 from snapshot.writers.pipeline.failures import failure_of, name_items
-from snapshot.writers.pipeline.items import UNKNOWN, Item, detached
+from snapshot.writers.pipeline.items import Item, detached
+from snapshot.writers.pipeline.states import START, under
 from snapshot.writers.shards.writer import ShardWriter
 
 _GROUPED_TOGETHER = 48  # Items. The code that groups them then stays in the processor's cache.
 _END = object()
 
-callers.calls_pipelines(__name__)
+for _module in (__name__, AtIndex.__module__, batch_results.__module__):
+    callers.calls_pipelines(_module)
 
 
 class SkippedItem(NamedTuple):
@@ -37,13 +41,18 @@ class Computer:
         recorder: Recorder,
         state: CarriedState,
         on_skipped: Callable[[int, Exception], None],
+        is_in_worker: bool = False,
     ) -> None:
         assert recipe.preprocess is not None
         self._preprocess, self._buffer = recipe.preprocess, writer.rows
         self.skips, self._on_skipped, self._ignored = recipe.skips, on_skipped, {id(value) for value in recipe.ignore}
         self._step, self._ownership = recorder.item_step, recorder.ownership
         self._note_blind_spot = recorder.note_blind_spot
-        self.state, self._generators = state, state.reach.generators
+        # A dataset's own generator is state like any other, as long as its items run in order.
+        may_draw = recipe.dataset is not None and not is_in_worker
+        self.state, self._generators = state, [] if may_draw else state.reach.generators
+        self._before: bytes | None = START  # The state before the call in flight,
+        self._after: bytes | None = START  # and after it.
         recorder.imports.watchers.append(state)
         self.drafts = Drafts(writer.lock, recorder, bool(recipe.batch))
         self.rows = 0  # Added so far, those of the item in flight included.
@@ -79,16 +88,16 @@ class Computer:
 
     def call(self, item: Item) -> Any:
         """One element, already stored; a generator for `expand`; or `SkippedItem`."""
-        self.seconds = 0.0
+        self.seconds, self._before = 0.0, self.state.digest
         if item.names:
             self._ownership.begin([item.names])
         result = self._run(self._preprocess, item.value, (item,))
         if type(result) is SkippedItem:
-            self._skip(item, self._ownership.end_one(item.names), result.error)
+            self._skip(item, self._end_one(item), result.error)
         elif type(result) is not GeneratorType:
             self._buffer.add(result)
             self.rows = stop = self.rows + 1
-            self._finish(item, self._ownership.end_one(item.names), stop - 1)
+            self._finish(item, self._end_one(item), stop - 1)
         return result
 
     def expand(self, item: Item, results: Generator[Any, None, None]) -> Iterator[Any]:
@@ -96,22 +105,30 @@ class Computer:
         start = self.rows
         while (element := self._run(_next_or_end, results, (item,))) is not _END:
             if type(element) is SkippedItem:
-                self._skip(item, self._ownership.end_one(item.names), element.error)
+                self._skip(item, self._end_one(item), element.error)
                 yield element
                 return
             self._buffer.add(element)
             self.rows += 1
             yield element
-        self._finish(item, self._ownership.end_one(item.names), start)
+        self._finish(item, self._end_one(item), start)
+
+    def _end_one(self, item: Item) -> dict[InputId, Input]:
+        owned = self._ownership.end_one(item.names)
+        self._after = self.state.after_call(item.position, item.position, self._ended)
+        return owned
 
     def call_batch(self, items: list[Item]) -> list[Any]:
         """A batch that fails is halved until the bad items are alone. It gets copies, which it may spoil."""
-        self.seconds = 0.0
+        self.seconds, self._before = 0.0, self.state.digest
         values = [detached(item.value, self._ignored, {}) if self.skips else item.value for item in items]
         self._ownership.begin([item.names for item in items])
         results = self._run(partial(batch_results, self._preprocess), values, items)
+        inputs, half = self._ownership.end(), len(items) // 2
+        self._after = self.state.after_call(items[0].position, items[-1].position, self._ended)
+        if half and self.state.can_change_back and self._after == self._before:
+            self._after = None
         if type(results) is SkippedItem:
-            inputs, half = self._ownership.end(), len(items) // 2
             if half:
                 return self.call_batch(items[:half]) + self.call_batch(items[half:])
             self._skip(items[0], inputs[0], results.error)
@@ -119,7 +136,8 @@ class Computer:
         if deed := self.state.padding.deed(results):
             self._note_blind_spot("state", deed)
         self.seconds /= len(items)
-        for item, result, owned in zip(items, results, self._ownership.end()):
+        for offset, (item, result, owned) in enumerate(zip(items, results, inputs)):
+            self.drafts.batches[item.position] = PlaceInBatch(items[0].position, offset, len(items))
             self._buffer.add(result)
             self.rows += 1
             self._finish(item, owned, self.rows - 1)
@@ -131,10 +149,10 @@ class Computer:
         self._on_skipped(item.position, error)
 
     def _finish(self, item: Item, owned: dict[InputId, Input], start: int) -> None:
-        state, finished = self.state, self.drafts.finished
-        if self._ended > state.next_deep_check:
-            state.check_deeply()
-        digest = UNKNOWN if state.carries() else item.digest
+        finished, before, after = self.drafts.finished, self._before, self._after
+        digest = item.digest if before is START is after else under(None if after is None else before, item.digest)
+        if before != after and before is not None and after is not None:
+            self.drafts.transitions[item.position] = Transition(before, after)
         finished.append((item.position, digest, item.is_fleeting, self.seconds, owned, start, self.rows))
         if len(finished) >= _GROUPED_TOGETHER:
             self.drafts.catch_up()

@@ -6,7 +6,7 @@ from typing import Any
 
 from snapshot import _extension
 from snapshot.formats.inputs import FILE, UNTRUSTED, Input, InputId
-from snapshot.formats.manifest import Failure
+from snapshot.formats.manifest import Failure, PlaceInBatch, Transition
 from snapshot.formats.spans import Span
 from snapshot.inputs.activity import paused
 from snapshot.inputs.files.settling import SMALL_FILE_BYTES
@@ -38,6 +38,8 @@ class Draft:
     state: bytes = b""  # Of the source, after the last item.
     settled: list[Input] | None = None  # Its inputs as they are stored, if that was worked out ahead.
     failure: Failure | None = None
+    transition: Transition | None = None
+    batch: PlaceInBatch | None = None
 
 
 def settle_inputs(drafts: list[Draft], recorder: Recorder) -> None:
@@ -65,6 +67,8 @@ class Drafts:
         # Of each item: its position and digest, whether it is fleeting, its seconds, its inputs, and its range of rows.
         self.finished: deque[tuple[int, bytes, bool, float, dict[InputId, Input], int, int]] = deque()
         self.failures: dict[int, Failure] = {}  # Of those items, by position.
+        self.transitions: dict[int, Transition] = {}
+        self.batches: dict[int, PlaceInBatch] = {}
         self.rows = 0  # Of the items that have been grouped.
         self._open: Draft | None = None
         self._closed: list[Draft] = []
@@ -79,10 +83,14 @@ class Drafts:
             position, digest, is_fleeting, seconds, inputs, start, stop = finished.popleft()
             group, alone = self._open, seconds >= alone_seconds or position < alone_at_first or is_fleeting
             failure = self.failures.pop(position, None) if self.failures else None
-            alone = alone or failure is not None
+            transition = self.transitions.pop(position, None) if self.transitions else None
+            batch = self.batches.pop(position, None) if self.batches else None
+            alone = alone or failure is not None or transition is not None
             if group is None or alone or group.position + group.items != position or group.inputs != inputs:
                 self._close()
-                group = self._open = Draft(position, digest, inputs, start, failure=failure)
+                group = self._open = Draft(
+                    position, digest, inputs, start, failure=failure, transition=transition, batch=batch
+                )
             # In this order, so that an interrupt between two lines leaves a group that `_close` can reject.
             group.digests.append(digest)
             group.stop = self.rows = stop

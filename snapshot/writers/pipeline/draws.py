@@ -10,6 +10,7 @@ from typing import Any
 from snapshot import _threads
 from snapshot.inputs.observers import generators
 from snapshot.inputs.recording.recorder import Recorder
+from snapshot.keys.walk import randomness
 from snapshot.keys.walk.reach import Reach, Site
 
 _WATCHED_STEPS = 32  # A look costs more than a quick step, so after these first ones looks get rarer,
@@ -21,6 +22,8 @@ class Draws:
     def __init__(self, recorder: Recorder, reaches: list[Reach]) -> None:
         self._recorder, self._reaches = recorder, reaches
         self._started = time.perf_counter()
+        unseeded = (pair for reach in reaches for pair in reach.unseeded)
+        self._unseeded = [(generator, label, randomness.mark(generator)) for generator, label in unseeded]
 
     marks = staticmethod(generators.marks)
 
@@ -43,6 +46,14 @@ class Draws:
                 )
                 for feed in self._recorder.feeds:
                     feed.excuse_draws(marks, generators.with_present_mark(marks, name))
+
+    def note_unseeded(self) -> None:
+        """Draws from the generators that a library's objects have made for themselves."""
+        for generator, label, mark in self._unseeded:
+            if randomness.mark(generator) != mark:
+                self._recorder.note_blind_spot(
+                    "random", f"draws from a generator without a seed in {label},", self.mention
+                )
 
     def _may_use_random(self) -> bool:
         code = self._recorder.code

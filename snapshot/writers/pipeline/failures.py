@@ -11,14 +11,14 @@ _LONGEST_TEXT, _LISTED_OF_A_BATCH = 1000, 32
 
 
 def describe(item: Item) -> str:
-    return f"source item {item.position} ({brief(item.value)})"
+    return f"source item {item.position} ({brief(item.shown)})"
 
 
 def name_items(error: BaseException, items: Sequence[Item]) -> None:
     if len(items) == 1:
         error.add_note(f"Raised by {describe(items[0])}.")
         return
-    listed = ", ".join(brief(item.value) for item in items[:_LISTED_OF_A_BATCH])
+    listed = ", ".join(brief(item.shown) for item in items[:_LISTED_OF_A_BATCH])
     if len(items) > _LISTED_OF_A_BATCH:
         listed += ", ..."
     error.add_note(
@@ -29,7 +29,7 @@ def name_items(error: BaseException, items: Sequence[Item]) -> None:
 
 def failure_of(item: Item, error: Exception) -> Failure:
     """A path is kept whole, so that the user can mend its file."""
-    value = item.value
+    value = item.shown
     text = str(value) if isinstance(value, str) or hasattr(value, "__fspath__") else repr(value)
     return Failure(item.position, text[:_LONGEST_TEXT], f"{type(error).__name__}: {error}"[:_LONGEST_TEXT])
 

@@ -1,14 +1,14 @@
 """The source's items, each with the digest by which its result is found."""
 
-import marshal
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from xxhash import xxh3_128_digest
 
 from snapshot.inputs.activity import paused
 from snapshot.inputs.recording.recorder import Recorder
+from snapshot.keys.key import Fingerprint
 from snapshot.keys.walk.values import PRIMITIVES
 from snapshot.writers.pipeline.items import UNKNOWN, Item, ItemHasher, detached
 
@@ -22,10 +22,10 @@ _new_tuple = tuple.__new__  # A named tuple's own constructor is a call of Pytho
 class Feed:
     """Items in order, with room to put some back."""
 
-    def __init__(self, iterator: Iterator[Any], position: int, recorder: Recorder, ignore: Iterable[Any]) -> None:
+    def __init__(self, iterator: Iterator[Any], position: int, recorder: Recorder, fingerprint: Fingerprint) -> None:
         self._iterator, self._outputs = recorder.steps(iterator), recorder.outputs
-        self.hasher = ItemHasher(ignore, recorder.code.note_item_code if recorder.code else lambda _: None)
-        self._ignored = {id(value) for value in ignore}
+        self.hasher = ItemHasher(fingerprint, recorder.code.note_item_code if recorder.code else lambda _: None)
+        self._ignored = {id(value) for value in fingerprint.ignored.entries}
         self._is_fixed = type(iterator) in _FIXED_ITERATORS
         self._failure: Exception | None = None
         self.position = position  # Of the next item that the source will give.
@@ -42,11 +42,7 @@ class Feed:
             self._failure = self._failure if isinstance(error, StopIteration) else error
             return None
         self.position += 1
-        names: tuple[str, ...]
-        if type(value) in PRIMITIVES:
-            digest, names = xxh3_128_digest(marshal.dumps(value, 2)), (value,) if type(value) is str else ()
-        else:
-            digest, names = self.hasher.item(value)
+        digest, names = self.hasher.item(value)
         if self._outputs.by_source and digest != UNKNOWN:
             with paused():
                 contents, is_fresh = self._outputs.contents(names)

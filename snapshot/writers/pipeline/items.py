@@ -5,7 +5,7 @@ import dataclasses
 import marshal
 import operator
 from collections import deque
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from snapshot import libraries
 from snapshot._process import warn_once
 from snapshot.errors import FingerprintError
 from snapshot.inputs.activity import paused
+from snapshot.keys.key import Fingerprint
 from snapshot.keys.walk.ignoring import Ignored
 from snapshot.keys.walk.mentions import MAX_LENGTH, Mentions, Role
 from snapshot.keys.walk.reach import Reach
@@ -33,6 +34,11 @@ class Item(NamedTuple):
     names: tuple[str, ...]  # Its strings, which may name its files.
     is_fleeting: bool = False  # It names a file that the source has just written, and may overwrite at its next step.
 
+    @property
+    def shown(self) -> Any:
+        """For messages. An index alone would tell little."""
+        return ", ".join(self.names) if type(self.value) is int and self.names else self.value
+
 
 def joint_digest(digests: list[bytes]) -> bytes:
     return UNKNOWN if UNKNOWN in digests else xxh3_128_digest(b"".join(digests))
@@ -43,8 +49,9 @@ class ItemHasher(Walker):
 
     counts_cached_properties = True  # The source may have assigned one.
 
-    def __init__(self, ignore: Iterable[Any], on_code: Callable[[Reach], None]) -> None:
-        super().__init__(Ignored(ignore))
+    def __init__(self, fingerprint: Fingerprint, on_code: Callable[[Reach], None]) -> None:
+        super().__init__(Ignored(fingerprint.ignored.entries))
+        self._entries = None if fingerprint.plan is None else fingerprint.plan.entries(fingerprint.preprocess)
         self._on_code = on_code
         self._is_in_library = True  # So that no variables are noted.
         self._classes_hashed: dict[int, tuple[Any, bytes]] = {}
@@ -63,6 +70,16 @@ class ItemHasher(Walker):
         return digest
 
     def item(self, value: Any) -> tuple[bytes, tuple[str, ...]]:
+        """Its digest, and the strings in it. For an index they are those of its entries."""
+        if self._entries is not None:
+            with paused():
+                entries = self._entries.at(value)
+                return (UNKNOWN, ()) if entries is None else self._of_object(entries)
+        if type(value) in PRIMITIVES:
+            return xxh3_128_digest(marshal.dumps(value, 2)), (value,) if type(value) is str else ()
+        return self._of_object(value)
+
+    def _of_object(self, value: Any) -> tuple[bytes, tuple[str, ...]]:
         strings: list[str] = []
         if self._is_plain(value, strings, _PLAIN_DEPTH):
             return xxh3_128_digest(marshal.dumps(value, 2)), tuple(dict.fromkeys(strings))
@@ -78,9 +95,11 @@ class ItemHasher(Walker):
             self.met_tokenizers.clear()
             self.reach.objects.clear()
             self.reach.generators.clear()
+            self.reach.unseeded.clear()
             self.reach.ignored.clear()
             self.reach.properties.clear()
             self.reach.vouched.clear()
+            self.reach.left_out.clear()
 
     def _is_plain(self, value: Any, strings: list[str], depth: int) -> bool:
         """Whether it is only dicts, lists and tuples of primitives, which `marshal` describes exactly."""

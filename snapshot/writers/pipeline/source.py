@@ -1,7 +1,9 @@
 """The user's source, running."""
 
+import copy
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from typing import Any
 
 from snapshot import libraries
@@ -18,16 +20,31 @@ _STATE_SHARE, _STATE_ALLOWANCE_SECONDS = 0.03, 0.1
 callers.calls_pipelines(__name__)
 
 
-def iterable_of(source: Any) -> Iterable[Any]:
+def iterable_of(source: Any, has_preprocess: bool) -> Iterable[Any]:
     cls = type(source)
     if not hasattr(cls, "__iter__") and not hasattr(cls, "__getitem__") and callable(source):
         source = source()
         cls = type(source)
-        if not hasattr(cls, "__iter__") and not hasattr(cls, "__getitem__"):
-            raise UsageError(f"The source returned {cls.__name__}, not an iterable. Is a `yield` missing?")
+        _check_result(source, has_preprocess)
     if not hasattr(cls, "__iter__") and hasattr(cls, "__len__"):
         return _Indexed(source)
     return source  # type: ignore[no-any-return]
+
+
+def _check_result(result: Any, has_preprocess: bool) -> None:
+    """Of a function that is the source. The keys of a mapping may well be meant as the items of a `preprocess`."""
+    cls, whole = type(result), "To store it whole, as one element, write `yield` in place of `return`."
+    if (meant := libraries.instead_of_names(result)) is not None:
+        raise UsageError(f"The source returned a {cls.__name__}, which would give {meant}. {whole}")
+    if isinstance(result, Mapping) and not has_preprocess:
+        raise UsageError(
+            f"The source returned a {cls.__name__}, which would give only its keys. "
+            f"For pairs, return its .items(). {whole}"
+        )
+    if isinstance(result, str | bytes):
+        raise UsageError(f"The source returned {cls.__name__}, which would give single characters. {whole}")
+    if not hasattr(cls, "__iter__") and not hasattr(cls, "__getitem__"):
+        raise UsageError(f"The source returned {cls.__name__}, not an iterable. Is a `yield` missing?")
 
 
 class _Indexed:
@@ -47,9 +64,9 @@ class _Indexed:
 class Source:
     """A running source, and its state where it offers one."""
 
-    def __init__(self, source: Any, recorder: Recorder) -> None:
+    def __init__(self, source: Any, recorder: Recorder, has_preprocess: bool) -> None:
         self._step = recorder.step
-        self._iterable = self._step(iterable_of, source)
+        self._iterable = self._step(iterable_of, source, has_preprocess)
         self._stateful: Any = self._iterable if _is_stateful(self._iterable) else None
         # A stateful iterable may read its state as iteration starts, so that waits until it has been restored.
         self._iterator: Iterator[Any] | None = None if self._stateful is not None else self._step(iter, self._iterable)
@@ -90,9 +107,27 @@ class Source:
         finally:
             self._spent += time.perf_counter() - now
 
+    @contextmanager
+    def put_back_afterwards(self) -> Iterator[None]:
+        """For a look at its items that is no pass."""
+        with closing(self), state_restored(self._stateful):
+            yield
+
     def close(self) -> None:
         if hasattr(self._iterator, "gi_frame"):
             self._iterator.close()  # type: ignore[union-attr]
+
+
+@contextmanager
+def state_restored(source: Any) -> Iterator[None]:
+    if not _is_stateful(source):
+        yield
+        return
+    state = copy.deepcopy(source.state_dict())
+    try:
+        yield
+    finally:
+        source.load_state_dict(state)
 
 
 def _is_stateful(source: Any) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from snapshot.errors import warn
 from snapshot.formats.manifest import Failure
-from snapshot.keys.key import Recipe
+from snapshot.keys.recipe import Recipe
 from snapshot.readers.summary import count_of_failures
 from snapshot.writers.pipeline.batches import WrongCount, batch_results
 from snapshot.writers.pipeline.failures import FirstItems, failure_of, name_items
@@ -17,7 +17,7 @@ from snapshot.writers.pipeline.source import iterable_of
 
 
 def uncached(recipe: Recipe, is_quiet: bool = False) -> Generator[Any, None, None]:
-    values = iter(iterable_of(recipe.source))
+    values = iter(iterable_of(recipe.source, recipe.preprocess is not None))
     if recipe.preprocess is None:
         yield from values
         return

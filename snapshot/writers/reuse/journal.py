@@ -39,6 +39,20 @@ class Landmarks(list[Landmark]):
         self._units, self._elements = self._units + 1, self._elements + elements
 
 
+def _unit_of(draft: Draft, spans: list[Span]) -> Unit:
+    return Unit(
+        first=draft.first,
+        digest=draft.digest,
+        items=draft.items,
+        seconds=draft.seconds,
+        spans=spans,
+        inputs=draft.settled or [],
+        failure=draft.failure,
+        transition=draft.transition,
+        batch=draft.batch,
+    )
+
+
 class Journal:
     def __init__(
         self,
@@ -56,7 +70,10 @@ class Journal:
         self.spans: list[Span] = []
         self.landmarks = Landmarks()
         self.failures: list[Failure] = []
-        self.units: list[Unit] = []  # Those that this build has computed and recorded.
+        self.doubted: list[range] = []  # Positions whose results must not be reused. Others add to it.
+        self._doubts_applied = 0
+        self._written: list[tuple[Work, list[int]]] = []  # Each record, with the positions of its units.
+        self._has_carried_state = False  # Then a later build cannot leave out the first items.
         self.position = 0  # The source items that `spans` covers.
         self.has_records = self.has_computed = False
         self.is_doubted = False  # Set it when results may have been recorded that the key does not describe.
@@ -65,7 +82,6 @@ class Journal:
         self._placed: dict[int, tuple[int, list[Span], bytes]] = {}
         self._state: tuple[int, int, Span | None, bytes] | None = None
         self._arrived: list[Draft] = []
-        self._sequence = 0
         self._marked_rows = 0
 
     def continue_from(self, path: str, done: Unit) -> None:
@@ -120,10 +136,8 @@ class Journal:
         return [draft] if draft.items > 0 else []
 
     def _commit(self, drafts: list[Draft]) -> None:
-        if self.computer is not None and self.computer.state.is_late and not self.is_doubted:
-            self.is_doubted = True
-            self._remove_records()
-        units = []
+        self._withdraw_doubted()
+        units, positions = [], []
         settle_inputs(drafts, self._records.recorder)
         for draft in drafts:
             spans = self._writer.take(draft.start, draft.stop) if draft.spans is None else draft.spans
@@ -131,15 +145,36 @@ class Journal:
                 break
             self.place(draft.position, draft.items, spans, draft.state, draft.failure)
             self.has_computed = True
-            if draft.first != UNKNOWN and not self.is_doubted:
-                inputs = draft.settled or []
-                units.append(Unit(draft.first, draft.digest, draft.items, draft.seconds, spans, inputs, draft.failure))
+            self._has_carried_state |= draft.transition is not None
+            if draft.first != UNKNOWN and not self.is_doubted and not self._is_in_doubt(draft.position, draft.items):
+                units.append(_unit_of(draft, spans))
+                positions.append(draft.position)
         if units:
-            self.units += units
-            self._write(self._paths.record(self._sequence), self._records.next_record(units))
-            self._sequence += 1
+            record = self._records.next_record(units)
+            self._write(self._paths.record(len(self._written)), record)
+            self._written.append((record, positions))
         self._on_recorded([(draft.position, draft.position + draft.items) for draft in drafts])
         self._save_state()
+
+    @property
+    def units(self) -> list[Unit]:
+        """Those that this build has computed and recorded."""
+        return [unit for record, _ in self._written for unit in record.units]
+
+    def _is_in_doubt(self, position: int, items: int) -> bool:
+        return any(position < doubted.stop and doubted.start < position + items for doubted in self.doubted)
+
+    def _withdraw_doubted(self) -> None:
+        """Takes the units out of their records that have come into doubt since."""
+        if self._doubts_applied == len(self.doubted):
+            return
+        self._doubts_applied, self._has_carried_state = len(self.doubted), True
+        self.drop_states()
+        for number, (record, positions) in enumerate(self._written):
+            kept = [(unit, at) for unit, at in zip(record.units, positions) if not self._is_in_doubt(at, unit.items)]
+            if len(kept) < len(positions):
+                record.units, positions[:] = [unit for unit, _ in kept], [at for _, at in kept]
+                self._write(self._paths.record(number), record)
 
     def _write(self, path: str, work: Work) -> None:
         self._store.write(path, [work.to_bytes()])
@@ -148,7 +183,9 @@ class Journal:
     def _save_state(self) -> None:
         with self._writer.lock:
             found, self._state = self._state, None
-            if found is None or self.is_doubted or self.failures:  # A state record could not tell of gaps.
+            if (
+                found is None or self.is_doubted or self._has_carried_state or self.failures
+            ):  # It could not tell of gaps.
                 return
             position, count, last, state = found
             spans = self.spans[: count - 1] + [last] if last else []  # The last span may have grown since.
@@ -175,10 +212,10 @@ class Journal:
 
     def _remove_records(self) -> None:
         self.drop_states()
-        for number in (*range(self._sequence), WHOLE):
+        for number in (*range(len(self._written)), WHOLE):
             with suppress(OSError):
                 self._store.remove(self._paths.record(number))
-        self._sequence, self.units, self.has_records = 0, [], False
+        self._written, self.has_records = [], False
 
     def lift_doubts(self) -> None:
         """At the end of an unfinished pass: its records hold after all, if it did read those files again."""
@@ -187,8 +224,8 @@ class Journal:
 
     def consolidate(self) -> None:
         """Replaces this build's records by one."""
-        if self._sequence:
+        if self._written:
             self._write(self._paths.record(WHOLE), self._records.whole_record(self.units))
-            for number in range(self._sequence):
+            for number in range(len(self._written)):
                 with suppress(OSError):
                     self._store.remove(self._paths.record(number))

@@ -4,6 +4,7 @@ from bisect import insort
 from collections import defaultdict
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from snapshot import _threads
 from snapshot.errors import CorruptError, FormatVersionError, warn
@@ -20,6 +21,7 @@ from snapshot.storage.base import Entry
 from snapshot.storage.layout import WHOLE
 from snapshot.writers.pipeline.feed import Feed
 from snapshot.writers.pipeline.items import UNKNOWN, Item, joint_digest
+from snapshot.writers.pipeline.states import START, under
 from snapshot.writers.reuse.directory import Directory
 
 _UNREADABLE = Work()
@@ -48,6 +50,12 @@ class _Known:
     misses: int = 0
 
 
+class Match(NamedTuple):
+    unit: Unit
+    items: list[Item]
+    build: str
+
+
 def _preference(known: _Known) -> tuple[bool, str]:
     """Any result before any failure, and the newer before the older."""
     return known.unit.failure is None, known.build.id
@@ -63,6 +71,8 @@ class Ledger:
         self.takes_failures = False  # Whether an item that has failed stays left out.
         self.has_refused_failures = False
         self.units: dict[bytes, list[_Known]] = {}  # By the digest of the first item.
+        self.changers: dict[bytes, Unit] = {}  # Those that have changed the state, by the same digest.
+        self.first_change: bytes | None = None  # The state to which one of those has led from the start.
         self._expected: _Known | None = None
         self._builds: dict[str, _EarlierBuild] = defaultdict(_EarlierBuild)
         self._sound: dict[tuple[str, int], bool] = {}
@@ -99,9 +109,9 @@ class Ledger:
         wanted = [entry for entry in wanted if not 0 <= entry[1] < self._builds[entry[0]].records]
         return not wanted or self._read(wanted)
 
-    def read_about(self, item: Item) -> None:
+    def read_about(self, digest: bytes) -> None:
         """Takes in the records that the directory has for this item."""
-        if builds := self.directory.take(item.digest):
+        if builds := self.directory.take(digest):
             self._read([(build, -1, self._paths._replace(id=build).record(WHOLE)) for build in builds])
 
     def renew_directory(self) -> None:
@@ -126,6 +136,13 @@ class Ledger:
                 self._admit(self._builds[build_id], record)
         return None not in records
 
+    def take_in(self, records: dict[str, Work]) -> None:
+        """Whole ones that are not stored, by build."""
+        for record in records.values():
+            self._reused_inputs.learn(record)
+        for build, record in records.items():
+            self._admit(_EarlierBuild(build, is_whole=True), record)
+
     def _admit(self, build: _EarlierBuild, record: Work) -> None:
         build.records += 1
         build.has_old_digests = record.has_old_digests
@@ -138,7 +155,10 @@ class Ledger:
             build.inputs += shared
             for unit in record.units:
                 is_affected = build.affected and any(stem(item.path) in build.affected for item in unit.inputs)
-                if unit.failure is not None and not self.takes_failures:
+                if unit.transition is not None:
+                    self.changers[unit.first] = unit
+                    self.first_change = unit.transition.after if unit.transition.before == START else self.first_change
+                elif unit.failure is not None and not self.takes_failures:
                     self.has_refused_failures = True
                 elif unit.digest != UNKNOWN and not is_affected:
                     known = _Known(unit, build)
@@ -147,44 +167,49 @@ class Ledger:
                         build.last.following = known
                     build.last = known
 
-    def match(self, item: Item, feed: Feed) -> Unit | None:
+    def seconds_saved(self, digest: bytes) -> float:
+        """By a result that is found under it."""
+        return max((known.unit.seconds for known in self.units[digest][-1:]), default=0.0)
+
+    def match(self, item: Item, feed: Feed, state: bytes) -> Match | None:
         """A stored result of `item` and the items after it, which are then taken from `feed`."""
-        candidates, expected = self.units[item.digest], self._expected
+        digest = under(state, item.digest)
+        candidates, expected = self.units.get(digest, []), self._expected
         if not item.position and candidates:
             expected = next(known for known in candidates if known.build is candidates[-1].build)
         expected = None if expected is None or expected.unit.failure else expected
         # Where items repeat, only what came before tells which of their units is the right one to try.
-        is_expected = expected is not None and expected.unit.first == item.digest and expected.misses <= _GUESSES
-        if expected is not None and is_expected and self._takes(expected, item, feed):
-            return self._fit(expected.unit, expected.build.has_old_digests)
+        is_expected = expected is not None and expected.unit.first == digest and expected.misses <= _GUESSES
+        if expected is not None and is_expected and (found := self._take(expected, item, feed, state)):
+            return found
         for index in reversed(range(len(candidates))):
             known = candidates[index]
             if known.misses >= _GUESSES:
                 del candidates[index]
-            elif not (is_expected and known is expected) and self._takes(known, item, feed):
-                return self._fit(known.unit, known.build.has_old_digests)
+            elif not (is_expected and known is expected) and (found := self._take(known, item, feed, state)):
+                return found
         return None
 
     def _fit(self, unit: Unit, has_old_digests: bool) -> Unit:
         return unit._replace(spans=digests.renewed(self._reader, unit.spans)) if has_old_digests else unit
 
-    def _takes(self, known: _Known, item: Item, feed: Feed) -> bool:
+    def _take(self, known: _Known, item: Item, feed: Feed, state: bytes) -> Match | None:
         unit, build, items = known.unit, known.build, [item]
         while len(items) < unit.items and items[-1].digest != UNKNOWN and not items[-1].is_fleeting:
             if (following := feed.next()) is None:
                 break
             items.append(feed.kept(following))
-        is_same = joint_digest([other.digest for other in items]) == unit.digest
+        is_same = joint_digest([under(state, other.digest) for other in items]) == unit.digest
         if is_same and all(other.position == position for position, other in enumerate(items, item.position)):
             has_same_files = self._reused_inputs.has_all_named((i.names for i in items), unit.inputs)
             inputs = self._reused_inputs.current(unit.inputs) if has_same_files else None
             if inputs is not None and self._are_sound(unit.spans, build.has_old_digests):
                 self._reused_inputs.adopt(inputs, build.inputs)
                 build.inputs, self._expected = [], known.following
-                return True
+                return Match(self._fit(unit, build.has_old_digests), items, build.id)
         known.misses += 1
         feed.put_back(items[1:])
-        return False
+        return None
 
     def supersede(self, folder: str, firsts: Container[bytes]) -> None:
         """Removes the records of earlier builds over any of the same items, whose results a rewrite has replaced."""

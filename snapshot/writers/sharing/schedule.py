@@ -2,8 +2,9 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import NamedTuple
 
 from snapshot._signals import is_from_a_handler
 from snapshot.errors import SnapshotError
@@ -12,8 +13,9 @@ from snapshot.writers.pipeline.carried import CarriedState
 from snapshot.writers.pipeline.failures import FirstItems
 from snapshot.writers.pipeline.feed import Feed
 from snapshot.writers.pipeline.items import Item
+from snapshot.writers.pipeline.states import under
 from snapshot.writers.reuse.journal import Journal
-from snapshot.writers.reuse.ledger import Ledger
+from snapshot.writers.reuse.ledger import Ledger, Match
 from snapshot.writers.shards.health import Health
 from snapshot.writers.sharing.claims import EVERYTHING, Claim, Claims
 
@@ -22,6 +24,13 @@ _LONE_CLAIM_SECONDS = 1.0  # With nobody to share with, a claim need not be shor
 _CLAIM_SHARE = 0.005  # Of the time so far, so that a long build makes few claims.
 _CLAIM_GROWTH = 8  # A few quick items prove little about the next ones.
 _MAX_DEFERRED_CLAIMS, _MAX_DEFERRED_ITEMS = 256, 1_000_000  # Items that are left to others wait in memory.
+
+
+class HeldResult(NamedTuple):
+    """A stored one behind items that wait for a batch or a worker. It stands if they leave the state alone."""
+
+    match: Match
+    state: bytes
 
 
 class Schedule:
@@ -38,49 +47,80 @@ class Schedule:
         self._state = state
         self.first_items = FirstItems()
         self.reused = 0  # Items.
-        self.least = 1  # Items in a claim.
+        self.batch = self.least = 1  # Items in a call, and in a claim.
+        self.has_items_waiting: Callable[[], bool] = bool  # For their batch.
+        self.follows_workers = False  # Then the state is theirs, and not this process's.
+        self.state_of_workers = state.digest
         self.waits = True  # For others' results, instead of going on to later items.
         self.done = feed.position
         self.claim = Claim("", 0, 0, is_open=False)
         self._started, self._claimed_at = time.monotonic(), 0.0
         self._deferred: deque[list[Item]] = deque()
 
-    def __iter__(self) -> Iterator[Item | Unit | None]:
+    def __iter__(self) -> Iterator[Item | Unit | HeldResult | None]:
         feed, ledger, units, directory = self._feed, self._ledger, self._ledger.units, self._ledger.directory
+        until_pause = 0  # Items. Workers then tell which state they have led to.
         while True:
-            item = feed.next()
-            if directory.unread and item is not None:
-                self._health.attempt(partial(ledger.read_about, item))
-            if item is None:
+            if (item := feed.next()) is None:
                 if not self._deferred:
                     self.claim.is_open = False
                     return
                 self.waits = True
                 while self._deferred:
                     feed.put_back(self._deferred.pop())
-            elif item.digest in units and (unit := self._match(item := feed.kept(item))) is not None:
-                self._journal.place(item.position, unit.items, unit.spans, failure=unit.failure)
-                self.done += unit.items
-                self.reused += unit.items
-                if unit.failure is not None:
-                    self.first_items.note_failure(item.position, partial(SnapshotError, unit.failure.error))
-                yield unit
+                continue
+            digest = under(self.state_of_workers if self.follows_workers else self._state.digest, item.digest)
+            if directory.unread:
+                self._health.attempt(partial(ledger.read_about, digest))
+            if digest in units and (found := self._match(item := feed.kept(item), digest)) is not None:
+                yield found if self.follows_workers or self.has_items_waiting() else self._place(found.match)
             elif (claim := self.claim).is_open and claim.start <= item.position < claim.stop:
+                if self.follows_workers and ledger.changers and (digest in ledger.changers or not self.done):
+                    until_pause = until_pause or self.batch
                 claim.issued += 1
                 self.done += 1
                 yield item
+                if until_pause and not (until_pause := until_pause - 1):
+                    yield None
             else:
                 feed.put_back([item])
                 yield from self._negotiate(item)
 
-    def _match(self, item: Item) -> Unit | None:
+    def _present_state(self, seconds_saved: float) -> bytes | None:
+        return self.state_of_workers if self.follows_workers else self._state.verified(seconds_saved)
+
+    def _match(self, item: Item, digest: bytes) -> HeldResult | None:
+        state = self._present_state(self._ledger.seconds_saved(digest))
         try:
-            return None if self._health.has_failed or self._state.carries() else self._ledger.match(item, self._feed)
+            match = None if self._health.has_failed or state is None else self._ledger.match(item, self._feed, state)
         except OSError as error:
             if is_from_a_handler(error):
                 raise
             self._health.error = error
             return None
+        return None if match is None or state is None else HeldResult(match, state)
+
+    def _place(self, match: Match) -> Unit:
+        unit, position = match.unit, match.items[0].position
+        self._journal.place(position, unit.items, unit.spans, failure=unit.failure)
+        self.done += unit.items
+        self.reused += unit.items
+        if unit.failure is not None:
+            self.first_items.note_failure(position, partial(SnapshotError, unit.failure.error))
+        return unit
+
+    def release(self, held: HeldResult) -> Unit | None:
+        """Once the items before it are computed. None if its own must be too."""
+        if self._present_state(held.match.unit.seconds) == held.state:
+            return self._place(held.match)
+        self.done += held.match.unit.items
+        return None
+
+    @property
+    def _may_skip_ahead(self) -> bool:
+        """Only once a record has shown that items do not depend on each other."""
+        has_state = self._state.has_changed or bool(self._state.changes.labels or self._ledger.changers)
+        return not self.waits and not has_state and bool(self._ledger.units or self.done)
 
     def _negotiate(self, item: Item) -> Iterator[None]:
         claims, last = self._claims, self.claim
@@ -93,13 +133,12 @@ class Schedule:
         elif self._health.has_failed:
             self._health.report()
             self.claim = Claim("", 0, EVERYTHING)
-        elif self._state.changed:  # Nobody's results are of use to anybody else.
+        elif self._state.changes.keep_coming(self.done):  # Nobody's results are of use to anybody else.
             claims.release_all()
             self.claim = Claim("", 0, EVERYTHING)
         elif (stop := claims.rival(item.position)) is None:
             self._take(item, last)
-        # Items may be taken out of order only once a record has shown that they do not depend on each other.
-        elif self.waits or not (self._ledger.units or self.done) or not self._defer(stop):
+        elif not self._may_skip_ahead or not self._defer(stop):
             yield None
             if not self._health.has_failed:
                 self._journal.flush()

@@ -22,9 +22,10 @@ from snapshot.writers.pipeline.failures import describe
 from snapshot.writers.pipeline.feed import Feed
 from snapshot.writers.pipeline.items import UNKNOWN, Item
 from snapshot.writers.pipeline.source import Source
+from snapshot.writers.pipeline.states import StateChanges
 from snapshot.writers.reuse.journal import Journal
 from snapshot.writers.shards.health import Health
-from snapshot.writers.sharing.schedule import Schedule
+from snapshot.writers.sharing.schedule import HeldResult, Schedule
 from snapshot.writers.workers.pool import WorkerPool
 from snapshot.writers.workers.worker import Outcome, Stop
 
@@ -59,8 +60,8 @@ class _Task:
 class Intake:
     """Takes what workers have finished into the build, on any thread."""
 
-    def __init__(self, recorder: Recorder, journal: Journal, health: Health) -> None:
-        self._recorder, self._journal, self.health = recorder, journal, health
+    def __init__(self, recorder: Recorder, journal: Journal, health: Health, changes: StateChanges) -> None:
+        self._recorder, self._journal, self.health, self._changes = recorder, journal, health, changes
         self._blind_spots: deque[Input] = deque()
 
     def take_blind_spots(self) -> list[Input]:
@@ -71,7 +72,8 @@ class Intake:
         if outcome.inputs is not None:
             take_in(self._recorder, outcome.inputs, (item for d in outcome.drafts for item in d.inputs.values()))
             self._blind_spots.extend(item for item in outcome.inputs.shared if item.kind == BLIND_SPOT)
-        self._journal.is_doubted |= outcome.is_doubted
+        self._changes.include(outcome.changes)
+        self._journal.doubted += outcome.doubted
         self._journal.receive(outcome.drafts)
 
 
@@ -90,8 +92,8 @@ class Dispatcher:
         self._least = pool.setup.recipe.batch or 1
         self._size, self._most = self._least, _MAX_TASK_ITEMS  # Items in the next task, and in any.
         self._length = source.length
-        self._queue: deque[_Task | Unit] = deque()
-        self._tasks = 0  # Of the queue's entries.
+        self._queue: deque[_Task | HeldResult] = deque()
+        self._tasks = self._held_items = 0  # In the queue.
         self._running: list[_Task] = []
         self._unsent = 0
         self._elements = 0
@@ -116,8 +118,9 @@ class Dispatcher:
                     continue
                 self._enqueue(items)
                 items = []
-            elif isinstance(step, Unit):
+            elif isinstance(step, HeldResult):
                 self._queue.append(step)
+                self._held_items += len(step.match.items)
             yield from self._advance(drain=step is None)
             if step is None:
                 yield None
@@ -140,9 +143,8 @@ class Dispatcher:
                 self._collect()
                 self._send()
             head = queue[0]
-            if isinstance(head, Unit):
-                self._elements += sum(span.rows for span in head.spans)
-                yield queue.popleft()  # type: ignore[misc]
+            if isinstance(head, HeldResult):
+                yield from self._release(head)
             elif head.outcome is not None or self._health.has_failed:
                 queue.popleft()
                 self._tasks -= 1
@@ -153,10 +155,24 @@ class Dispatcher:
             else:
                 return
 
+    def _release(self, held: HeldResult) -> Iterator[Unit]:
+        """The head of the queue becomes a task if those before it have changed the state."""
+        self._held_items -= len(held.match.items)
+        if (unit := self._schedule.release(held)) is None:
+            self._queue[0] = _Task(held.match.items)
+            self._tasks += 1
+            self._unsent += 1
+        else:
+            self._queue.popleft()
+            self._elements += sum(span.rows for span in unit.spans)
+            yield unit
+
     def _is_full(self) -> bool:
         workers = self._pool.size if self._has_sent else 1
         is_busy = len(self._running) >= _RUNNING_PER_WORKER * workers
-        return is_busy or self._tasks >= _WAITING_PER_WORKER * workers or len(self._queue) > _MAX_WAITING
+        most_tasks = _WAITING_PER_WORKER * workers
+        holds_too_much = len(self._queue) > _MAX_WAITING or self._held_items > most_tasks * self._most
+        return is_busy or self._tasks >= most_tasks or holds_too_much
 
     def _send(self) -> None:
         if not self._unsent:
@@ -262,6 +278,7 @@ class Dispatcher:
         spans: list[Span] = []
         for draft in outcome.drafts:
             span_lists.extend(spans, draft.spans or ())
+        self._schedule.state_of_workers = outcome.state
         yield Unit(UNKNOWN, UNKNOWN, len(task.items), outcome.seconds, spans, [])
         for draft in outcome.drafts:
             if draft.failure is not None:

@@ -18,7 +18,8 @@ from snapshot.inputs.code.ran import RanCode
 from snapshot.inputs.files.findings import Findings, History, Inputs, history_of
 from snapshot.inputs.recording.recorder import Handover, Recorder, Remit
 from snapshot.inputs.recording.reports import WorkerReporter
-from snapshot.keys.key import Fingerprint, Recipe
+from snapshot.keys.key import Fingerprint
+from snapshot.keys.recipe import Recipe
 from snapshot.storage import layout
 from snapshot.storage.base import Store
 from snapshot.writers.pipeline.carried import CarriedState
@@ -51,6 +52,7 @@ class Setup:
     paths: layout.BuildPaths
     format: Format
     local: _Local
+    descriptions: dict[type, Any] = field(default_factory=dict)  # What `fingerprint_as` was given for its objects.
     driver: int = field(default_factory=os.getpid)
     taken_up_by: int = field(default_factory=os.getpid)
     was_sent: bool = False
@@ -75,6 +77,11 @@ class Setup:
             paths=paths,
             format=settings,
             local=_Local(fingerprint, recorder.findings.history, recorder.code),
+            descriptions={
+                cls: function
+                for cls, function in learned.descriptions.items()
+                if any(isinstance(value, cls) for value in fingerprint.preprocess.reach.vouched)
+            },
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -150,6 +157,7 @@ def take_up(token: str, payload: bytes | None) -> Setup | None:
             if setup.taken_up_by:  # It has come through a fork, and the driver will not see what its copies note.
                 setup.local.code = None
             setup.taken_up_by = os.getpid()
+            learned.descriptions.update(setup.descriptions)
             _reseed()
         return setup
 

@@ -12,11 +12,12 @@ from snapshot.errors import SnapshotError
 from snapshot.formats.values.limits import Refusal
 from snapshot.inputs.activity import paused
 from snapshot.inputs.recording.reports import WorkerReport, WorkerReporter
-from snapshot.writers.pipeline.carried import CarriedState, note_changes
+from snapshot.writers.pipeline.carried import CarriedState
 from snapshot.writers.pipeline.computer import Computer
 from snapshot.writers.pipeline.drafts import Draft, settle_inputs
 from snapshot.writers.pipeline.draws import Draws
 from snapshot.writers.pipeline.items import Item
+from snapshot.writers.pipeline.states import StateChanges
 from snapshot.writers.shards.health import Health
 from snapshot.writers.shards.writer import ShardWriter
 from snapshot.writers.workers import shipping
@@ -45,7 +46,9 @@ class Stop:
 class Outcome:
     drafts: list[Draft] = field(default_factory=list)
     inputs: WorkerReport | None = None
-    is_doubted: bool = False  # Whether earlier results may depend on state that `preprocess` carries.
+    state: bytes | None = None  # That `preprocess` carries, as this task has left it.
+    changes: StateChanges = field(default_factory=StateChanges)
+    doubted: list[range] = field(default_factory=list)
     seconds: float = 0.0
     stop: Stop | None = None
     storage_error: str = ""
@@ -77,16 +80,17 @@ def _run(job: Assignment, setup: Setup, reporter: WorkerReporter, state: Carried
         setup.store, setup.paths.home, setup.format, health, on_texts=recorder.reads.working_folder.note_texts
     )
     outcome, draws = Outcome(), Draws(recorder, [state.reach, state.reach])
-    computer = Computer(recipe, writer, recorder, state, outcome.note_skipped)
+    computer = Computer(recipe, writer, recorder, state, outcome.note_skipped, is_in_worker=True)
     marks = [] if setup.is_in_driver else draws.marks()  # The driver's other threads may draw too.
     recorder.start(owns_thread=True)
     try:
         _compute(computer, recipe.batch, items, job.seconds, outcome)
         recorder.stop()
         draws.note(marks, is_exact=setup.is_in_own_pool)
-        if state.changed:
-            note_changes(recorder, state.changed, [state.reach])
-        outcome.drafts, outcome.is_doubted = computer.drafts.take(), state.is_late
+        draws.note_unseeded()
+        state.check_if_cheap()
+        outcome.drafts, outcome.state = computer.drafts.take(), state.digest
+        outcome.changes, outcome.doubted = state.take_changes()
         writer.flush()
         writer.later(_locate, writer, outcome.drafts).result()
     finally:

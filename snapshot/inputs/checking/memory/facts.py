@@ -15,6 +15,8 @@ from snapshot.libraries.interface import Meaning, Setting, Unvouched, loaded
 
 WORKING_FOLDER = "the working folder, which its paths lie in,"
 COMMAND_LINE = "the command line"
+REPEATS = "the way in which items are one object, which `preprocess` changes,"
+HELD_FILE = "the file that an ignored object holds open"  # And which object that is.
 ENTRY_POINTS = "the list of entry points "  # And a group.
 IMPORTABLE = "whether there is a module called "  # And its name.
 
@@ -24,6 +26,10 @@ _QUESTIONS = {hook.label: hook.helper for hook in libraries.HOOKS if hook.meanin
 
 def as_input(name: str, digest: bytes) -> Input:
     return Input.named(FACT, name, digest)
+
+
+def is_about_data(name: str) -> bool:
+    return name.startswith((WORKING_FOLDER, REPEATS, HELD_FILE))
 
 
 def digest_now(name: str, search_path: list[str] | None = None) -> bytes | None:

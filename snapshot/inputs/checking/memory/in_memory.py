@@ -1,17 +1,24 @@
 """Checks the inputs that lie in the process's memory, and that a pass may itself change."""
 
+from collections.abc import Iterable
+from functools import cached_property
+
 from snapshot._process import learned
 from snapshot.formats.inputs import CODE, FACT, IMPORT, LIBRARY_VALUES, MEMO, RESULT, Input
-from snapshot.inputs.checking.memory import facts, imported, library_values
+from snapshot.inputs.checking import distributions
+from snapshot.inputs.checking.memory import facts, handles, imported, library_values
 from snapshot.inputs.checking.memory.library_values import Holder, Judge, ModuleValues, ValueReading
 from snapshot.keys import found, memos
 from snapshot.keys import key as keys
+from snapshot.keys.entries import sharing
 from snapshot.keys.key import Fingerprint
 
 KINDS = frozenset({MEMO, FACT, IMPORT, CODE, LIBRARY_VALUES, RESULT})
 
 
 def describe(item: Input) -> str:
+    if item.path.startswith(facts.HELD_FILE):
+        return facts.HELD_FILE
     return f"the module `{item.path}`" if item.kind == IMPORT else item.label
 
 
@@ -46,6 +53,8 @@ class InMemory:
             if walked and (walked[1].reach.caches or walked[1].reach.properties):
                 self._reaches.append(walked[1].reach)
                 self._results.clear()
+        elif item.path == facts.REPEATS:
+            digest = sharing.digest_of_repeats(list(fingerprint.tables.values()))
         else:
             digest = facts.digest_now(item.path)
         return set() if digest is None else {digest}
@@ -53,8 +62,13 @@ class InMemory:
     def _forgiven(self, now: bytes) -> bytes:
         return learned.earlier_digests.get((keys.original(self._fingerprint.key), now), now)
 
-    def forgive(self, item: Input) -> None:
-        """For the rest of the process, what the pipeline itself has made of that input counts as the same."""
+    def forgive_all(self, inputs: Iterable[Input]) -> None:
+        """For the rest of the process, what the pipeline itself has made of its inputs counts as the same."""
+        for item in inputs:
+            if item.kind in KINDS and item.kind not in (MEMO, RESULT):
+                self._forgive(item)
+
+    def _forgive(self, item: Input) -> None:
         key = keys.original(self._fingerprint.key)
         if item.kind == LIBRARY_VALUES:
             for holder, name, then, now in ModuleValues(*item.description).differences():
@@ -72,17 +86,44 @@ class InMemory:
             and self._judge.counts(holder, name, then, now, values)
         ]
 
+    def renewed_values(self, item: Input) -> Input:
+        """With the present readings of those that have changed."""
+        values = ModuleValues(*item.description)
+        for holder, name in self.changed_values(item):
+            then, owner = ValueReading(*values.readings[holder.qualname][name]), found.value_at(*holder)
+            now = ValueReading("") if owner is found.ABSENT else library_values.read(owner, name)
+            fields = "" if now.is_as_defined else self._judge.assigned_fields(holder, name)
+            values.readings[holder.qualname][name] = now._replace(
+                is_set=then.is_set or self._judge.is_set(holder, name, values.ran), fields=fields
+            )
+        return values._replace(
+            origins={name: distributions.installed_version(name) for name in values.origins}
+        ).as_input()
+
+    def digest_of_result(self, item: Input) -> bytes | None:
+        """That of the `item` itself while there is no such result."""
+        if item.label not in self._results:
+            self._results[item.label] = memos.results_under(item.label, self._reaches)
+        results = self._results[item.label]
+        return memos.of_result(results[item.path]) if item.path in results else item.detail
+
     def changes(self, item: Input) -> list[str]:
         if item.kind == LIBRARY_VALUES:
             return [f"{library_values.describe(*place)} changed" for place in self.changed_values(item)]
         return [] if self._holds(item) else [f"{describe(item)} changed"]
 
+    @cached_property
+    def _held_files(self) -> dict[str, list[str]]:
+        source, preprocess = self._fingerprint.reaches
+        return handles.files_of(source.left_out, for_items=False) | handles.files_of(
+            preprocess.left_out, for_items=True
+        )
+
     def _holds(self, item: Input) -> bool:
         if item.kind == RESULT:
-            if item.label not in self._results:
-                self._results[item.label] = memos.results_under(item.label, self._reaches)
-            results = self._results[item.label]
-            return item.path not in results or memos.of_result(results[item.path]) == item.detail
+            return self.digest_of_result(item) == item.detail
+        if item.kind == FACT and item.path.startswith(facts.HELD_FILE):
+            return handles.is_still_held(item, self._held_files)
         now = self.digests_now(item)
         if item.kind == IMPORT and not now:
             return imported.would_be_the_same(item)

@@ -184,7 +184,8 @@ class Judge:
 
 
 def _is_data(value: Any) -> bool:
-    is_code = callable(value) or hasattr(type(value), "__get__") or issubclass(type(value), types.ModuleType)
+    is_descriptor = hasattr(type(value), "__get__") or hasattr(type(value), "__set__")
+    is_code = callable(value) or is_descriptor or issubclass(type(value), types.ModuleType)
     return value is not found.ABSENT and value is not os.environ and not is_code
 
 

@@ -66,6 +66,13 @@ def names_in(fields: str) -> set[str]:
     return {field.partition("=")[0] for field in fields.split()}
 
 
+@functools.lru_cache(1024)
+def _computed_once(cls: type) -> set[str]:
+    """The attributes that a property of the same name may keep its result in."""
+    members = (pair for base in cls.__mro__ for pair in list(vars(base).items()))
+    return {name for name, member in members if issubclass(type(member), property | functools.cached_property)}
+
+
 class _Outliner:
     def __init__(self, wanted: Container[str] = ()) -> None:
         self._wanted, self._room = wanted, _MOST_OBJECTS
@@ -129,7 +136,10 @@ class _Outliner:
         if libraries.is_inert(value):
             return None
         attributes = vars(value) if cls is threading.local else packages.members(value)
-        return self._of_attributes(dict(libraries.significant(cls, attributes)), levels) if attributes else None
+        state = libraries.significant(cls, attributes) if attributes else {}
+        computed = _computed_once(cls) if state else ()  # type: ignore[arg-type]
+        kept = {name: item for name, item in state.items() if name in self._wanted or name not in computed}
+        return self._of_attributes(kept, levels) if kept else None
 
     def _of_attributes(self, attributes: dict[str, Any], levels: int) -> Any:
         outlines = self._entries(attributes.values(), levels)

@@ -2,8 +2,8 @@
 
 from snapshot.libraries.interface import Library
 
-_OF_MEDIA = ("av", "decord", "librosa", "openslide", "pyvips", "SimpleITK", "soundfile", "torchaudio", "torchcodec")
-_OF_MAPS_AND_ARRAYS = ("fiona", "netCDF4", "pyogrio", "rasterio", "tables", "xarray")
+_OF_MEDIA = ("av", "decord", "librosa", "openslide", "pyvips", "SimpleITK", "torchaudio", "torchcodec")
+_OF_MAPS_AND_ARRAYS = ("fiona", "pyogrio", "tables")
 _OF_MODELS = ("faiss", "fasttext", "onnxruntime", "safetensors", "sentencepiece")
 _OTHERS = ("fitz", "lmdb", "lxml", "pysam")
 

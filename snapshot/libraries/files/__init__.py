@@ -1,0 +1,1 @@
+"""Libraries whose objects hold a file open."""

@@ -1,0 +1,46 @@
+"""Reads the attributes of a dataset's source, where they describe the dataset too."""
+
+from collections.abc import Sized
+from typing import Any
+
+from snapshot.keys.origins import packages
+from snapshot.views.stored import StoredSupply
+from snapshot.views.supply import Supply
+
+# A trainer or a loader that finds these would drive the source with them, and not us.
+_OF_A_POSITION = ("state_dict", "load_state_dict", "set_epoch")
+
+
+def _source_of(supply: Supply) -> Any:
+    """None unless it is an object whose elements are ours."""
+    if not isinstance(supply, StoredSupply) or not supply.pipelines:
+        return None
+    recipe = supply.pipelines[0].recipe
+    source = recipe.source if recipe.preprocess is None else recipe.dataset
+    return None if packages.of_module(type(source).__module__) == packages.PYTHON else source
+
+
+def read(supply: Supply, name: str) -> Any:
+    missing = f"'SnapshotDataset' object has no attribute {name!r}"
+    if (source := _source_of(supply)) is None or name in _OF_A_POSITION:
+        is_view = not isinstance(supply, StoredSupply)
+        hint = (
+            ". A view has other elements than its source, so it has none of the source's attributes" if is_view else ""
+        )
+        raise AttributeError(missing + hint)
+    try:
+        value = getattr(source, name)
+    except AttributeError as error:
+        raise AttributeError(f"{missing}, and nor has its source") from error
+    may_have_gaps = supply.pipelines[0].recipe.skips and _count(value) == len(source)
+    if may_have_gaps and (supply.current() is None or supply.failures()):
+        raise AttributeError(
+            f'{missing}. That of its source has an entry for each item, and on_error="skip" leaves items out. '
+            "Call materialize(). If `failures` then lists any, take those entries out yourself."
+        )
+    return value
+
+
+def _count(value: Any) -> int | None:
+    is_listing = isinstance(value, Sized) and not isinstance(value, str) and getattr(value, "ndim", 1) != 0
+    return len(value) if is_listing else None
