@@ -7,7 +7,7 @@ TORCH := torch==2.13.0
 
 NEWER := 3.12 3.13 3.14 3.15
 # Those that need no library that a new Python may lack.
-ON_NEWER := tests/keys/test_{changes,fields,reach,pythons}.py tests/inputs/test_{code_observer,extension,inputs,sources}.py
+ON_NEWER := tests/keys/test_{changes,entries,fields,reach,pythons}.py tests/inputs/test_{code_observer,extension,inputs,sources}.py
 # These are slow, so they run on the newest alone. The first four lean on the insides of the importer, which change most.
 ON_NEWEST := tests/inputs/test_{late_imports,loader,paths,streams,locks,memory_caches,edits_during_a_pass,threads}.py
 STRICT := -shared -fPIC -O2 -g -Wall -Wextra -Werror
@@ -16,7 +16,7 @@ compile = $(CC) $(STRICT) $(2) -I"$$($(1) -c 'import sysconfig; print(sysconfig.
 	-o $(3)/_libc"$$($(1) -c 'import sysconfig; print(sysconfig.get_config_var("EXT_SUFFIX"))')"
 
 SHELL := bash
-.PHONY: demo test inputs pipelines trainers stores guessing pythons sanitize lint stress bench wheel protos clean
+.PHONY: demo test inputs pipelines projects trainers stores guessing pythons sanitize lint stress bench wheel protos clean
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
@@ -24,7 +24,7 @@ demo: $(VENV)/.base
 # Compiled first, since the many child processes of the tests write no bytecode.
 test: $(VENV)/.test
 	$(BIN)/python -m compileall -q snapshot
-	$(BIN)/python -m pytest -n 2 --dist loadfile $(addprefix --ignore tests/,inputs pipelines trainers stores)
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(addprefix --ignore tests/,inputs pipelines projects trainers stores)
 
 # What a pass is seen to read, and what watching it must leave alone. It needs a C compiler.
 inputs: $(VENV)/.test
@@ -33,6 +33,10 @@ inputs: $(VENV)/.test
 # Ordinary pipelines with real libraries, each edited once, with the extension and without.
 pipelines: $(VENV)/.test
 	$(BIN)/python -m pytest -n 2 tests/pipelines
+
+# Whole programs from many fields, as a new user would write them. It downloads a small model.
+projects: $(VENV)/.test
+	$(BIN)/python -m pytest -n 2 tests/projects
 
 # Real trainers, the guides and the examples. It downloads two small models.
 trainers: $(VENV)/.test
