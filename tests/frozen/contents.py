@@ -51,6 +51,7 @@ def write(folder):
     snapshot.SnapshotDataset(rare.values, f"{folder}/cache", name="rare", fingerprint="v1").materialize()
     gaps(f"{folder}/cache").materialize()
     snapshot.SnapshotDataset(rare.sparse, f"{folder}/cache", name="sparse", fingerprint="v1").materialize()
+    snapshot.SnapshotDataset(rare.models, f"{folder}/cache", name="models", fingerprint="v1").materialize()
     states = {}
     for name, options in {"first pass": {"batch_size": 4}, "shuffled": OPTIONS}.items():
         with numbers(f"{folder}/cache").iterate(**options) as batches:

@@ -6,6 +6,7 @@ import datetime as dt
 import io
 import time
 import types
+import typing
 import uuid
 import zoneinfo
 from decimal import Decimal
@@ -16,6 +17,7 @@ import dateutil.tz
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pydantic
 import torch
 from PIL import Image, PngImagePlugin, TiffImagePlugin
 
@@ -65,3 +67,23 @@ def sparse():
 
     table = scipy.sparse.csr_array(np.float32([[0, 1], [2, 0]]))
     return [table.asformat(form) for form in ("csr", "csc", "bsr", "coo", "dia", "lil", "dok")]
+
+
+class Answer(pydantic.BaseModel, typing.Generic[typing.TypeVar("T")]):
+    link: pydantic.HttpUrl
+    sent: dt.datetime
+
+
+def models():
+    """From format version 3 on."""
+    import jax
+    import torch
+    import xarray
+    from monai.data import MetaTensor
+    from torch_geometric.data import Data
+
+    labelled = xarray.DataArray(np.ones(2), {"x": [1, 2]}, name="t")
+    return [
+        Answer[int](link="https://example.org/", sent="2020-01-02T03:04:05Z"), jax.numpy.ones(2), jax.random.key(1),
+        MetaTensor(torch.ones(1, 2)), Data(x=torch.ones(1, 1)), labelled, labelled.to_dataset(),
+    ]  # fmt: skip

@@ -10,6 +10,7 @@ import pytest
 
 import snapshot
 from snapshot.formats import inputs as kinds
+from snapshot.formats.manifest import PlaceInBatch, Work
 from snapshot.formats.values.encoder import encode
 from snapshot.inputs.checking.masks import Matcher
 from snapshot.readers import catalog
@@ -81,6 +82,17 @@ def test_the_inputs_of_code_that_ran_open():
     assert list(snapshot.load(path)) == [2, 4]
 
 
+def test_adopted_records_open():
+    """Their pipeline numbered six equal labels as they came, in batches of 2, and was adopted after an edit."""
+    root = shutil.copytree(FIRST.with_name("v3") / "inputs", Path("copy")) / "adopted"
+    records = [Work.from_bytes(str(path), path.read_bytes()) for path in root.glob("_work/*/*.work")]
+    (adopted,) = (record for record in records if record.token and record.units)
+    assert adopted.units[0].transition and adopted.units[-1].batch == PlaceInBatch(start=4, offset=1, size=2)
+    for path in root.glob("[0-9a-f]*/2*"):
+        assert list(catalog.locate(str(path), None, None).manifest.inputs.of_kind(kinds.SIDE_EFFECT))
+        assert list(snapshot.load(path)) == [0] * 6
+
+
 @pytest.mark.filterwarnings("ignore:.*skipped because")
 def test_failures_open_and_are_reused(tmp_path):
     root = shutil.copytree(FIRST.with_name("v2") / "cache", tmp_path / "cache")
@@ -127,4 +139,10 @@ def test_views_and_planned_batches_keep_their_orders_and_states(root):
 def test_sparse_arrays_open(tmp_path):
     root = shutil.copytree(FIRST.with_name("v2") / "cache", tmp_path / "cache")
     for found, expected in zip(snapshot.load(root, name="sparse"), rare.sparse(), strict=True):
+        assert (type(found), encode(found)) == (type(expected), encode(expected))
+
+
+def test_models_open(tmp_path):
+    root = shutil.copytree(FIRST.with_name("v3") / "cache", tmp_path / "cache")
+    for found, expected in zip(snapshot.load(root, name="models"), rare.models(), strict=True):
         assert (type(found), encode(found)) == (type(expected), encode(expected))
