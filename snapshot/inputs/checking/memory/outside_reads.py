@@ -41,6 +41,7 @@ class _Outside:
     def __init__(self, fingerprint: Fingerprint) -> None:
         bodies = [body for reach in fingerprint.reaches for body in reach.bodies + reach.upstream_bodies]
         self._inside = {CodeId.of(code) for body in bodies for code in definitions.nested(body.code)}
+        self._homes = {"__main__", *(definitions.module_name(body.namespace) for body in bodies)}
         self._classes = {code.qualname.rpartition(".")[0] for code in self._inside}
 
     def reader_of(self, wanted: _Wanted) -> str:
@@ -54,7 +55,7 @@ class _Outside:
                 if site := self._read_in(code, offset, frame.f_globals, names, wanted):
                     return site
         running = {frame.f_code for frame in frames}
-        for module in ["__main__", *program.users_modules()] if wanted.is_global or wanted.is_attribute else ():
+        for module in self._modules_to_search(wanted):
             namespace = packages.members_of(module)
             is_here = wanted.name in namespace and (wanted.value is None or _is_wanted(namespace[wanted.name], wanted))
             own = [each for each in list(namespace.values()) if found.is_users(each) and each.__module__ == module]
@@ -64,6 +65,12 @@ class _Outside:
                 if site := self._read_in(code, 0, namespace, {wanted.name} if is_here else set(), wanted):
                     return site
         return ""
+
+    def _modules_to_search(self, wanted: _Wanted) -> list[str]:
+        """Far from the pipeline, an attribute of that name is most likely another object's."""
+        if wanted.is_global:
+            return ["__main__", *program.users_modules()]
+        return sorted(self._homes) if wanted.is_attribute else []
 
     def _read_in(self, code: CodeType, start: int, namespace: dict[str, Any], names: set[str], wanted: _Wanted) -> str:
         if CodeId.of(code) in self._inside or code.co_name in ("__init__", "__post_init__", "__len__"):
