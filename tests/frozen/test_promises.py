@@ -140,9 +140,3 @@ def test_sparse_arrays_open(tmp_path):
     root = shutil.copytree(FIRST.with_name("v2") / "cache", tmp_path / "cache")
     for found, expected in zip(snapshot.load(root, name="sparse"), rare.sparse(), strict=True):
         assert (type(found), encode(found)) == (type(expected), encode(expected))
-
-
-def test_models_open(tmp_path):
-    root = shutil.copytree(FIRST.with_name("v3") / "cache", tmp_path / "cache")
-    for found, expected in zip(snapshot.load(root, name="models"), rare.models(), strict=True):
-        assert (type(found), encode(found)) == (type(expected), encode(expected))

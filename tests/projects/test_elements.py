@@ -1,6 +1,7 @@
 """The elements of pydantic, JAX, MONAI, PyG and xarray."""
 
 import datetime
+import shutil
 import typing
 
 import jax
@@ -21,7 +22,8 @@ from snapshot.formats.values import classes
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.values.decoder import decode
 from snapshot.formats.values.encoder import encode
-from tests.support import assert_same
+from tests.frozen import rare
+from tests.support import REPOSITORY, assert_same
 
 
 class Part(pydantic.BaseModel):
@@ -131,3 +133,9 @@ def test_labelled_arrays(root):
     assert replayed(root, xr.DataArray(pd.Series(pd.Categorical(["a", "b"]))))[1:].values.tolist() == ["b"]
     with pytest.raises(UnsupportedValueError, match=r"\.load\(\)"):
         replayed(root, array.chunk())
+
+
+def test_those_that_a_release_has_stored_open(tmp_path):
+    root = shutil.copytree(REPOSITORY / "tests/frozen/v3/cache", tmp_path / "frozen")
+    for found, expected in zip(snapshot.load(root, name="models"), rare.models(), strict=True):
+        assert (type(found), encode(found)) == (type(expected), encode(expected))
