@@ -180,10 +180,15 @@ def extras(value: Any) -> Parts:
     return tuple(part for base in sorted(_EXTRAS.keys() & lineage(type(value))) for part in _EXTRAS[base](value))
 
 
+def scratch_of(cls: type) -> set[str]:
+    """The attributes, of the class or of its objects, that hold addresses, counters or caches."""
+    return {name for base in _SCRATCH.keys() & lineage(cls) for name in _SCRATCH[base]}
+
+
 def significant(cls: type, state: Mapping[str, Any]) -> Mapping[str, Any]:
-    """An object's attributes, less those that hold addresses, counters or caches."""
+    """An object's attributes, less its scratch."""
     bases = lineage(cls)
-    if scratch := {name for base in _SCRATCH.keys() & bases for name in _SCRATCH[base]}:
+    if scratch := scratch_of(cls):
         state = {name: item for name, item in state.items() if name not in scratch}
     for base in sorted(_SIGNIFICANT.keys() & bases):
         state = _SIGNIFICANT[base](state, bases)

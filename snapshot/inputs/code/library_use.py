@@ -184,7 +184,10 @@ class LibraryUse:
 
     def _add_members(self, holder: Holder, cls: type) -> None:
         self._read(holder, cls, ADDED)
+        scratch = libraries.scratch_of(cls)
         for name, member in list(vars(cls).items()):
+            if name in scratch:
+                continue
             if name.startswith("__") and type(member) is not FunctionType:
                 continue
             if name in self.names:

@@ -18,6 +18,7 @@ LIBRARY = Library(
         Hook("smart_open.smart_open_lib", "open", Meaning.GETS_URL),
         Hook("importlib_metadata", "entry_points", Meaning.LISTS_ENTRY_POINTS),
     ),
+    scratch={("fsspec", "AbstractFileSystem"): ("_cache",)},  # Of each class: the objects that have been made.
     plumbing=(*_CLIENTS, *_STORES, *_TOOLS),
     loggers=("loguru", "structlog"),
     machinery=(
