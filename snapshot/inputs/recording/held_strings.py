@@ -79,7 +79,9 @@ class HeldStrings:
 
     def _stamp_guesses(self, guesser: Guesser, mentions: Mentions, for_items: bool) -> None:
         findings, folders = self._findings, list(self._finder.folders)
-        for item, is_direct in guesser.mentioned(mentions):
+        guesses = list(guesser.mentioned(mentions))
+        items = self._with_replaced_marked([item for item, _ in guesses])
+        for item, (_, is_direct) in zip(items, guesses, strict=True):
             item = findings.named.setdefault(item.identity, item)
             if not is_direct and item.kind != TREE and item.identity not in findings.declared:
                 findings.nearby.add(item.identity)
