@@ -5,6 +5,7 @@ import os
 import re
 import sys
 import sysconfig
+import time
 from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
@@ -28,6 +29,7 @@ SCRIPTS = ("__main__", "__mp_main__")  # The script's module, in its own process
 OUR_FOLDER = os.path.dirname(errors.__file__) + os.sep
 OUR_FILES = (OUR_FOLDER, "<snapshot>")  # How their names begin. The second is that of the code that we generate.
 _STANDARD = os.path.dirname(os.__file__) + os.sep, sysconfig.get_path("platstdlib") + os.sep
+_UNKNOWN_VERSION = f"unknown at {time.time_ns()}"  # No other process takes it for the same.
 _stat = os.stat  # Without the extension, that name is wrapped while a pass computes.
 _SITE = re.compile(r"[\\/](?:site|dist)-packages[\\/]")
 
@@ -92,6 +94,8 @@ def of_file(file: str) -> Package | None:
     for folder in folders[::-1] + [os.path.join(os.path.abspath(entry), "") for entry in sys.path]:
         if file.startswith(folder) and (owner := _owner(folder, file[len(folder) :].replace(os.sep, "/"))):
             return owner
+    if folders and not any(map(os.path.isdir, (folders[-1], _STANDARD[0]))):  # A fake file system hides them.
+        return Package(re.split(r"[\\/.]", file[len(folders[-1]) :])[0], _UNKNOWN_VERSION)
     return None
 
 
