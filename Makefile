@@ -16,7 +16,7 @@ compile = $(CC) $(STRICT) $(2) -I"$$($(1) -c 'import sysconfig; print(sysconfig.
 	-o $(3)/_libc"$$($(1) -c 'import sysconfig; print(sysconfig.get_config_var("EXT_SUFFIX"))')"
 
 SHELL := bash
-.PHONY: demo test inputs pipelines projects trainers stores guessing pythons sanitize lint stress bench wheel protos clean
+.PHONY: demo test inputs reliability pipelines projects trainers stores guessing pythons sanitize lint stress bench wheel protos clean
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
@@ -24,11 +24,15 @@ demo: $(VENV)/.base
 # Compiled first, since the many child processes of the tests write no bytecode.
 test: $(VENV)/.test
 	$(BIN)/python -m compileall -q snapshot
-	$(BIN)/python -m pytest -n 2 --dist loadfile $(addprefix --ignore tests/,inputs pipelines projects trainers stores)
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(addprefix --ignore tests/,inputs reliability pipelines projects trainers stores writers/test_workers.py)
 
 # What a pass is seen to read, and what watching it must leave alone. It needs a C compiler.
 inputs: $(VENV)/.test
 	$(BIN)/python -m pytest -n 2 tests/inputs
+
+# Faults of storage, kills, races, damaged files and workers.
+reliability: $(VENV)/.test
+	$(BIN)/python -m pytest -n 2 tests/reliability tests/writers/test_workers.py
 
 # Ordinary pipelines with real libraries, each edited once, with the extension and without.
 pipelines: $(VENV)/.test
@@ -73,7 +77,7 @@ lint: $(VENV)/.test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# All 200 kills and 10,000 mutations, of which `test` runs a few.
+# All 200 kills and 10,000 mutations, of which `reliability` runs a few.
 stress: $(VENV)/.test
 	SNAPSHOT_STRESS=1 $(BIN)/python -m pytest -n 2 --timeout 3000 -s tests/reliability/test_kills.py tests/reliability/test_mutations.py
 
