@@ -175,26 +175,16 @@ class Builder:
             self._journal.is_doubted |= self._schedule is not None and self._schedule.first_items.have_all_failed
 
     def _note_side_effects(self) -> bool:
-        """False if an item may have changed what another one was looked up by."""
-        start, labels = self._request.fingerprint, self._changes.labels
-        if (carried := self._carried) is not None and self._schedule is not None:
-            carried.conclude(self._changes.end)
-            of_source = {label for label in labels if label in start.source.parts | start.source.imported_parts}
-            of_items, labels = carried.changes.labels | (labels - of_source), of_source - carried.changes.labels
-            side_effects.note(self._recorder, start, of_items, carried.changes.keep_coming(self._schedule.done))
-            if labels & start.tables.keys():
-                side_effects.note_changed_items(self._recorder, start)
-                is_harmless = labels <= start.tables.keys() and not start.has_shared_items()
-                side_effects.note(self._recorder, start, labels, keeps_changing=not is_harmless)
-                return is_harmless
-        side_effects.note(self._recorder, start, labels, self._changes.source_keeps_changing())
-        return start.plan is None or not labels
+        if self._carried is None or self._schedule is None:
+            return side_effects.note_of_source(self._recorder, self._changes, self._changes.labels)
+        self._carried.conclude(self._changes.end)
+        return side_effects.note_with_items(self._recorder, self._changes, self._carried.changes, self._schedule.done)
 
     def _after_look(self) -> None:
         self._draws.note_unseeded()
         self._changes.after_step()
         if self._first_item is not None and self._first_item.has_changed():
-            side_effects.note_changed_items(self._recorder, self._request.fingerprint)
+            side_effects.note_changed_items(self._recorder)
             self._journal.is_doubted |= self._request.fingerprint.has_shared_items()
         self._recorder.note_first_step()
         self._report_blind_spots(self._recorder.blind_spots)
