@@ -1,6 +1,7 @@
 """NumPy data types as text, and torch tensors as NumPy arrays."""
 
 import json
+import os
 import sys
 from functools import cache, lru_cache
 from typing import Any
@@ -120,11 +121,27 @@ def to_tensor(bits: Array, name: str, device: str = "cpu") -> Any:
         raise ValueError(f"this torch has no type {name!r}")
     # An empty array may have zero strides, which torch refuses to view as another type.
     tensor = torch.from_numpy(bits).view(dtype) if bits.size else torch.empty(bits.shape, dtype=dtype)
-    return tensor.to(device) if device != "cpu" and _has_device(device) else tensor
+    if device == "cpu" or (own := _own_device(device)) is None:
+        return tensor
+    return tensor.to(own)
+
+
+def _own_device(stored: str) -> str | None:
+    """The kind of a device without its number, so that a tensor goes to the one that this process uses.
+
+    None where there is none, and in a data loader's worker, which must leave the device to its parent.
+    """
+    import torch
+
+    kind = stored.partition(":")[0]
+    if torch.utils.data.get_worker_info() is not None or not _has_device(kind, os.getpid()):
+        return None
+    return kind
 
 
 @cache
-def _has_device(device: str) -> bool:
+def _has_device(device: str, process: int) -> bool:
+    """Each process asks for itself, since a forked one cannot use a GPU that its parent has."""
     import torch
 
     try:
