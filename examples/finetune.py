@@ -9,9 +9,10 @@ import tempfile
 from pathlib import Path
 from pydoc_data.topics import topics
 
-from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingArguments, default_data_collator
+from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingArguments
 
 import snapshot
+from snapshot.integrations.torch import collate_packs
 
 tokenizer, tokenized = AutoTokenizer.from_pretrained("distilbert/distilgpt2"), []
 
@@ -35,8 +36,7 @@ def append(path, texts):
 def train(packs, folder):
     settings = TrainingArguments(folder, max_steps=2, per_device_train_batch_size=2, save_strategy="no", report_to=[])
     model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-    full = packs.select(slice(-1)).materialize()  # The last pack is short.
-    return Trainer(model, settings, default_data_collator, full).train().training_loss
+    return Trainer(model, settings, collate_packs, packs.materialize()).train().training_loss
 
 
 with tempfile.TemporaryDirectory() as folder:

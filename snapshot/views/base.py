@@ -10,6 +10,7 @@ from snapshot.formats.values.classes import Resolver
 from snapshot.formats.wire import Array
 from snapshot.provider.base import Stored
 from snapshot.readers.rows import Cursor, resolved
+from snapshot.views.chance import hashed
 
 if TYPE_CHECKING:
     from snapshot.readers.windows import Window
@@ -61,6 +62,10 @@ class View(ABC):
     @abstractmethod
     def gather(self, numbers: Sequence[int]) -> list[Any]:
         """A few elements, which are the caller's own to edit. Some may be `Pending`."""
+
+    def origins(self, numbers: Array) -> Array:
+        """A hash for each of these elements, which is the same wherever one stored element comes again."""
+        return hashed(numbers, self.digest % 2**64)
 
     @abstractmethod
     def cursor(self, numbers: Array, window: "Window", is_random: bool) -> Cursor:

@@ -19,13 +19,22 @@ from snapshot.readers.windows import Window
 from snapshot.views import chance
 from snapshot.views.base import View
 from snapshot.views.derived import Derived, share_of
+from snapshot.views.interleaving import MAX_SIZE, divided, interleaved
 from snapshot.views.shares import apportioned
 
-MAX_SIZE = 1 << 48  # Up to which a float's estimate of a quotient of two products is off by one at most.
 _CHUNK = 1 << 15  # Of numbers. Its temporary arrays stay in the processor's cache.
 
 
-class _Joined(Derived):
+def by_owner(owners: Array) -> Iterator[tuple[int, Array]]:
+    """Each owner that occurs, with the indexes at which it does."""
+    counts = np.bincount(owners)
+    order = owners.astype(np.min_scalar_type(len(counts))).argsort(kind="stable")
+    for owner, indexes in enumerate(np.split(order, counts.cumsum()[:-1])):
+        if len(indexes):
+            yield owner, indexes
+
+
+class Joined(Derived):
     @abstractmethod
     def _route(self, numbers: Array) -> tuple[Array, Array]:
         """The parent that has each of these elements, and its number there."""
@@ -42,8 +51,14 @@ class _Joined(Derived):
         owners, inner = np.empty(len(numbers), np.min_scalar_type(len(self.parents))), np.empty(len(numbers), np.int64)
         for at in range(0, len(numbers), _CHUNK):
             owners[at : at + _CHUNK], inner[at : at + _CHUNK] = self._route(numbers[at : at + _CHUNK])
-        each = np.split(inner[owners.argsort(kind="stable")], np.bincount(owners).cumsum()[:-1])
-        return owners, {owner: wanted for owner, wanted in enumerate(each) if len(wanted)}
+        return owners, {owner: inner[own] for owner, own in by_owner(owners)}
+
+    def origins(self, numbers: Array) -> Array:
+        owners, inner = self._route(numbers)
+        found = np.empty(len(numbers), np.uint64)
+        for owner, own in by_owner(owners):
+            found[own] = self.parents[owner].origins(inner[own])
+        return found
 
     def gather(self, numbers: Sequence[int]) -> list[Any]:
         owners, each = self._routed(np.array(numbers, np.int64))
@@ -57,7 +72,7 @@ class _Joined(Derived):
 
 
 class _Interleaving:
-    def __init__(self, view: _Joined, owners: Array, cursors: dict[int, Cursor]) -> None:
+    def __init__(self, view: Joined, owners: Array, cursors: dict[int, Cursor]) -> None:
         self._view, self._owners, self._cursors = view, owners, cursors
 
     def take(self, count: int) -> Part:
@@ -79,7 +94,7 @@ class _Interleaving:
         return [next(found[owner]) for owner in owners.tolist()]
 
 
-class Concatenation(_Joined):
+class Concatenation(Joined):
     def __init__(self, parents: Sequence[View]) -> None:
         self._starts = np.cumsum([0, *(parent.count for parent in parents)])
         super().__init__(parents, int(self._starts[-1]), sum(parent.weight for parent in parents), "concat")
@@ -95,7 +110,7 @@ class Concatenation(_Joined):
                     yield from runs
 
 
-class Mix(_Joined):
+class Mix(Joined):
     """Each place is worked out from its number, so a mix of any size takes no memory. docs/format.md defines it."""
 
     def __init__(self, parents: Sequence[View], shares: dict[Any, Fraction], size: int | None, seed: int) -> None:
@@ -111,31 +126,19 @@ class Mix(_Joined):
             raise UsageError(
                 f"The mix would have {size:,} elements, past the limit of {MAX_SIZE:,}. Pass a smaller size=."
             )
-        self.counts, self._seed = apportioned(size, list(shares.values())), seed
+        self.shares, self._seed = shares, seed
+        self.counts = apportioned(size, list(shares.values()))
         weight = sum(map(share_of, parents, self.counts))
         super().__init__(parents, size, weight, f"mix {seed} {' '.join(map(str, self.counts))}")
 
     def _route(self, numbers: Array) -> tuple[Array, Array]:
-        return self._among(0, len(self.parents), numbers)
-
-    def _among(self, first: int, last: int, places: Array) -> tuple[Array, Array]:
-        """For places in the mix of the parents from `first` to before `last`, which is a mix of its two halves."""
-        if last - first == 1 or not len(places):
-            return np.full(len(places), first), self._numbers_in(first, places)
-        middle, total = (first + last) // 2, sum(self.counts[first:last])
-        left = sum(self.counts[first:middle])
-        before, rest = _divided(places, left, total // 2, total)  # How many earlier places go to the left half.
-        is_left = rest >= total - left
-        owners, numbers = np.empty(len(places), np.int64), np.empty(len(places), np.int64)
-        lefts, rights = np.flatnonzero(is_left), np.flatnonzero(~is_left)
-        owners[lefts], numbers[lefts] = self._among(first, middle, before[lefts])
-        owners[rights], numbers[rights] = self._among(middle, last, (places - before)[rights])
-        return owners, numbers
+        owners, places = interleaved(self.counts, numbers.copy())
+        for owner, own in by_owner(owners):
+            places[own] = self._numbers_in(owner, places[own])
+        return owners, places
 
     def _numbers_in(self, owner: int, places: Array) -> Array:
         """Whole rounds come in order. The last, if it is cut, takes one element from each of its equal strata."""
-        if not len(places):
-            return places
         count = self.parents[owner].count
         sample = self.counts[owner] % count
         first = self.counts[owner] - sample
@@ -143,19 +146,8 @@ class Mix(_Joined):
         cut = np.flatnonzero(places >= first)
         if len(cut):
             strata, key = numbers[cut], chance.derive(self._seed, owner, 5)
-            starts, rest = _divided(strata, count, 0, sample)
+            starts, rest = divided(strata, count, 0, sample)
             widths = count // sample + (rest >= sample - count % sample)
             within = (chance.hashed(strata, key) >> np.uint64(1)).view(np.int64) % widths
             numbers[cut] = (starts + within + key % count) % count
         return numbers
-
-
-def _divided(numbers: Array, factor: int, addend: int, divisor: int) -> tuple[Array, Array]:
-    """The quotient and the rest of `numbers * factor + addend`, even where that passes 64 bits."""
-    if (int(numbers.max()) + 1) * factor + addend < 1 << 63:
-        products = numbers * factor + addend
-        quotients = products // divisor
-        return quotients, products - quotients * divisor
-    estimates = (numbers * (factor / divisor)).astype(np.int64)
-    corrections, rests = np.divmod(numbers * factor + addend - estimates * divisor, divisor)  # Overflows cancel.
-    return estimates + corrections, rests

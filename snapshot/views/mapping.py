@@ -1,5 +1,6 @@
 """Views that change each element of another as it is read."""
 
+import copy
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
@@ -24,6 +25,16 @@ class Mapped(Derived):
     def __init__(self, parent: View, function: Callable[[Any], Any], words: str) -> None:
         super().__init__([parent], parent.count, parent.weight, words)
         self._parent, self._function = parent, function
+
+    def over(self, parent: View) -> "Mapped":
+        """The same change, made to the elements of another view."""
+        other = copy.copy(self)
+        other._parent, other.parents = parent, [parent]
+        other.count, other.weight = parent.count, parent.weight
+        return other
+
+    def origins(self, numbers: Array) -> Array:
+        return self._parent.origins(numbers)
 
     def element(self, number: int) -> Any:
         return self._function(self._parent.element(number))

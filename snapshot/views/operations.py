@@ -114,7 +114,9 @@ class Filter(Operation):
 class Split(Operation):
     """One side of a split."""
 
-    def __init__(self, fractions: Mapping[Any, Any], side: int, by: Any, seed: Any) -> None:
+    def __init__(self, fractions: Mapping[Any, Any], side: int, by: Any, seed: Any, checked: set[Any]) -> None:
+        """All sides share `checked`, so that each warning comes once for the same data."""
+        self._checked = checked
         self._fractions, self._side, self._by = dict(fractions), side, by
         self._shares, self._seed = (
             list(shares_of("fractions", fractions, fractions).values()),
@@ -128,7 +130,8 @@ class Split(Operation):
             raise UsageError(f'fractions must be a dict such as {{"train": 0.9, "val": 0.1}}, not {brief(fractions)}.')
         if not (by is None or callable(by) or isinstance(by, str | int)):
             raise UsageError(f"by must be the name of a field, or a function of one element, not {brief(by)}.")
-        sides = {name: cls(fractions, side, by, seed) for side, name in enumerate(fractions)}
+        checked: set[Any] = set()
+        sides = {name: cls(fractions, side, by, seed, checked) for side, name in enumerate(fractions)}
         if abs((total := math.fsum(fractions.values())) - 1) > _ROUNDING:
             raise UsageError(f"fractions must add up to 1, but {fractions!r} add up to {total:g}.")
         return sides
@@ -141,10 +144,18 @@ class Split(Operation):
         return f"{parents[0]} {_name_of(self._by)}"
 
     def view(self, parents: list[View], kept: Any) -> Derived:
+        parent = parents[0]
         if self._by is None:
-            return Selection(parents[0], splitting.by_chance(parents[0].count, self._shares, self._side, self._seed))
-        groups = array_of(kept, np.uint64)
-        return Selection(parents[0], splitting.by_group(groups, self._shares, self._side, self._seed))
+            sides = splitting.by_chance(parent.count, self._shares, self._seed)
+        else:
+            sides = splitting.by_group(array_of(kept, np.uint64), self._shares, self._seed)
+        if (identity := (parent.count, parent.digest)) not in self._checked:
+            self._checked.add(identity)
+            splitting.warn_of_empty_sides(
+                sides, dict(zip(self._fractions, self._shares)), by_group=self._by is not None
+            )
+            splitting.warn_of_repeats(sides, parent)
+        return Selection(parent, np.flatnonzero(sides == self._side))
 
     def describe(self, parents: list[str], view: View | None) -> str:
         options = f", by={_name_of(self._by)}" * (self._by is not None) + f", seed={self._seed}" * bool(self._seed)
@@ -159,7 +170,7 @@ class Pack(Operation):
         self.arguments = whole_number("length", length, 1), names, bool(whole), overlong if whole else "error"
 
     def job(self, parents: list[View]) -> Job:
-        return Job("pack", parents[0], packing.packs, self.arguments)
+        return Job("pack", parents[0], packing.runs, self.arguments, version=2, finish=packing.packs_of)
 
     def view(self, parents: list[View], kept: Any) -> Derived:
         return Packs(kept)

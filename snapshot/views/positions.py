@@ -13,7 +13,8 @@ from snapshot.readers.rows import Part
 from snapshot.views.base import View
 from snapshot.views.mapping import Mapped
 
-POSITIONS = "position_ids"
+# As transformers names them.
+TOKENS, POSITIONS, MASK = "input_ids", "position_ids", "attention_mask"
 
 
 class Packs(Mapped):

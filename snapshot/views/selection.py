@@ -41,6 +41,9 @@ class Selection(Derived):
     def gather(self, numbers: Sequence[int]) -> list[Any]:
         return self._parent.gather(self._inner(np.array(numbers, np.int64)).tolist())
 
+    def origins(self, numbers: Array) -> Array:
+        return self._parent.origins(self._inner(numbers))
+
     def cursor(self, numbers: Array, window: Window, is_random: bool) -> Cursor:
         return self._parent.cursor(self._inner(numbers), window, is_random or self._is_random)
 

@@ -1,27 +1,24 @@
-"""Reads the fields that `pack` joins as flat arrays, and makes elements of the same types from such arrays."""
+"""Reads the fields that `pack` joins as flat arrays."""
 
 from collections.abc import Iterator, Mapping
-from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from snapshot.errors import UsageError, warn
 from snapshot.formats import structure as st
-from snapshot.formats.columns import Columns, Ranges
+from snapshot.formats.columns import Column, Columns, Ranges
 from snapshot.formats.structure import Leaf
-from snapshot.formats.values import arrays
-from snapshot.formats.values.arrays import Listed
-from snapshot.formats.values.limits import EXACT_IN_FLOAT
 from snapshot.formats.wire import Array
 from snapshot.readers.rows import Part, elements_of, resolved
 from snapshot.readers.summary import brief, leaf_type
 from snapshot.views.base import View
 from snapshot.views.mapping import field, fields_of
 from snapshot.views.passes import parts_of, runs_of
-from snapshot.views.positions import POSITIONS
+from snapshot.views.positions import MASK, POSITIONS
 
 RESTARTS = object()
+_MARKS = (POSITIONS, MASK)
 _Fields: TypeAlias = dict[Any, tuple[Array, Array]]  # The lengths and the items of each.
 
 
@@ -40,15 +37,22 @@ class Sequences(NamedTuple):
         if len(parts) == 1:
             return parts[0]
         names = dict.fromkeys(name for part in parts for name in part.values)
-        values = {name: np.concatenate([part._items(name) for part in parts]) for name in names}
+        values = {name: _joined([part._items(name) for part in parts]) for name in names}
         return Sequences(np.concatenate([part.lengths for part in parts]), values)
 
     def _items(self, name: Any) -> Array:
         return np.zeros(self.total, bool) if name is RESTARTS and name not in self.values else self.values[name]
 
-    def after_item(self, start: int) -> "Sequences":
+    def between_items(self, start: int, stop: int) -> "Sequences":
         ends = self.lengths.cumsum()
-        return Sequences(np.diff(ends[ends > start], prepend=start), {n: v[start:] for n, v in self.values.items()})
+        inner_ends = ends[ends.searchsorted(start, "right") : ends.searchsorted(stop)]
+        lengths = np.diff(inner_ends, prepend=start, append=stop)
+        return Sequences(lengths, {name: items[start:stop] for name, items in self.values.items()})
+
+    def without(self, is_padding: Array) -> "Sequences":
+        removed_before = np.concatenate([[0], is_padding.cumsum()])[self.lengths.cumsum()]
+        lengths = self.lengths - np.diff(removed_before, prepend=0)
+        return Sequences(lengths, {name: items[~is_padding] for name, items in self.values.items()})
 
     def split_past(self, items: int) -> tuple["Sequences", "Sequences"]:
         """The fewest first sequences that have so many items, and the others."""
@@ -62,26 +66,25 @@ def _is_sequence(leaf: Leaf) -> bool:
     return leaf.dtype != "str" if leaf.kind == "list" else leaf.kind in ("array", "tensor") and leaf.ndim == 1
 
 
-def _of_one_type(items: list[Any]) -> list[Any]:
-    """NumPy's numbers become Python's, and whole numbers among floats become floats."""
-    if any(issubclass(kind, np.generic) for kind in set(map(type, items))):
-        items = [item.item() if isinstance(item, np.generic) and item.dtype.kind in "biuf" else item for item in items]
-    if set(map(type, items)) != {int, float}:
-        return items
-    if any(type(item) is int and abs(item) > EXACT_IN_FLOAT for item in items):
-        raise UsageError(f"pack would change the whole numbers among the floats of {brief(items)}. Give them one type.")
-    return list(map(float, items))
-
-
 def _leaf_and_items(value: Any) -> tuple[Leaf, Array] | None:
-    if type(value) is list and value:
-        value = _of_one_type(value)
     if isinstance(value, np.ndarray) and not isinstance(value, np.ma.MaskedArray):
         value = np.asarray(value)
     if not (type(value) is list or getattr(value, "ndim", 0) == 1):
         return None
     leaf, cell = st.cell_of(value, True)
-    return (leaf, np.frombuffer(cell, leaf.carrier)) if _is_sequence(leaf) else None
+    if _is_sequence(leaf):
+        return leaf, np.frombuffer(cell, leaf.carrier)
+    if type(value) is list and all(isinstance(item, int | float | np.number | np.bool_) for item in value):
+        return st.EMPTY_LIST, np.fromiter(value, object, len(value))
+    return None
+
+
+def _joined(pieces: list[Array]) -> Array:
+    """Numbers of several kinds, which only lists can have, are held as objects. So each keeps its type."""
+    pieces = [piece for piece in pieces if len(piece)] or pieces[:1]
+    if len({piece.dtype.kind for piece in pieces}) > 1:
+        return np.concatenate(pieces, dtype=object)
+    return np.concatenate(pieces)
 
 
 def _back_to_back(column: Ranges) -> Array:
@@ -91,14 +94,30 @@ def _back_to_back(column: Ranges) -> Array:
     return column._replace(starts=starts, ends=ends).packed().memory
 
 
-def _restarts(positions: list[Array | None], lengths: Array) -> dict[Any, Array]:
-    if all(own is None for own in positions):
-        return {}
-    restarts = np.zeros(lengths.sum(), bool)
-    for own, length, end in zip(positions, lengths, lengths.cumsum()):
+def _has_no_zero(leaves: list[Column]) -> bool:
+    """False also where that cannot be seen at once."""
+    column = leaves[0] if len(leaves) == 1 else None
+    if not isinstance(column, Ranges) or not _is_sequence(column.leaf):
+        return False
+    return bool(_back_to_back(column).view(column.leaf.carrier).all())
+
+
+class _Marks(NamedTuple):
+    """The fields of one element that are not packed, but say where its sequences begin and what is padding."""
+
+    positions: Array | None = None
+    mask: Array | None = None
+
+
+def _zeros(each: list[Array | None], lengths: Array) -> Array | None:
+    """Which items are 0, in the elements that have such a sequence. None if none is."""
+    if all(own is None for own in each):
+        return None
+    found = np.zeros(lengths.sum(), bool)
+    for own, length, end in zip(each, lengths, lengths.cumsum()):
         if own is not None and len(own) == length:
-            restarts[end - length : end] = own == 0
-    return {RESTARTS: restarts} if restarts.any() else {}
+            found[end - length : end] = own == 0
+    return found if found.any() else None
 
 
 def _warn_of_left_out(values: dict[Any, Any], found: dict[Any, tuple[Leaf, Array]]) -> None:
@@ -106,29 +125,31 @@ def _warn_of_left_out(values: dict[Any, Any], found: dict[Any, tuple[Leaf, Array
     for name, value in values.items():
         if name not in found and isinstance(value, list | tuple) and len(value) == length:
             warn(
-                f"pack leaves out the field {name!r}, since {brief(value)} is no list or array of numbers of one "
-                "type. Make it one, or name the fields to pack with fields=."
+                f"pack leaves out the field {name!r}, since {brief(value)} is no list or array of numbers. "
+                "Make it one, or name the fields to pack with fields=."
             )
 
 
 class SequenceReader:
-    """The first element with any items decides the fields and their types. Others are converted if nothing changes."""
+    """The first element with any items decides the fields, and whether each is a list, an array or a tensor."""
 
     def __init__(self, view: View, fields: tuple[Any, ...] | None) -> None:
         self._view, self._seen, self._is_chosen = view, 0, fields is not None
-        self._leaves: dict[Any, Leaf] = {}
+        self.leaves: dict[Any, Leaf] = {}
         self.has_keys = False
         for element in (element for run in runs_of(view) for element in run):
             self.has_keys = fields is not None or isinstance(element, Mapping)
             if fields is not None:
                 values = {name: field(element, name, "fields=") for name in fields}
+            elif self.has_keys:
+                values = {name: value for name, value in element.items() if name not in _MARKS}
             else:
-                values = {k: v for k, v in element.items() if k != POSITIONS} if self.has_keys else {None: element}
+                values = {None: element}
             found = {name: pair for name, value in values.items() if (pair := _leaf_and_items(value)) is not None}
             if not found or (self._is_chosen and len(found) < len(values)):
                 raise self._no_sequence(next((name for name in fields or () if name not in found), None), element)
             if any(len(items) for _, items in found.values()):
-                self._leaves = {name: leaf for name, (leaf, items) in found.items() if len(items) or self._is_chosen}
+                self.leaves = {name: leaf for name, (leaf, items) in found.items() if len(items) or self._is_chosen}
                 _warn_of_left_out(values, found)
                 break
 
@@ -146,8 +167,8 @@ class SequenceReader:
         )
 
     def __iter__(self) -> Iterator[Sequences]:
-        for part in parts_of(self._view) if self._leaves else ():
-            columns, positions = self._read(part)
+        for part in parts_of(self._view) if self.leaves else ():
+            columns, marks = self._read(part)
             (first, (lengths, _)), *others = columns.items()
             for name, (other, _) in others:
                 if (differs := other != lengths).any():
@@ -157,37 +178,44 @@ class SequenceReader:
                         f"{lengths[row]} and {name!r} {other[row]}. Name those of one length with fields=."
                     )
             values = {name: items for name, (_, items) in columns.items()}
-            yield Sequences(lengths, values | _restarts(positions, lengths))
+            if (restarts := _zeros([own.positions for own in marks], lengths)) is not None:
+                values[RESTARTS] = restarts
+            sequences, padding = Sequences(lengths, values), _zeros([own.mask for own in marks], lengths)
+            yield sequences if padding is None else sequences.without(padding)
             self._seen += len(lengths)
 
     def _has_others(self, columns: Columns) -> bool:
         """Whether a field that is not packed may hold a sequence."""
         if not self.has_keys or (fields := fields_of(columns)) is None:
             return self.has_keys
-        watched = [kind for name, (kind, _) in fields.items() if self._is_watched(name)]
+        watched = [
+            kind
+            for name, (kind, leaves) in fields.items()
+            if self._is_watched(name) and not (name == MASK and _has_no_zero(leaves))
+        ]
         return any(isinstance(kind, Leaf) and (kind.kind == "value" or _is_sequence(kind)) for kind in watched)
 
-    def _positions(self, element: Any, row: int) -> Array | None:
-        """Looks at the fields that are not packed: it keeps the bounds that positions mark, and loses no sequence."""
-        positions = None
+    def _marks(self, element: Any, row: int) -> _Marks:
+        """Looks at the fields that are not packed, so that no sequence is lost."""
+        found = {}
         for name in filter(self._is_watched, element if isinstance(element, Mapping) else ()):
             if (pair := _leaf_and_items(element[name])) is None or not len(pair[1]):
                 continue
-            if name != POSITIONS:
+            if name not in _MARKS:
                 raise UsageError(
                     f"Fields are packed side by side, but element {self._seen + row} has a sequence in {name!r}, "
                     "and earlier ones have none. Give it to all of them, or name those to pack with fields=."
                 )
-            positions = pair[1]
-        return positions
+            found[name] = pair[1]
+        return _Marks(positions=found.get(POSITIONS), mask=found.get(MASK))
 
     def _is_watched(self, name: Any) -> bool:
-        return name not in self._leaves and (name == POSITIONS or not self._is_chosen)
+        return name not in self.leaves and (name in _MARKS or not self._is_chosen)
 
     def _by_column(self, columns: Columns) -> _Fields | None:
         fields = fields_of(columns) if self.has_keys else {None: (columns.structure, columns.leaves)}
         found = {}
-        for name in self._leaves:
+        for name in self.leaves:
             leaf, (column, *_) = (fields or {}).get(name, (None, [None]))
             is_plain = isinstance(column, Ranges) and column.leaf == leaf and columns.overflow is None
             if (
@@ -198,57 +226,33 @@ class SequenceReader:
             ):
                 return None
             items = _back_to_back(column).view(column.leaf.carrier)
-            found[name] = column.each_shape()[:, 0], self._converted(name, column.leaf, items)
+            found[name] = column.each_shape()[:, 0], self._checked(name, column.leaf, items)
         return found
 
-    def _read(self, part: Part) -> tuple[_Fields, list[Array | None]]:
-        """The fields, and the positions that each element has already."""
+    def _read(self, part: Part) -> tuple[_Fields, list[_Marks]]:
         if isinstance(part, Columns) and (fields := self._by_column(part)) is not None:
             elements = elements_of(part, self._view.resolver) if self._has_others(part) else ()
-            return fields, [self._positions(element, row) for row, element in enumerate(elements)]
-        each: dict[Any, list[Array]] = {name: [] for name in self._leaves}
-        positions = []
+            return fields, [self._marks(element, row) for row, element in enumerate(elements)]
+        each: dict[Any, list[Array]] = {name: [] for name in self.leaves}
+        marks = []
         # Each is copied before the next is made, since the view's function may return the same buffer again.
         for row, element in enumerate(map(resolved, elements_of(part, self._view.resolver))):
             for name, sequences in each.items():
                 if (pair := _leaf_and_items(field(element, name, "pack") if self.has_keys else element)) is None:
                     raise self._no_sequence(name, element)
-                sequences.append(self._converted(name, *pair))
-            positions.append(self._positions(element, row))
-        fields = {name: (np.array(list(map(len, found))), np.concatenate(found)) for name, found in each.items()}
-        return fields, positions
+                sequences.append(self._checked(name, *pair))
+            marks.append(self._marks(element, row))
+        fields = {name: (np.array(list(map(len, found))), _joined(found)) for name, found in each.items()}
+        return fields, marks
 
-    def _converted(self, name: Any, leaf: Leaf, items: Array) -> Array:
-        wanted = self._leaves[name]
+    def _checked(self, name: Any, leaf: Leaf, items: Array) -> Array:
+        wanted = self.leaves[name]
         if not len(items):
             return np.empty(0, wanted.carrier)
-        if leaf.dtype == wanted.dtype or (
-            wanted.kind == "list" and items.dtype.str in ("<i4", "<i8") and wanted.carrier.kind == "i"
-        ):
+        if leaf == wanted or leaf.kind == wanted.kind == "list":
             return items
-        are_plain = all(x.kind != "tensor" or x.dtype == x.carrier.name for x in (leaf, wanted))
-        if are_plain and {items.dtype.kind, wanted.carrier.kind} <= set("biuf"):
-            with np.errstate(all="ignore"):
-                converted = items.astype(
-                    np.int64 if wanted.kind == "list" and wanted.carrier.kind == "i" else wanted.carrier
-                )
-                back = converted.astype(items.dtype)  # A comparison of ints with floats would round them too.
-            if all(np.array_equal(found, items, equal_nan=items.dtype.kind == "f") for found in (converted, back)):
-                return converted
         raise UsageError(
-            f"pack would change values of {'the elements' if name is None else repr(name)}: the first are "
-            f"{leaf_type(wanted)}, and later ones {leaf_type(leaf)}. Give them one type first."
+            f"pack would change the type of {'the elements' if name is None else repr(name)}: the first are "
+            f"{leaf_type(wanted)}, and later ones {leaf_type(leaf)}. Give them one type first, in `preprocess` or "
+            "with with_transform()."
         )
-
-    def elements(self, values: dict[Any, Array], bounds: list[int]) -> Iterator[Any]:
-        """One for each stretch of the items."""
-        columns = [self.stretches(name, items, bounds) for name, items in values.items()]
-        return (dict(zip(values, row)) for row in zip(*columns)) if self.has_keys else columns[0]
-
-    def stretches(self, name: Any, items: Array, bounds: list[int]) -> Iterator[Any]:
-        """Lists, arrays or tensors, as this field has. For a field that is new, as the first has."""
-        kind, dtype, _ = self._leaves.get(name) or (next(iter(self._leaves.values())).kind, items.dtype.name, 1)
-        found = map(items.__getitem__, map(slice, bounds, bounds[1:]))
-        if kind == "array":
-            return found
-        return map(Listed if kind == "list" else partial(arrays.to_tensor, name=dtype), found)

@@ -1,23 +1,61 @@
-"""Which elements fall on each side of a split. It is permanent; docs/format.md defines it."""
+"""On which side of a split each element falls. It is permanent; docs/format.md defines it."""
 
 from fractions import Fraction
+from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
+from snapshot.errors import warn
 from snapshot.formats.wire import Array
 from snapshot.views import chance
+from snapshot.views.base import View
+from snapshot.views.derived import Derived
+from snapshot.views.joining import Mix
+from snapshot.views.positions import Packs
 from snapshot.views.shares import apportioned
 
 
-def by_chance(count: int, shares: list[Fraction], side: int, seed: int) -> Array:
-    sizes = apportioned(count, shares)
-    start, is_chosen = sum(sizes[:side]), np.zeros(count, bool)
-    is_chosen[chance.permutation(count, chance.derive(seed, 6))[start : start + sizes[side]]] = True
-    return np.flatnonzero(is_chosen)
+def by_chance(count: int, shares: list[Fraction], seed: int) -> Array:
+    sides = np.empty(count, np.min_scalar_type(len(shares)))
+    in_turn = np.arange(len(shares), dtype=sides.dtype).repeat(apportioned(count, shares))
+    sides[chance.permutation(count, chance.derive(seed, 6))] = in_turn
+    return sides
 
 
-def by_group(groups: Array, shares: list[Fraction], side: int, seed: int) -> Array:
+def by_group(groups: Array, shares: list[Fraction], seed: int) -> Array:
     """`groups` has a hash for each element, and nothing else decides its side."""
     points = (chance.hashed(groups, chance.derive(seed, 7)) >> np.uint64(2)).view(np.int64)
-    low, high = (int(sum(shares[:end]) * (1 << 62)) for end in (side, side + 1))
-    return np.flatnonzero((low <= points) & (points < high))
+    ends = [int(total * (1 << 62)) for total in accumulate(shares)]
+    return np.searchsorted(ends, points, "right")
+
+
+def warn_of_empty_sides(sides: Array, shares: dict[Any, Fraction], by_group: bool) -> None:
+    sizes = np.bincount(sides, minlength=len(shares))
+    if empty := [name for (name, share), size in zip(shares.items(), sizes) if share and not size]:
+        remedy = "Split by a value with more groups, or try another seed" if by_group else "Raise its fraction"
+        warn(
+            f"The split of {len(sides):,} elements leaves {', '.join(map(repr, empty))} empty. "
+            f"{remedy if len(sides) else 'Look at the source of the dataset, and at any filter'}."
+        )
+
+
+def warn_of_repeats(sides: Array, view: View) -> None:
+    if not isinstance(view, Derived):
+        return
+    remedy = "Split each dataset first, and then mix or repeat the training sides."
+    origins = view.origins(np.arange(view.count))
+    order = origins.argsort()
+    origins, sides = origins[order], sides[order]
+    is_torn = (origins[1:] == origins[:-1]) & (sides[1:] != sides[:-1])
+    if count := len(np.unique(origins[1:][is_torn])):
+        warn(f"The split puts repeats of the same element on both sides, for {count:,} of them. {remedy}")
+    elif len(np.unique(sides)) > 1 and _has_packed_repeats(view, is_packed=False):
+        warn(f"These packs hold a mix that repeats elements, so the split may put repeats on both sides. {remedy}")
+
+
+def _has_packed_repeats(view: View, is_packed: bool) -> bool:
+    if is_packed and isinstance(view, Mix) and any(n > part.count for n, part in zip(view.counts, view.parents)):
+        return True
+    below = dict.fromkeys(view.rests_on) if isinstance(view, Derived) else ()
+    return any(_has_packed_repeats(other, is_packed or isinstance(view, Packs)) for other in below)

@@ -39,6 +39,8 @@ class Job(Upstream):
     view: View
     work: Callable[..., Iterator[Any]]
     arguments: tuple[Any, ...]
+    version: int = 1  # Raise it when the same view and arguments would give another result.
+    finish: Callable[[Any], Iterator[Any]] | None = None  # With it, `work` yields items, and this their elements.
 
     @property
     def functions(self) -> list[Any]:
@@ -46,8 +48,9 @@ class Job(Upstream):
 
     def _upstream(self) -> tuple[str, list[type], list[Reach]]:
         plain = [None if callable(argument) else argument for argument in self.arguments]
+        kind = self.kind if self.version == 1 else f"{self.kind} {self.version}"
         content = (
-            f"{self.kind} {plain!r} {self.view.count} {self.view.digest}",
+            f"{kind} {plain!r} {self.view.count} {self.view.digest}",
             self.view.resolver.classes,
             list[Reach](),
         )
@@ -87,7 +90,9 @@ def stage(job: Job, providers: list[Provider], description: str) -> StoredSupply
     )
     with activity.paused():
         root = writable[0].root if writable else open_store(default_root())
-    recipe = Recipe(job, fingerprint=None if job.functions else "1")  # Only the user's code needs observing.
+    recipe = Recipe(
+        job, job.finish, fingerprint=None if job.functions else "1"
+    )  # Only the user's code needs observing.
     name = layout.stage_name(first.name, job.kind, description)
     return StoredSupply(PipelineProvider(recipe, root, name, settings))
 

@@ -11,6 +11,8 @@ import pytest
 from snapshot import SnapshotDataset, load
 from snapshot.errors import StateError
 
+pytestmark = pytest.mark.filterwarnings("ignore:The split of .* empty")
+
 
 def test_one_day_is_one_group_in_every_type(root):
     days = [datetime.date(2020, 1, 2), datetime.datetime(2020, 1, 2), pd.Timestamp("2020-01-02")]

@@ -6,6 +6,7 @@ import torch
 
 from snapshot import SnapshotDataset, concat
 from snapshot.errors import SnapshotWarning, UsageError
+from tests.support import assert_same
 
 
 @pytest.mark.parametrize("first", [{}, {"labels": None}, {"labels": []}])
@@ -19,14 +20,63 @@ def test_a_field_that_only_later_elements_have_is_not_dropped(root, first, has_t
     assert list(both.pack(4, fields=["ids"])) == [{"ids": [1, 2, 3, 4], "position_ids": [0, 1, 0, 1]}]
 
 
-def test_a_list_of_numpy_numbers_is_a_sequence(root):
-    rows = SnapshotDataset([{"ids": [1, 2], "labels": [-100, np.int64(2)]}], root)
-    assert list(rows.pack(4)) == [{"ids": [1, 2], "labels": [-100, 2], "position_ids": [0, 1]}]
+@pytest.mark.parametrize("whole", [False, True])
+@pytest.mark.parametrize(
+    "sequences",
+    [
+        [[-100, np.int64(2)]],
+        [[2**60 + 1, 0.5]],
+        [[0.5], [2**53 + 1], [2**70]],
+        [[True], [], [1, 0]],
+        [[], [1], [2**40]],
+        [[np.float32(0.5)], [1.5]],
+    ],
+)
+def test_the_items_of_lists_keep_their_types(root, sequences, whole):
+    (pack,) = SnapshotDataset([{"x": items} for items in sequences], root).pack(9, whole=whole)
+    assert_same(pack["x"], [item for items in sequences for item in items])
 
 
-def test_a_large_whole_number_is_not_rounded_to_a_float(root):
-    with pytest.raises(UsageError, match="would change"):
-        list(SnapshotDataset([[2**60 + 1, 0.5]], root).pack(4))
+@pytest.mark.parametrize(
+    "sequences",
+    [[[1], np.uint8([2])], [np.uint8([1]), [2]], [np.int32([1]), np.int64([2])], [np.int64([1]), torch.tensor([2])]],
+)
+def test_sequences_that_one_pack_cannot_hold_are_refused(root, sequences):
+    with pytest.raises(UsageError, match=r"would change the type.*Give them one type"):
+        list(SnapshotDataset(sequences, root).pack(9))
+
+
+@pytest.mark.parametrize("kind", [list, np.array, torch.tensor])
+@pytest.mark.parametrize("fields", [None, ["input_ids"]])
+def test_a_mask_is_left_out_and_so_is_the_padding_that_it_marks(root, kind, fields):
+    pairs = [([3, 4], [1, 1]), ([5, 0, 0], [1, 0, 0]), ([0], [0]), ([0, 6, 7], [0, 1, 1])]
+    rows = SnapshotDataset([{"input_ids": kind(ids), "attention_mask": kind(mask)} for ids, mask in pairs], root)
+    (pack,) = rows.pack(9, fields=fields)
+    assert {name: list(items) for name, items in pack.items()} == {
+        "input_ids": [3, 4, 5, 6, 7],
+        "position_ids": [0, 1, 0, 0, 1],
+    }
+    (named,) = rows.pack(9, fields=["input_ids", "attention_mask"])
+    assert list(named["attention_mask"]) == [bit for _, mask in pairs for bit in mask]
+
+
+@pytest.mark.parametrize("whole", [False, True])
+@pytest.mark.parametrize("kind", [list, np.array])
+def test_an_append_stores_only_the_new_packs(root, whole, kind):
+    rng = np.random.default_rng(0)
+    rows = [{"ids": kind(rng.integers(50_000, size=length).tolist())} for length in rng.integers(1, 32, 20_200)]
+
+    def packs(count, place):
+        return SnapshotDataset(rows[:count], place, fingerprint="1").pack(32, whole=whole).materialize()
+
+    def stored_bytes():
+        return sum(path.stat().st_size for path in root.glob("*.pack-view-*/**/*.arrows*"))
+
+    packs(20_000, root)
+    before = stored_bytes()
+    grown = packs(20_200, root)
+    assert 0 < stored_bytes() - before < before / 4
+    assert_same(grown[:], packs(20_200, "afresh")[:])
 
 
 @pytest.mark.parametrize("whole", [False, True])
@@ -55,11 +105,6 @@ def test_positions_are_the_same_on_every_way_of_reading(root, kind):
 def test_a_returned_list_of_rows_is_explained(root):
     with pytest.raises(UsageError, match="yield each"):
         len(SnapshotDataset([1], root, preprocess=lambda i: [{"ids": [i]}]).pack(4))
-
-
-def test_a_large_whole_number_in_a_later_element_is_not_rounded(root):
-    with pytest.raises(UsageError, match="would change values"):
-        list(SnapshotDataset([[0.5], [2**53 + 1]], root).pack(4))
 
 
 @pytest.mark.parametrize("labels", [(1, 2), [None, 2], ["a", "b"]])

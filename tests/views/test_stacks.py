@@ -6,6 +6,7 @@ from collections import Counter
 from itertools import islice
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -81,6 +82,7 @@ def stack(data, root, depth):
 
 @settings(max_examples=60)
 @given(st.data())
+@pytest.mark.filterwarnings("ignore:The split", "ignore:These packs hold")
 def test_a_stack_of_views_equals_lists_however_it_is_read(data):
     with tempfile.TemporaryDirectory() as root:
         view, rows = stack(data, root, data.draw(st.integers(1, 4)))

@@ -171,7 +171,8 @@ def test_whole_packs_cut_nothing_and_do_not_depend_on_the_layout(root):
     with pytest.raises(UsageError, match=r"Element 0 has the length 34.*overlong"):
         len(dataset.pack(30, whole=True))
     for overlong, kept in (("truncate", [min(n, 30) for n in lengths]), ("drop", [n * (n <= 30) for n in lengths])):
-        found = Counter(n for pack in dataset.pack(30, whole=True, overlong=overlong) for n in pack["ids"])
+        with pytest.warns(SnapshotWarning, match=f"{sum(lengths) - sum(kept):,} of {sum(lengths):,} tokens"):
+            found = Counter(n for pack in dataset.pack(30, whole=True, overlong=overlong) for n in pack["ids"])
         assert [found[n] for n in range(9000)] == kept
 
 
@@ -184,16 +185,6 @@ def test_whole_packs_are_those_of_the_definition(root, length, longest):
         packs = [pack + [number] * lengths[number], *(other for other in packs if other is not pack)]
     dataset = SnapshotDataset([[number] * size for number, size in enumerate(lengths)], root, fingerprint="1")
     assert list(dataset.pack(length, whole=True)) == sorted(map(sorted, packs))
-
-
-def test_pack_converts_only_what_stays_the_same(root):
-    def packs(*sequences):
-        return SnapshotDataset(list(sequences), root).pack(9)[:]
-
-    assert_same(packs([], [1], np.uint8([2]), [2**40]), [[1, 2, 2**40]])
-    for wrong in ([np.uint8([1]), [300]], [[1], [0.5]]):
-        with pytest.raises(UsageError, match="would change values"):
-            packs(*wrong)
 
 
 def test_a_state_of_one_view_is_refused_by_another(root):
