@@ -30,15 +30,17 @@ def _batches(scratch, workload, runs):
         "mix of three": lambda: snapshot.mix(parts, [0.4, 0.35, 0.25], size=len(elements)),
     }
 
-    def rate(make):
+    def rate(make, shuffle=True):
         """Of one epoch, with the making of the view."""
         counts = []
         taken = seconds(
-            lambda: counts.extend(len(b["id"]) for b in make().iterate(shuffle=True, batch_size=BATCH, pad=0))
+            lambda: counts.extend(len(b["id"]) for b in make().iterate(shuffle=shuffle, batch_size=BATCH, pad=0))
         )
         return sum(counts) / taken
 
-    return medians(2 * runs + 1, **{name: partial(rate, make) for name, make in views.items()})
+    ways = {name: partial(rate, make) for name, make in views.items()}
+    ways |= {shuffle: partial(rate, views["mix of three"], shuffle) for shuffle in ("full", "parts")}
+    return medians(2 * runs + 1, **ways)
 
 
 def _packing(scratch, runs):
@@ -105,6 +107,8 @@ def run(scratch, options):
         [name, *(f"{found[name] / found['plain']:.0%}" for found in rates)] for name in ("98% split", "mix of three")
     ]
     table("Shuffled batches, to the plain rate", chosen, rows)
+    by_parts = [f"{found['parts'] / found['full']:.0%}" for found in rates]
+    table('A mix of three, to the rate of `shuffle="full"`', chosen, [['`shuffle="parts"`', *by_parts]])
     table(
         "Packing, millions of tokens a second",
         ["snapshot", "TRL", "Filled", "Filled by TRL"],

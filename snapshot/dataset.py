@@ -176,7 +176,7 @@ class SnapshotDataset(Upstream):
     def iterate(
         self,
         *,
-        shuffle: bool | Literal["full"] = False,
+        shuffle: bool | Literal["full", "parts"] = False,
         seed: int = 0,
         epochs: int | None = 1,
         batch_size: int | None = None,
@@ -197,7 +197,8 @@ class SnapshotDataset(Upstream):
 
         Args:
             shuffle: True gives another order in each epoch, mixed within `buffer_bytes`. "full" gives a uniform
-                permutation at any size, and reads through the local copy.
+                permutation at any size, and reads through the local copy. "parts" draws on each part of a mix until
+                it is used up, and its state survives a change of the weights or the parts.
             seed: Decides the order, and what `transform` draws.
             epochs: How many; None runs for ever.
             batch_size: Elements in a batch. None gives single elements.
@@ -217,20 +218,24 @@ class SnapshotDataset(Upstream):
         from snapshot.iterator.iterator import SnapshotIterator
         from snapshot.iterator.options import Options
 
-        order = (
-            shuffle,
-            seed,
-            epochs,
-            batch_size,
-            drop_last,
-            pad,
-            transform,
-            rank,
-            world_size,
-            equal_ranks,
-            buffer_bytes,
+        options = Options(
+            shuffle=shuffle,
+            seed=seed,
+            epochs=epochs,
+            batch_size=batch_size,
+            drop_last=drop_last,
+            pad=pad,
+            transform=transform,
+            rank=rank,
+            world_size=world_size,
+            equal_ranks=equal_ranks,
+            buffer_bytes=buffer_bytes,
+            bucket_by=bucket_by,
+            max_tokens=max_tokens,
+            pad_to=pad_to,
+            collate=collate,
+            on_error=on_error,
         )
-        options = Options(*order, bucket_by, max_tokens, pad_to, collate, on_error)
         self._supply.before_pass()
         return SnapshotIterator(self._supply, options)
 
@@ -295,7 +300,8 @@ class SnapshotDataset(Upstream):
 
         Args:
             length: The number of items in a pack. The last pack may be shorter.
-            fields: The keys to pack side by side. Default: every list or one-dimensional array of numbers.
+            fields: The keys to pack side by side. Default: every list or one-dimensional array of numbers, except
+                `attention_mask`. The padding that such a mask marks is removed.
             whole: Cut no sequence, and fill each pack as well as may be.
             overlong: With `whole`, what becomes of a sequence longer than a pack: "error", "truncate" or "drop".
         """

@@ -1,18 +1,20 @@
 """Whether a saved state fits an iterator's options and data. Each refusal shows both sides."""
 
-from snapshot.errors import StateError
+from snapshot.errors import StateError, warn
 from snapshot.formats.digest import is_old
 from snapshot.iterator.epochs import Epochs
 from snapshot.iterator.options import Options
-from snapshot.iterator.state import LENGTHS, State
+from snapshot.iterator.state import EVERY_AXIS, LENGTHS, State
 from snapshot.keys.key import ALGORITHM
 from snapshot.views.base import View
+from snapshot.views.streams import NamedPart
 from snapshot.views.supply import Supply
 
 _OTHER_DATA = "Restore it on the data that it came from, or start the epochs afresh."
 _OTHER_VIEW = (
     "Make the view with the weights, seeds and lengths that it had, or start the epochs afresh. If a dataset under it "
-    "has changed, `snapshot ls` shows its older versions: make the view from snapshot.load() of one."
+    "has changed, `snapshot ls` shows its older versions: make the view from snapshot.load() of one. A run with "
+    'shuffle="parts" can change its mix.'
 )
 
 
@@ -36,19 +38,37 @@ def check_order(state: State, options: Options) -> None:
     for name in ("seed", "shuffle"):
         if getattr(state, name) != getattr(options, name):
             raise _other_option(name, getattr(state, name), getattr(options, name))
-    if state.plan.partition(LENGTHS)[0] != options.plan_words and _has_begun(state):
+    if state.plan.removesuffix(EVERY_AXIS).partition(LENGTHS)[0] != options.plan_words and state.has_begun:
         saved, present = (words or "no bucket_by or max_tokens" for words in (state.plan, options.plan_words))
         raise _mismatch("another way of batching", saved, present, "Pass the saved options until this epoch is over.")
 
 
 def check_lengths(state: State, epochs: Epochs) -> None:
-    if _has_begun(state) and state.plan != epochs.plan_words:
+    if state.plan != epochs.plan_words:
         remedy = "The function of with_transform gives other lengths now. Keep the old one until this epoch is over."
         raise _mismatch("another way of batching", state.plan, epochs.plan_words, remedy)
 
 
-def _has_begun(state: State) -> bool:
-    return bool(state.drifts) or any(consumed for _, consumed in state.stages)
+def check_parts(saved: list[NamedPart], present: list[NamedPart]) -> None:
+    used = {part.name: part for part in saved if part.taken}
+    names = {part.name for part in present}
+    for part in present:
+        if part.name not in used:
+            for other in used.values():
+                if other.name not in names and other.has_data_of(part):
+                    warn(
+                        f"The part {part.name!r} starts afresh, but it has the data of {other.name!r}, which has "
+                        f"given {other.taken:,} elements. To go on from there, call it {other.name!r} again."
+                    )
+        elif not used[part.name].has_data_of(part):
+            before, now = (
+                f"{each.elements:,} elements with digest {each.digest:016x}" for each in (used[part.name], part)
+            )
+            remedy = (
+                "`snapshot ls` shows its older versions: make the part from snapshot.load() of one, and add new data "
+                "as another part. Or give it a new name, to start that part afresh."
+            )
+            raise _mismatch(f"other data in the part {part.name!r}", before, now, remedy)
 
 
 def check_key(state: State, supply: Supply, view: View | None) -> None:
@@ -75,7 +95,7 @@ def check_data(state: State, options: Options, view: View, supply: Supply) -> No
         remedy = f"The stored version {path} has that data: open it with snapshot.load(), or start the epochs afresh."
         raise _mismatch("other data", saved, present, remedy if path else _OTHER_VIEW if supply.depth else _OTHER_DATA)
     sizes = state.buffer_bytes, options.buffer_bytes
-    if state.shuffle is True and sizes[0] != sizes[1] and view.weight > min(sizes) and _has_begun(state):
+    if state.shuffle is True and sizes[0] != sizes[1] and view.weight > min(sizes) and state.has_begun:
         raise _other_option("buffer_bytes", *sizes)
     if any(consumed > view.count for _, consumed in state.stages):
         raise StateError("The state is damaged: its position lies past the end of the data.")

@@ -16,7 +16,7 @@ from snapshot.iterator.collation import Padding
 from snapshot.iterator.options import Options
 from snapshot.readers.rows import Rows, elements_of, resolved
 from snapshot.views.chance import derive
-from snapshot.views.measuring import length_of
+from snapshot.views.lengths import length_of
 
 
 class Skipped:
@@ -51,7 +51,9 @@ class Delivery:
         return self._transformed(elements, rows.numbers.tolist(), epoch)
 
     def _transformed(self, elements: Iterable[Any], numbers: list[int], epoch: int) -> Iterator[Any]:
-        transform, key = self._options.transform, derive(self._options.seed, epoch, 3)
+        options = self._options
+        transform = options.transform
+        key = derive(options.seed, 0 if options.is_by_parts else epoch, 3)  # A stream's places run on through epochs.
         for element, number in zip(elements, numbers):
             try:
                 element = resolved(element)

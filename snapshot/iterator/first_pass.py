@@ -12,8 +12,8 @@ from snapshot.formats.block import OldTally, Tally
 from snapshot.formats.digest import is_old, tagged
 from snapshot.formats.values.limits import Refusal
 from snapshot.iterator.checks import other_prefix
+from snapshot.iterator.epochs import Step
 from snapshot.iterator.options import Options
-from snapshot.iterator.steps import Step
 from snapshot.provider.base import Fresh, consume
 from snapshot.readers.rows import Rows
 

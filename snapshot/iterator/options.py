@@ -21,10 +21,10 @@ def _is_pad(pad: Any) -> bool:
 
 
 def _shuffle(value: Any) -> bool | str:
-    if not isinstance(value, str) or value.lower() in ("", "1", "true", "yes"):  # As a command line may give it.
+    if not isinstance(value, str):
         return bool(value)
-    if value != "full":
-        raise UsageError(f'shuffle must be True, False or "full", not {value!r}.')
+    if value not in ("full", "parts"):
+        raise UsageError(f'shuffle must be True, False, "full" or "parts", not {value!r}.')
     return value
 
 
@@ -70,6 +70,11 @@ class Options:
             raise UsageError("max_tokens takes the place of batch_size. Pass only one of them.")
         if not isinstance(self.bucket_by, str | int | None) or isinstance(self.bucket_by, bool):
             raise UsageError(f'bucket_by must be the name of a field, such as "input_ids", not {self.bucket_by!r}.')
+        if self.is_by_parts and self.is_planned:
+            raise UsageError(
+                'shuffle="parts" needs batches of one size, which bucket_by and max_tokens do not give. Pack each part '
+                'and pass batch_size, or use shuffle="full".'
+            )
         if not _is_pad(self.pad):
             raise UsageError(f"pad must be a number, or a dict with a number for each key, not {self.pad!r}.")
         if self.pad_to is not None and self.pad is None:
@@ -80,6 +85,10 @@ class Options:
             raise UsageError(
                 "collate or collate_fn makes the batches, so pad would have no effect. Pass only one of them."
             )
+
+    @property
+    def is_by_parts(self) -> bool:
+        return self.shuffle == "parts"
 
     @property
     def is_planned(self) -> bool:
@@ -94,8 +103,12 @@ class Options:
     @property
     def plan_words(self) -> str:
         """The options on which a position that counts batches depends."""
-        names = "bucket_by", "batch_size", "max_tokens", "drop_last", *["pad_to"] * (self.max_tokens is not None)
-        return ", ".join(f"{name}={getattr(self, name)!r}" for name in names if self.is_planned)
+        if not self.is_planned:
+            return ""
+        names = ["bucket_by", "batch_size", "max_tokens", "drop_last"]
+        if self.max_tokens is not None:
+            names.append("pad_to")
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
 
     @property
     def needs_count(self) -> bool:

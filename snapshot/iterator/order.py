@@ -11,6 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from snapshot.formats.wire import Array
+from snapshot.iterator.options import Options
+from snapshot.views.base import View
 from snapshot.views.chance import derive, permutation, permuted
 
 Intervals: TypeAlias = list[tuple[int, int]]  # Of positions in the epoch's sequence.
@@ -136,3 +138,11 @@ class FullShuffle:
                 stop = min(start + size, last)
                 yield permuted(start, stop, self._count, self._key) if whole is None else whole[start:stop]
                 start, size = stop, min(4 * size, self._window)
+
+
+def shuffled(view: View, options: Options, epoch: int, ranks: int, positions: Intervals) -> Iterator[Array]:
+    """The element numbers at these positions, by window. `ranks` is how many began the epoch."""
+    if options.shuffle == "full":
+        window = max(options.buffer_bytes // view.average, 1)
+        return FullShuffle(view.count, options.seed, epoch, window).windows(positions)
+    return Shuffle(view.count, view.weight, options.seed, epoch, options.buffer_bytes, ranks).windows(positions)

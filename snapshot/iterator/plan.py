@@ -13,15 +13,17 @@ from snapshot.errors import UsageError
 from snapshot.formats.wire import Array
 from snapshot.iterator.options import Options
 from snapshot.views.chance import derive, permutation
+from snapshot.views.lengths import Lengths
 
 _POOL_BATCHES = 512  # So many are sorted together. Fewer would pad more where a few elements are far the longest.
 
 
 class Plan:
-    def __init__(self, sequence: Array, lengths: Array, options: Options, epoch: int) -> None:
-        """`sequence` has the element numbers in the epoch's order, and `lengths` the length of each element."""
+    def __init__(self, sequence: Array, measured: Lengths, options: Options, epoch: int) -> None:
+        """`sequence` has the element numbers in the epoch's order."""
         self._options, self._numbers, limit, multiple = options, sequence, options.max_tokens, options.pad_to or 1
-        widths = np.maximum(-(-lengths.astype(np.int64) // multiple) * multiple, 1)
+        lengths = measured.sorted_by
+        widths = np.maximum(-(-measured.limited.astype(np.int64) // multiple) * multiple, 1)
         if limit is not None and (is_long := widths > limit).any():
             raise UsageError(
                 f"Element {is_long.argmax()} takes {widths[is_long.argmax()]} tokens, and max_tokens is {limit}. Raise "

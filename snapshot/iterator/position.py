@@ -1,10 +1,17 @@
 """Where one rank stands in the epochs of a dataset. It is plain data, and knows of the elements only their count."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from snapshot.iterator.drift import Begun, Drift, Leg
 from snapshot.iterator.options import Options
-from snapshot.iterator.state import State
+from snapshot.iterator.state import EVERY_AXIS, State
+from snapshot.views.streams import MixStream
+
+
+class EpochStart(NamedTuple):
+    epoch: int = 0
+    place: int = 0  # In the stream.
 
 
 @dataclass
@@ -14,6 +21,10 @@ class Position:
     consumed: int = 0  # Of this rank's share of the epoch.
     earlier_stages: list[list[int]] = field(default_factory=list)  # Of this epoch, under other numbers of ranks.
     has_ended: bool = False  # The last epoch is over.
+    by_first_axis: bool = False  # This epoch was begun under a plan that measured no other axis.
+    # These matter only under shuffle="parts".
+    stream: MixStream | None = None
+    mark: EpochStart = field(default_factory=EpochStart)  # The last that is known. Others lie whole epochs from it.
     # These matter only where ranks have unequal shares, and so enter each epoch at different steps.
     steps_since_origin: int = 0
     drifts: list[Drift] = field(default_factory=list)  # Before earlier restores.
@@ -25,6 +36,12 @@ class Position:
 
     @classmethod
     def of(cls, state: State, options: Options, may_drift: bool) -> "Position":
+        if state.stream is not None:
+            position = cls.first(options)
+            position.epoch, position.stream = state.epoch, state.stream
+            position.earlier_stages = [stage for stage in state.stages if stage[1]]
+            position.mark = EpochStart(state.epoch, state.place - position.taken_earlier)
+            return position
         ranks, count, saved = options.world_size, state.elements or 0, list(state.drifts)
         stages = [stage for stage in state.stages if stage[1]]
         goes_on = may_drift and not stages and saved and (saved[-1].epoch, saved[-1].ranks) == (state.epoch, ranks)
@@ -40,7 +57,13 @@ class Position:
             origin = Drift(max(state.epoch, first_epoch), stages if has_same_ranks else [*stages, [ranks, 0]], [])
         ((epoch, consumed),) = origin.positions([options.rank], count, begun)
         earlier_stages = origin.stages[:-1] if epoch == origin.epoch else []
-        return cls(origin, epoch, consumed, earlier_stages, drifts=drifts, begun=begun)
+        by_first_axis = bool(state.plan) and state.has_begun and not state.plan.endswith(EVERY_AXIS)
+        return cls(origin, epoch, consumed, earlier_stages, by_first_axis=by_first_axis, drifts=drifts, begun=begun)
+
+    @property
+    def taken_earlier(self) -> int:
+        """The elements of this epoch that all ranks took in its earlier stages."""
+        return sum(ranks * consumed for ranks, consumed in self.earlier_stages)
 
     @property
     def others_have_begun_epoch(self) -> bool:
@@ -58,6 +81,7 @@ class Position:
 
     def next_epoch(self) -> None:
         self.epoch, self.consumed, self.earlier_stages = self.epoch + 1, 0, []
+        self.by_first_axis = False
 
     def drift(self, options: Options, count: int) -> Drift | None:
         """None if every rank stands where this one does. The end of the last epoch is the end for all of them."""

@@ -1,19 +1,23 @@
 """The reading that a position drives: it finds the view, gives the steps that follow, and saves and loads states."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing
+from dataclasses import replace
 
 from snapshot.iterator import checks
-from snapshot.iterator.epochs import Epochs
+from snapshot.iterator.by_length import PlannedEpochs
+from snapshot.iterator.by_parts import StreamedEpochs
+from snapshot.iterator.by_share import SharedEpochs
+from snapshot.iterator.epochs import Epochs, Step, UnreadBatch
 from snapshot.iterator.first_pass import FirstPass
 from snapshot.iterator.options import Options
-from snapshot.iterator.position import Position
+from snapshot.iterator.position import EpochStart, Position
 from snapshot.iterator.state import State
-from snapshot.iterator.steps import Step, replayed
 from snapshot.keys.key import ALGORITHM
 from snapshot.provider.base import Fresh
 from snapshot.views.base import View
 from snapshot.views.reader import RowReader
+from snapshot.views.streams import parts_of_mix
 from snapshot.views.supply import Supply
 
 
@@ -23,7 +27,8 @@ class Reading:
     def __init__(self, supply: Supply, options: Options, runs_on: bool) -> None:
         """A caller that `runs_on` goes from one epoch into the next without waiting for other ranks."""
         self._supply, self.options = supply, options
-        self._may_drift = runs_on and options.world_size > 1 and not options.equal_ranks and not options.is_planned
+        has_equal_steps = options.world_size == 1 or options.equal_ranks or options.is_planned or options.is_by_parts
+        self._may_drift = runs_on and not has_equal_steps
         self.position = Position.first(options)
         self.first_pass = FirstPass(options, is_stored=supply.mode != "passthrough")
         self._view: View | None = None  # Once found, it serves every epoch until `renew`.
@@ -33,14 +38,36 @@ class Reading:
         self._was_read = False  # Whether the view has been, since the last `renew`.
 
     def next_epoch(self) -> None:
-        self.position.next_epoch()
+        position = self.position
+        if self.options.is_by_parts and isinstance(epochs := self.epochs(), StreamedEpochs):
+            position.stream, position.mark = (
+                epochs.stream(position),
+                EpochStart(position.epoch + 1, epochs.place(position)),
+            )
+        if position.by_first_axis:
+            self._epochs = None
+        position.next_epoch()
         self.first_pass.rewind(0)
 
     def go_to_epoch(self, epoch: int) -> None:
         """To its start."""
-        self.position = Position.first(self.options)
-        self.position.epoch = epoch
+        if epoch == self.position.epoch + 1 and not self.position.is_epoch_untouched:
+            self.next_epoch()  # A stream loses nothing of an epoch that is given up.
+        left = self.position
+        if left.by_first_axis:
+            self._epochs = None
+        self.position = replace(Position.first(self.options), epoch=epoch, stream=left.stream, mark=left.mark)
         self.first_pass.rewind(0)
+
+    def for_rank(self, rank: int, world_size: int) -> "Reading":
+        """One that stands where this does. Neither may run on from one epoch into the next."""
+        other = Reading(self._supply, replace(self.options, rank=rank, world_size=world_size), runs_on=False)
+        if self.position.is_epoch_untouched:
+            other.position = replace(self.position, origin=other.position.origin)
+        else:
+            other.use(self.view())
+            other.load(self.state())
+        return other
 
     def use(self, view: View) -> None:
         """Reads this view from now on, unless the epoch was begun on other elements."""
@@ -83,8 +110,19 @@ class Reading:
     def epochs(self) -> Epochs:
         view = self.view()
         if self._epochs is None or self._epochs.view is not view:
-            self._epochs = Epochs(self._supply, view, self.options)
+            self._epochs = self._epochs_of(view, self.position)
         return self._epochs
+
+    def _epochs_of(self, view: View, position: Position) -> Epochs:
+        if self.options.is_planned:
+            return PlannedEpochs(self._supply, view, self.options, position.by_first_axis)
+        if self.options.is_by_parts:
+            return StreamedEpochs(view, self.options)
+        return SharedEpochs(view, self.options)
+
+    def numbered_view(self) -> View:
+        """The one in which `numbers` are looked up."""
+        return self.epochs().numbered_view(self.position)
 
     def steps(self, size: int | None) -> Generator[Step, None, None]:
         """The rest of this epoch. A step holds one or more batches of `size`, or without one any number of rows."""
@@ -99,15 +137,11 @@ class Reading:
             self._view = begun
         yield from self._replayed(consumed, size)
 
-    def numbers(self) -> Generator[tuple[list[int], int], None, None]:
-        """The rest of this epoch, unread: the numbers in each batch, and what is consumed after it."""
-        epochs, position, size = self.epochs(), self.position, self.options.batch_size or 1
-        epoch, stages, consumed = position.epoch, position.finished_stages, position.consumed
-        longest, self._was_read = epochs.positions(stages, consumed, size)[1], True
-        epochs.view.note_use()
-        for batch in epochs.batches(epoch, stages, consumed):
-            consumed = consumed + 1 if self.options.is_planned else min(consumed + size, longest)
-            yield batch, consumed
+    def numbers(self) -> Iterator[UnreadBatch]:
+        """The rest of this epoch."""
+        self._was_read = True
+        self.view().note_use()
+        return self.epochs().batches(replace(self.position))
 
     def _replayed(self, consumed: int, size: int | None) -> Generator[Step, None, None]:
         view, self._was_read = self.view(), True
@@ -115,9 +149,11 @@ class Reading:
         def read_on() -> Generator[Step, None, None]:
             nonlocal consumed
             view.note_use()
-            reader = self._reader or RowReader(view, self.options.buffer_bytes)
+            reader, numbered = self._reader, self.numbered_view()
+            if reader is None or reader.view is not numbered:
+                reader = RowReader(numbered, self.options.buffer_bytes)
             self._reader = None  # Reads that are cut off would leave its memory half filled.
-            with closing(replayed(self.epochs(), reader, self.position, consumed, size)) as steps:
+            with closing(self.epochs().steps(reader, self.position, consumed, size)) as steps:
                 for step in steps:
                     consumed = step.consumed
                     yield step
@@ -126,37 +162,55 @@ class Reading:
         yield from view.repairing_pass(read_on)
 
     def state(self) -> State:
-        options, position, first_pass = self.options, self.position, self.first_pass
-        stages = [*map(list, position.earlier_stages), [options.world_size, position.consumed]]
-        place = options.shuffle, options.seed, options.buffer_bytes, position.epoch, stages
-        if (view := self._view) is not None:
-            drifts = position.drifts if position.others_have_begun_epoch else []
-            words = options.plan_words if position.is_epoch_untouched else self.epochs().plan_words
-            state = State(*place, view.count, view.digest, drifts=drifts, plan=words)
-            if self._may_drift and (drift := position.drift(options, view.count)) is not None:
-                state.epoch, state.stages = drift.epoch, [[options.world_size, 0]]
-                state.drifts = [*position.drifts, drift]
-            return state
+        options, position = self.options, self.position
+        state = State(
+            shuffle=options.shuffle,
+            seed=options.seed,
+            buffer_bytes=options.buffer_bytes,
+            epoch=position.epoch,
+            stages=[*map(list, position.earlier_stages), [options.world_size, position.consumed]],
+            elements=None,
+            digest=0,
+        )
+        if options.is_by_parts and isinstance(epochs := self.epochs(), StreamedEpochs):
+            state.stream, state.place = epochs.stream(position), epochs.place(position)
+            state.stages = [[1, position.taken_earlier + position.consumed * options.world_size]]
+        if (view := self._view) is None:
+            return self._state_of_first_pass(state)
+        state.elements, state.digest = view.count, view.digest
+        state.drifts = position.drifts if position.others_have_begun_epoch else []
+        state.plan = options.plan_words if position.is_epoch_untouched else self.epochs().plan_words
+        if self._may_drift and (drift := position.drift(options, view.count)) is not None:
+            state.epoch, state.stages = drift.epoch, [[options.world_size, 0]]
+            state.drifts = [*position.drifts, drift]
+        return state
+
+    def _state_of_first_pass(self, state: State) -> State:
+        first_pass = self.first_pass
         key = first_pass.key
         if key is None and self._supply.mode != "write" and (view := self._supply.current()) is not None:
             first_pass.whole, key = (view.count, view.digest), self._supply.key(view)
         elif key is None:
             key = first_pass.key = self._supply.key()
-        if first_pass.whole is not None and not position.consumed:
-            return State(*place, *first_pass.whole)
+        if first_pass.whole is not None and not self.position.consumed:
+            state.elements, state.digest = first_pass.whole
+            return state
         digest = first_pass.digest if self.consumed_digest is None else self.consumed_digest
-        return State(*place, None, digest, f"{ALGORITHM}:{key}")
+        return replace(state, digest=digest, key=f"{ALGORITHM}:{key}")
 
     def load(self, state: State) -> None:
         """Changes nothing if it raises."""
         checks.check_order(state, self.options)
-        view = self._view
-        if state.elements is not None:
+        view, epochs = self._view, None
+        if state.stream is not None:
+            view = view or self._supply.finished()
+            checks.check_parts(state.stream.parts_at(state.place), parts_of_mix(view))
+        elif state.elements is not None:
             view = view or self._supply.finished()
             checks.check_data(state, self.options, view, self._supply)
-            checks.check_lengths(
-                state, self.epochs() if view is self._view else Epochs(self._supply, view, self.options)
-            )
+            if state.has_begun:
+                epochs = self._epochs_of(view, Position.of(state, self.options, self._may_drift))
+                checks.check_lengths(state, epochs)
         else:
             if view is None and self.options.needs_count and state.consumed:
                 view = self._supply.finished()
@@ -165,6 +219,7 @@ class Reading:
             checks.check_key(state, self._supply, view)
             if view is not None:
                 checks.check_prefix(view, state.consumed, state.digest)
-        self._view, self.position = view, Position.of(state, self.options, self._may_drift)
+        self._view, self._epochs = view, epochs
+        self.position = Position.of(state, self.options, self._may_drift)
         self.first_pass.forget_data()
         self.first_pass.rewind(state.digest if state.elements is None else 0)

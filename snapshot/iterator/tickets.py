@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 from snapshot.errors import StateError
 from snapshot.readers.rows import resolved
 from snapshot.views.base import View
+from snapshot.views.streams import MixStream, streamed
 
 
 class Draw(NamedTuple):
     epoch: int
     digest: int  # Of the view.
     skips: bool  # Whether an element whose transform raises is left out.
+    stream: MixStream | None  # If the indexes are places in one.
 
 
 class Ticket(int):
@@ -27,6 +29,8 @@ class Drawn(list[Any]):
         self.draw, self.numbers = tickets[0].draw, list(map(int, tickets))
         if self.draw.digest != view.digest:
             raise StateError("The dataset changed in the middle of an epoch. Call materialize() only between epochs.")
+        if self.draw.stream is not None:
+            view = streamed(view, self.draw.stream)
         elements = view.gather(self.numbers)
         super().__init__(elements if self.draw.skips else [resolved(element) for element in elements])
 

@@ -1,4 +1,4 @@
-"""The jobs that give one number for each element of a view: whether it is kept, its group, or its length."""
+"""The jobs that give one number for each element of a view: whether it is kept, or its group."""
 
 import dataclasses
 import math
@@ -15,21 +15,16 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from snapshot.errors import UsageError
-from snapshot.formats.columns import Columns, Ranges
-from snapshot.formats.values import records
 from snapshot.formats.values.encoder import encode
 from snapshot.formats.values.limits import Refusal
 from snapshot.formats.wire import Array
 from snapshot.inputs import callers
-from snapshot.readers.rows import elements_of, resolved
-from snapshot.readers.summary import brief
 from snapshot.views.base import View
-from snapshot.views.mapping import field, fields_of
-from snapshot.views.passes import parts_of, runs_of
+from snapshot.views.mapping import field
+from snapshot.views.passes import runs_of
 
 P = ParamSpec("P")
 
-UNMEASURED = (1 << 32) - 1  # As a length: the element's transform raised.
 _PIECE = 1 << 16  # Numbers in one stored element.
 
 callers.calls_pipelines(__name__)
@@ -108,54 +103,3 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return sorted([encode(_plain(key)), encode(_plain(item))] for key, item in value.items())
     return fspath(value) if isinstance(value, PathLike) else value
-
-
-@_in_even_pieces
-def lengths(view: View, name: Any, skips: bool) -> Iterator[Array]:
-    """Of the field `name`, or with None of each element's longest list or array."""
-    for part in parts_of(view):
-        found = _by_column(part, name) if isinstance(part, Columns) else None
-        if found is None:
-            found = np.array([_measured(element, name, skips) for element in elements_of(part, view.resolver)])
-        yield found.astype(np.uint32)
-
-
-def _measured(element: Any, name: Any, skips: bool) -> int:
-    try:
-        element = resolved(element)
-    except Exception as error:
-        if skips and not isinstance(error, UsageError):
-            return UNMEASURED
-        raise
-    return length_of(element, name)
-
-
-def length_of(element: Any, name: Any) -> int:
-    return _longest(element) if name is None else _length(field(element, name, "bucket_by"), name)
-
-
-def _by_column(columns: Columns, name: Any) -> Array | None:
-    if name is None:
-        chosen = [leaf for leaf in columns.leaves if not leaf.leaf.is_number and leaf.leaf.kind not in ("str", "bytes")]
-    else:
-        structure, chosen = (fields_of(columns) or {}).get(name, (None, []))
-        chosen = chosen if chosen and structure == chosen[0].leaf else []
-    arrays = [c for c in chosen if isinstance(c, Ranges) and c.valid is None and c.leaf.dtype not in ("", "str")]
-    if columns.overflow is not None or not arrays or len(arrays) < len(chosen):
-        return None
-    return np.maximum.reduce([column.each_shape()[:, 0] for column in arrays])  # type: ignore[no-any-return]
-
-
-def _length(value: Any, name: Any) -> int:
-    try:
-        return len(value)
-    except TypeError:
-        raise UsageError(
-            f"bucket_by={name!r} needs a field with a length, such as token ids, not {brief(value)}."
-        ) from None
-
-
-def _longest(value: Any) -> int:
-    if (parts := records.split(value)) is not None:
-        return max(map(_longest, parts[1]), default=0)
-    return len(value) if isinstance(value, list) or getattr(value, "ndim", 0) > 0 else 0

@@ -25,7 +25,7 @@ class RowReader:
     """
 
     def __init__(self, view: View, buffer_bytes: int = 256 << 20) -> None:
-        self._view, self._buffer_bytes, versions = view, buffer_bytes, view.versions
+        self.view, self._buffer_bytes, versions = view, buffer_bytes, view.versions
         self._pool = _threads.Pool("read", max(stored.reader.blocks.threads for stored in versions))
         is_remote = any(stored.reader.blocks.source.is_remote for stored in versions)
         self._windows = [Window(self._pool) for _ in range(6 if is_remote else 3)]
@@ -37,7 +37,7 @@ class RowReader:
 
     def in_bulk(self, start: int) -> Generator[Rows, None, None]:
         """The elements from `start` on, in steps of one part that are as large as those of batches."""
-        return self.in_order([(start, self._view.count)], 1)
+        return self.in_order([(start, self.view.count)], 1)
 
     def gathered(self, windows: Iterator[Array], size: int | None, is_random: bool) -> Generator[Rows, None, None]:
         """The elements with these numbers. Those of one window fit the buffer together."""
@@ -60,7 +60,7 @@ class RowReader:
     def _steps(
         self, loaded: Generator[tuple[Array, Cursor], None, None], size: int | None
     ) -> Generator[Rows, None, None]:
-        chunk = min(max((_BATCHES_BYTES if size else _ELEMENTS_BYTES) // self._view.average, 1), _CHUNK_ROWS)
+        chunk = min(max((_BATCHES_BYTES if size else _ELEMENTS_BYTES) // self.view.average, 1), _CHUNK_ROWS)
         step = size or chunk
         held = Rows(np.empty(0, np.int64), [])
         with closing(loaded):
@@ -87,7 +87,7 @@ class RowReader:
         limit = 0
         for start, stop in intervals:
             while start < stop:
-                count = max(limit // self._view.average // multiple, 1) * multiple
+                count = max(limit // self.view.average // multiple, 1) * multiple
                 yield np.arange(start, min(start + count, stop))
                 start, limit = start + count, min(4 * limit + (1 << 20), _SEQUENTIAL_BYTES, self._buffer_bytes)
 
@@ -104,13 +104,13 @@ class RowReader:
                     len(pending) < ahead and (numbers := coming.pop() if coming else next(stretches, None)) is not None
                 ):
                     window, turn = self._windows[turn % ahead], turn + 1
-                    pending.append((numbers, self._view.cursor(numbers, window, is_random)))
+                    pending.append((numbers, self.view.cursor(numbers, window, is_random)))
                     window.load(budget)
                 if not pending:
                     return
                 if self._downloads and ahead == 1 and (numbers := next(stretches, None)) is not None:
                     coming.append(numbers)
-                    self._view.cursor(numbers, window := Window(self._pool), is_random)
+                    self.view.cursor(numbers, window := Window(self._pool), is_random)
                     window.download()
                 yield pending.popleft()
         finally:

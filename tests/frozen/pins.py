@@ -10,7 +10,7 @@ import snapshot
 from snapshot.checkpoint.tensors import Checkpoint
 from snapshot.cli.main import _parser
 from snapshot.integrations import tfdata
-from snapshot.integrations.torch import SnapshotLoader
+from snapshot.integrations.torch import SnapshotLoader, collate_packs
 from snapshot.iterator.order import FullShuffle, Shuffle
 
 
@@ -63,6 +63,21 @@ def view_orders(root):
     return {name: str(order) for name, order in found.items()}
 
 
+def two_fields(root):
+    """Batches of which the field that is not sorted by is the longer."""
+    rows = [{"i": i, "a": [0] * (1 + i % 3), "b": [0] * (1 + i * i % 11)} for i in range(30)]
+    options = {"max_tokens": 12, "bucket_by": "a", "collate": lambda rows: [row["i"] for row in rows]}
+    return snapshot.SnapshotDataset(rows, root).iterate(shuffle=True, epochs=2, **options)
+
+
+def by_parts(root, weights):
+    sizes = {"web": 1000, "code": 7, "books": 300}
+    parts = {
+        name: snapshot.SnapshotDataset([f"{name} {i}" for i in range(sizes[name])], root, name=name) for name in weights
+    }
+    return snapshot.mix(parts, weights).iterate(shuffle="parts", seed=3, epochs=None)
+
+
 def keys(root):
     values = {"plain": {"a": [1, 2.0, None], "b": {"x", b"y"}}, "path": PurePosixPath("a/b"), "range": range(3)}
     found = {
@@ -91,6 +106,7 @@ def signatures():
     public = {name: getattr(snapshot, name) for name in snapshot.__all__ if name != "errors"}
     public |= {f"tfdata.{name}": getattr(tfdata, name) for name in ("read", "write")}
     public |= {"SnapshotLoader": SnapshotLoader, "Checkpoint.read": Checkpoint.read, "Checkpoint.spec": Checkpoint.spec}
+    public["collate_packs"] = collate_packs
     for owner, cls in list(public.items()):
         if isinstance(cls, type):
             public |= {f"{owner}.{name}": member for name, member in vars(cls).items() if not name.startswith("_")}

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -134,6 +135,15 @@ def test_views_and_planned_batches_keep_their_orders_and_states(root):
     for name, batches in pins.view_iterators(root).items():
         batches.load_state_dict(frozen["states"][name])
         assert list(batches) == json.loads(frozen["orders"][name])[3:]
+
+
+def test_the_order_by_parts_and_its_state(root):
+    frozen = json.loads((FIRST.with_name("v3") / "parts.json").read_text())
+    first, second = (pins.by_parts(root, weights) for weights in frozen["weights"])
+    assert list(islice(first, 40)) == frozen["first"] and first.state_dict() == frozen["state"]
+    second.load_state_dict(frozen["state"])
+    assert list(islice(second, 40)) == frozen["second"]
+    assert list(islice(second, 5000, 5010)) == frozen["later"]
 
 
 def test_sparse_arrays_open(tmp_path):
