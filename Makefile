@@ -10,13 +10,16 @@ NEWER := 3.12 3.13 3.14 3.15
 ON_NEWER := tests/keys/test_{changes,entries,fields,reach,pythons}.py tests/inputs/test_{code_observer,extension,inputs,sources}.py
 # These are slow, so they run on the newest alone. The first four lean on the insides of the importer, which change most.
 ON_NEWEST := tests/inputs/test_{late_imports,loader,paths,streams,locks,memory_caches,edits_during_a_pass,threads}.py
+# The oldest that the docs claim, with the companions that they need.
+OLD_TRAINERS := accelerate==1.8.1 lightning==2.5.2 transformers==4.53.3 trl==0.19.1 \
+	datasets==4.0.0 huggingface_hub==0.34.4 kernels==0.6.2 tokenizers==0.21.4
 STRICT := -shared -fPIC -O2 -g -Wall -Wextra -Werror
 # Compiles the extension for the Python $(1), with the flags $(2), into the folder $(3).
 compile = $(CC) $(STRICT) $(2) -I"$$($(1) -c 'import sysconfig; print(sysconfig.get_path("include"))')" snapshot/_libc.c -ldl \
 	-o $(3)/_libc"$$($(1) -c 'import sysconfig; print(sysconfig.get_config_var("EXT_SUFFIX"))')"
 
 SHELL := bash
-.PHONY: demo test inputs reliability pipelines projects trainers stores guessing pythons sanitize lint stress bench wheel protos clean
+.PHONY: demo test inputs reliability pipelines projects trainers old-trainers stores guessing pythons sanitize lint stress bench wheel protos clean
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
@@ -44,7 +47,12 @@ projects: $(VENV)/.test
 
 # Real trainers, the guides and the examples. It downloads two small models.
 trainers: $(VENV)/.test
-	$(BIN)/python -m pytest -n 2 tests/trainers
+	$(BIN)/python -m pytest -n 2 --dist loadgroup tests/trainers
+
+# The parallel plans and packs again, with the oldest trainers in front of the newest.
+old-trainers: .tools/old-trainers/.ready
+	PYTHONPATH=$(CURDIR)/.tools/old-trainers USE_TF=0 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/python -m pytest -p xdist -p pytest_timeout \
+		-n 2 --dist loadgroup tests/trainers/test_{plans,packs,resuming}.py -k 'not killed'
 
 # One suite on every kind of store, each with a server on loopback. It needs micromamba.
 stores: $(VENV)/.test .tools/minio/.ready .tools/azurite/.ready
@@ -97,6 +105,10 @@ protos:
 
 clean:
 	rm -rf .venv* .tools snapshot/*.so build dist *.egg-info
+
+.tools/old-trainers/.ready: $(VENV)/.test
+	$(PIP) --upgrade --no-deps --target $(@D) $(OLD_TRAINERS)
+	touch $@
 
 .tools/minio/.ready:
 	test -x $(@D)/bin/minio || micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge minio-server

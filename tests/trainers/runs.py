@@ -100,6 +100,9 @@ def _transformers(base, settings, seen, step, data, make_loader=None, **argument
             seen.append(seen_in(inputs))
             return model(inputs["input_ids"], labels=inputs["input_ids"]).loss
 
+        def _load_optimizer_and_scheduler(self, _):
+            """It decides no batch, and transformers 4 cannot load it on several CPU processes."""
+
         def get_train_dataloader(self):
             return make_loader(self) if make_loader else super().get_train_dataloader()
 
@@ -160,6 +163,33 @@ def accelerate_skipping(seen, step, **options):
     for epoch in range(first, EPOCHS):
         for batch in accelerator.skip_first_batches(batches, skipped) if step and epoch == first else batches:
             seen.append(seen_in(batch))
+
+
+def accelerate_as_in_the_guide(seen, step, **options):
+    from accelerate import Accelerator
+
+    accelerator = Accelerator(cpu=True)
+    prepared = accelerator.prepare(loader(**options))
+    first, skipped = divmod(step or 0, len(prepared))
+    for epoch in range(first, EPOCHS):
+        prepared.set_epoch(epoch)
+        seen.extend(map(seen_in, accelerator.skip_first_batches(prepared, skipped if epoch == first else 0)))
+
+
+def fabric(seen, step, **options):
+    from lightning.fabric import Fabric
+
+    fabric = Fabric(accelerator="cpu", **{"devices": 2, "strategy": "ddp"} if IS_DISTRIBUTED else {})
+    fabric.launch()
+    own = loader(**options)
+    batches = fabric.setup_dataloaders(own)
+    if step:
+        fabric.load(f"step{step}.ckpt", {"data": own})
+    for _ in range(own.epoch, EPOCHS):
+        for batch in batches:
+            seen.append(seen_in(batch))
+            if not step:
+                fabric.save(f"step{len(seen)}.ckpt", {"data": own})
 
 
 def accelerate_stateful(seen, step, **options):

@@ -4,24 +4,24 @@ import copy
 import json
 import os
 import signal
-import socket
-import subprocess
-import sys
 from itertools import islice
 from pathlib import Path
 
+import accelerate
 import numpy as np
 import pytest
 import torch
 from accelerate import Accelerator
+from packaging.version import Version
 from torch.utils.data import DataLoader, WeightedRandomSampler, random_split
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import snapshot
 from snapshot.errors import UsageError
 from snapshot.integrations.torch import SnapshotLoader
-from tests.support import REPOSITORY, environment, wait_for
+from tests.support import wait_for
 from tests.trainers import runs
+from tests.trainers.launch import torchrun
 from tests.trainers.runs import COUNT, EPOCHS, dataset, loader, seen_in
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:lightning", "ignore::UserWarning:torch")
@@ -45,6 +45,8 @@ def by_hand(**options):
         (runs.trainer_with_loader, BATCHES["by tokens"]),
         (runs.trainer_with_prepared_loader, {"num_workers": 1}),
         (runs.accelerate_skipping, {}),
+        (runs.accelerate_as_in_the_guide, {}),
+        (runs.fabric, {}),
         (runs.accelerate_stateful, {}),
         (runs.accelerate_stateful, {"num_workers": 1}),
         (runs.trainer_with_dataset, None),
@@ -53,6 +55,8 @@ def by_hand(**options):
     ids=lambda value: getattr(value, "__name__", str(value)),
 )
 def test_from_every_step(way, options):
+    if options is None and Version(accelerate.__version__) < Version("1.15"):
+        pytest.skip("as the guide says, the trainer's own sampler then resumes in the first epoch's order")
     way(whole := [], None, **options or {})
     order = np.reshape([i for batch in whole for i, _ in batch], (EPOCHS, COUNT))
     assert (np.sort(order) == np.arange(COUNT)).all() and len(np.unique(order, axis=0)) == EPOCHS
@@ -61,16 +65,6 @@ def test_from_every_step(way, options):
     for step in range(stride, len(whole), stride):
         way(rest := [], step, **options or {})
         assert rest == whole[step:], step
-
-
-def torchrun(*arguments):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    command += [f"--master-port={port}", "-m", "tests.trainers.runs", *map(str, arguments)]
-    env = environment(PYTHONPATH=str(REPOSITORY), GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
-    return subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL)
 
 
 def logged(name):
@@ -88,7 +82,7 @@ def logged(name):
     ],
 )
 def test_two_processes_are_killed_and_resume(way):
-    first = torchrun(way.__name__, "killed")
+    first = torchrun(runs.__name__, way.__name__, "killed")
     try:
         wait_for(lambda: len(list(Path().glob("waiting.*"))) == 2 or first.poll() is not None, 200)
         assert first.poll() is None
@@ -97,7 +91,7 @@ def test_two_processes_are_killed_and_resume(way):
     finally:
         first.terminate()
         first.wait()
-    assert torchrun(way.__name__, "resumed").wait() == 0
+    assert torchrun(runs.__name__, way.__name__, "resumed").wait() == 0
     whole = logged("whole")
     assert [before + after for before, after in zip(logged("killed"), logged("resumed"))] == whole
     assert way is runs.trl or whole == [by_hand(rank=rank, world_size=2, batch_size=2) for rank in range(2)]
@@ -117,20 +111,21 @@ def test_a_loaded_state_survives_prepare_and_a_prepared_loader_does_not_guess_it
 
 @pytest.mark.parametrize("count", [9, 10, 11, 12])
 @pytest.mark.parametrize("equal_ranks", [False, True])
-def test_accelerate_divides_once_and_can_drop_the_repeats(count, equal_ranks):
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_accelerate_divides_once_and_can_drop_the_repeats(count, equal_ranks, shuffle):
     from accelerate.data_loader import prepare_data_loader
 
     def prepared(rank, /, **options):
         numbers = dataset(count).with_transform(lambda row: row["id"])
-        return prepare_data_loader(
-            SnapshotLoader(numbers, batch_size=2, **options), num_processes=3, process_index=rank
-        )
+        batches = SnapshotLoader(numbers, batch_size=2, shuffle=shuffle, **options)
+        return prepare_data_loader(batches, num_processes=3, process_index=rank, even_batches=equal_ranks)
 
     Accelerator(cpu=True)
     ranks = [[batch.tolist() for batch in prepared(rank, equal_ranks=equal_ranks)] for rank in range(3)]
-    assert [len(prepared(rank, equal_ranks=equal_ranks)) for rank in range(3)] == list(map(len, ranks))
+    assert not equal_ranks or [len(prepared(rank)) for rank in range(3)] == list(map(len, ranks))
     gathered = [i for step in range(2) for batches in ranks for batch in batches[step : step + 1] for i in batch]
     assert sorted(gathered[:count] if equal_ranks else gathered) == list(range(count))
+    assert shuffle or not equal_ranks or gathered[:count] == list(range(count))
     with pytest.raises(UsageError, match="divide it again"):
         list(prepared(0, world_size=2, rank=0))
 
@@ -155,10 +150,10 @@ def test_torchs_own_loaders_and_samplers():
 
 
 @pytest.mark.parametrize("options", [{"max_tokens": 8}, {"batch_size": 2}])
-def test_splitting_uneven_batches_is_refused_with_the_remedy(root, options):
+def test_splitting_uneven_batches_is_refused(root, options):
     from accelerate.data_loader import prepare_data_loader
 
     dataset = snapshot.SnapshotDataset([{"x": [1] * n} for n in range(1, 9)], root)
     loader = SnapshotLoader(dataset, bucket_by="x", pad=0, **options)
-    with pytest.raises(UsageError, match=r"split_batches=True needs batches of one size.*Turn it off"):
+    with pytest.raises(ValueError, match="split_batches"):
         prepare_data_loader(loader, num_processes=2, process_index=0, split_batches=True)

@@ -1,75 +1,91 @@
 """The `sampler` and the `batch_sampler` of a loader, from which trainers rebuild it. They give the loader's batches."""
 
+import weakref
 from collections.abc import Iterator, Mapping
-from itertools import chain
+from itertools import chain, cycle, islice
 from typing import Any
 
-from torch.utils.data import DistributedSampler
-
 from snapshot.errors import UsageError
-from snapshot.integrations.torch.course import Course
+from snapshot.integrations.torch import accelerate
+from snapshot.integrations.torch.accelerate import Prepared
+from snapshot.integrations.torch.epoch_state import EpochState, TrainerCount
 from snapshot.integrations.torch.finishing import Finisher
-from snapshot.integrations.torch.wrappers import Wrappers, caller_splits_batches
+from snapshot.integrations.torch.ranks import WHOLE, Share
+from snapshot.iterator.by_parts import StreamedEpochs
+from snapshot.iterator.by_share import SharedEpochs
 from snapshot.iterator.epochs import Epochs
 from snapshot.iterator.tickets import Draw, Ticket, tickets
 
 
-class Sampler(DistributedSampler):  # type: ignore[misc]
-    """Its base tells trainers that the data is divided among ranks already."""
-
-    def __init__(self, course: Course, finisher: Finisher, dataset: Any) -> None:
-        self.course, self.finisher, self.dataset = course, finisher, dataset
-        options = course.reading.options
+class Sampler:
+    def __init__(self, state: EpochState, finisher: Finisher, dataset: Any, arguments: dict[str, Any]) -> None:
+        """`dataset` and `arguments` are those of its loader."""
+        self.state, self.finisher, self.dataset, self.arguments = state, finisher, dataset, arguments
+        options = state.reading.options
         self.shuffle, self.seed, self.drop_last = bool(options.shuffle), options.seed, options.drop_last
-        self.has_skipped = False  # Whether the last epoch was the rest of one, through a loader made just for that.
+        self._count = TrainerCount(state)
+        self.prepared_count = TrainerCount(state)  # Accelerate's is apart, since its users call `set_epoch` too.
+        self._stateful: weakref.ref[Any] | None = None  # The last loader that was made to save our state.
 
-    epoch = property(lambda self: self.course.epoch)
-    rank = property(lambda self: self.course.ranks()[0])
-    num_replicas = property(lambda self: self.course.ranks()[1])
+    epoch = property(lambda self: self.state.epoch)
+    rank = property(lambda self: self.state.ranks.share().rank)
+    num_replicas = property(lambda self: self.state.ranks.share().world_size)
 
     def set_epoch(self, epoch: int) -> None:
-        wrappers = Wrappers.around_caller()
-        if not wrappers.is_iterating:  # Else it is Accelerate's own count, which is read as the epoch starts.
-            self.course.set_epoch(epoch)
-            self.has_skipped = False
-        if wrappers.loader is not None and hasattr(shard := wrappers.loader.batch_sampler, "process_index"):
-            # A `StatefulDataLoader` saves the state of the outermost sampler alone.
-            shard.state_dict, shard.load_state_dict = (
-                shard.batch_sampler.state_dict,
-                shard.batch_sampler.load_state_dict,
-            )
+        prepared = Prepared.running_over(self)
+        if prepared is None or prepared.count != epoch:
+            self._count.follow_or_choose(epoch)
+            self.prepared_count.lead = 0
+        elif not prepared.skips:
+            if prepared.loader.use_stateful_dataloader:
+                self._save_state_in(prepared)
+            self.prepared_count.follow(epoch)
+
+    def _save_state_in(self, prepared: Prepared) -> None:
+        if self._stateful is None or self._stateful() is not prepared.loader:
+            self._stateful = weakref.ref(prepared.loader)
+            prepared.save_state_of_sampler()
+            self.state.take_back()
 
     def __iter__(self) -> Iterator[int]:
         return chain.from_iterable(BatchSampler(self))
 
     def __len__(self) -> int:
-        epochs = self.fixed().of_rank(*self.course.ranks())
-        return sum(map(len, epochs.batches(self.epoch, [], 0))) if epochs.options.is_planned else epochs.size()
+        return self.fixed().of_rank(*self.state.ranks.share()).size(self.epoch)
 
     def fixed(self) -> Epochs:
         """Indexes and the dataset meet in other processes, so the dataset must not change between them."""
-        supply = self.course.supply
+        supply = self.state.supply
         if (view := supply.indexing.fixed) is None:
             supply.indexing.fix(view := supply.current() or supply.finished())
-        self.course.reading.use(view)
-        return self.course.reading.epochs()
+        self.state.reading.use(view)
+        return self.state.reading.epochs()
+
+
+class _NoBatchSize(UsageError, AttributeError):
+    """Accelerate takes a missing attribute for batches that differ in size, and then refuses to split them."""
 
 
 class BatchSampler:
-    def __init__(self, sampler: Sampler, batch_size: int | None = None, drop_last: bool = False) -> None:
-        """Lightning makes another for `predict`, with these arguments. The loader's options decide in any case."""
-        self.sampler, self._course, self.drop_last = sampler, sampler.course, sampler.drop_last
+    """This rank's batches. While Accelerate divides them among its processes, it gives those of all ranks."""
+
+    def __init__(self, sampler: Any, batch_size: int | None = None, drop_last: bool = False) -> None:
+        """Lightning makes another with these arguments. The loader's options decide in any case."""
+        self.sampler: Sampler = sampler if isinstance(sampler, Sampler) else _unwrapped(sampler)
+        self._state, self.drop_last = self.sampler.state, self.sampler.drop_last
 
     @property
     def batch_size(self) -> int | None:
-        """None where batches differ in size."""
-        options = self._course.reading.options
-        if options.is_planned and caller_splits_batches():
-            raise UsageError(
-                "split_batches=True needs batches of one size, which bucket_by and max_tokens do not give. Turn it "
-                "off, and choose the size of one process's batch."
+        """None where a trainer must not fill batches up to one size."""
+        options = self._state.reading.options
+        if not options.is_planned and (options.equal_ranks or options.is_by_parts):
+            return options.batch_size or 1
+        if accelerate.process_count() is not None:
+            raise _NoBatchSize(
+                "split_batches=True needs batches of one size, which bucket_by, max_tokens and equal_ranks=False do "
+                "not give. Turn it off, and choose the size of one process's batch."
             )
-        return None if options.is_planned else options.batch_size or 1
+        return None
 
     def set_epoch(self, epoch: int) -> None:
         self.sampler.set_epoch(epoch)
@@ -77,63 +93,101 @@ class BatchSampler:
     def state_dict(self) -> dict[str, Any]:
         """After the last batch handed out. A `StatefulDataLoader` keeps one for each, and saves the loop's."""
         self.sampler.fixed()
-        return self._course.reading.state().to_json()
+        return self._state.reading.state().to_json()
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any] | None) -> None:
+        """None is from a prepared loader that had given no batch."""
         self.sampler.fixed()
-        self._course.load(state)
+        if state is not None:
+            self._state.load(state)
 
     def __len__(self) -> int:
-        wrappers = Wrappers.around_caller()
-        epochs = self.sampler.fixed().of_rank(*self._course.ranks(wrappers.divided))
-        return epochs.length(self._course.epoch, [], 0) * (wrappers.divided or (0, 1))[1]
+        epochs, epoch, share = self.sampler.fixed(), self._state.epoch, self._state.ranks.share()
+        if (accelerate.process_count() or 1) == 1:
+            return epochs.of_rank(*share).length(epoch)
+        if hasattr(self, "batch_size"):
+            return epochs.of_rank(*WHOLE).length(epoch)
+        if share == WHOLE:
+            share = self._state.ranks.found_share()
+        return epochs.of_rank(*share).length(epoch) * share.world_size
 
     def __iter__(self) -> Iterator[list[Ticket]]:
-        course, wrappers = self._course, Wrappers.around_caller()
-        self._begin(wrappers)
-        course.use_ranks(*course.ranks(wrappers.divided))
-        epochs, reading, is_empty = self.sampler.fixed(), course.reading, True
-        if course.is_over:
-            course.has_begun = False
+        state, count = self._state, self.sampler.prepared_count
+        prepared = Prepared.running_over(self.sampler)
+        if prepared is None:
+            share = state.ranks.checked_share()
+        else:
+            share = self._share_under(prepared)
+            if prepared.count or not prepared.skips:
+                count.follow(prepared.count)
+        if (run := state.begin(share, reads_ahead=True)) is None:
             return
-        draw, copies = Draw(course.epoch, epochs.view.digest, epochs.options.on_error == "skip"), 1
-        if wrappers.shard is not None and not wrappers.shard.split_batches:
-            # It gets this rank's batch in every rank's turn. The shares are even already, so it must not fill them up.
-            copies, wrappers.shard.even_batches = wrappers.shard.num_processes, False
-        consumed, is_whole = reading.position.consumed, not reading.position.finished_stages
-        for numbers, after in reading.numbers():
-            if course.epoch != draw.epoch:
+        epochs, position = self.sampler.fixed(), state.reading.position
+        stream = epochs.stream(position) if isinstance(epochs, StreamedEpochs) else None
+        draw = Draw(state.epoch, epochs.view.digest, skips=epochs.options.on_error == "skip", stream=stream)
+        is_empty = True
+        for numbers, consumed in state.reading.numbers():
+            step = [numbers]
+            if prepared is not None and prepared.takes_turns and share != WHOLE:
+                step = self._turns(epochs, numbers, prepared.shard.even_batches)
+            state.advance(run, consumed)
+            is_empty = False
+            yield from _as_tickets(step, draw)
+        if state.is_running(run):
+            state.finish(run)
+        if prepared is not None and (prepared.skips or is_empty):  # The prepared loader has not counted this epoch.
+            count.lead += 1
+
+    def _share_under(self, prepared: Prepared) -> Share:
+        ranks, options = self._state.ranks, self._state.reading.options
+        if ranks.given_size not in (None, 1):
+            if prepared.ranks == 1:
+                return ranks.share()
+            if prepared.ranks != ranks.given_size:
                 raise UsageError(
-                    f"Epoch {course.epoch} was chosen while epoch {draw.epoch} was being read ahead. Call set_epoch() "
-                    "before the loader's workers start; with use_stateful_dataloader=True, load its state instead."
+                    f"This loader has world_size={ranks.given_size}, and Accelerate would divide it again among "
+                    f"{prepared.ranks} processes. Leave out rank= and world_size=, or do not prepare the loader."
                 )
-            numbers = _with_repeats_last(epochs, consumed, numbers) if copies > 1 and is_whole else numbers
-            course.reading.position.consumed = consumed = after
-            course.has_begun, course.is_restored, course.is_ahead, is_empty = True, False, True, False
-            yield from [tickets(numbers, draw)] * copies
-        if course.epoch == draw.epoch:
-            course.end_epoch()
-        if wrappers.loader is not None and is_empty:  # It counts only an epoch that has batches.
-            wrappers.loader.iteration = course.epoch
+        # `gather_for_metrics` joins the ranks' batches step by step, so data in order must be dealt out in order.
+        is_in_order = not options.shuffle and hasattr(self, "batch_size")
+        if not prepared.takes_turns or is_in_order:
+            return WHOLE
+        return Share(prepared.shard.process_index, prepared.ranks)
 
-    def _begin(self, wrappers: Wrappers) -> None:
-        course, sampler = self._course, self.sampler
-        if wrappers.loader is not None:
-            counted = vars(wrappers.loader).get("iteration", 0)  # Its workers may start while it is being made.
-            # Its count knows nothing of a loaded state, nor of an epoch that `skip_first_batches` has finished.
-            is_behind = sampler.has_skipped and not wrappers.skips and counted == course.epoch - 1
-            if not (is_behind or (course.is_restored and counted == 0)):
-                course.set_epoch(counted)
-            wrappers.loader.iteration, sampler.has_skipped = course.epoch, wrappers.skips
-        course.begin_epoch()
+    def _turns(self, epochs: Epochs, own: list[int], fills_up: bool) -> list[list[int]]:
+        """One step, as a batch for each rank's turn. The other ranks' are thrown away here, so `own` stands in."""
+        options, size = epochs.options, epochs.options.batch_size or 1
+        last = None
+        if isinstance(epochs, SharedEpochs) and options.equal_ranks:
+            last = epochs.last_step_of_all(self._state.reading.position)
+        if last is None:
+            return [own] * options.world_size
+        # Accelerate wants full batches, and `gather_for_metrics` drops the repeats from the end of the last step.
+        elements, repeats = last
+        if options.drop_last and repeats:
+            return []
+        if fills_up:
+            elements = list(islice(cycle(elements + repeats), size * options.world_size))
+        return [elements[start : start + size] for start in range(0, len(elements), size)]
 
 
-def _with_repeats_last(epochs: Epochs, consumed: int, numbers: list[int]) -> list[int]:
-    """`gather_for_metrics` drops repeated elements from the end of the last step, so there they must be."""
-    options, count = epochs.options, epochs.view.count
-    ranks, is_last = options.world_size, consumed + len(numbers) >= -(-count // options.world_size)
-    if options.shuffle or options.is_planned or not (is_last and options.equal_ranks and count % ranks):
-        return numbers
-    last = [next(epochs.of_rank(rank, ranks).batches(0, [], consumed)) for rank in range(ranks)]
-    repeats = [batch.pop() for batch in last[count % ranks :]]
-    return [*chain.from_iterable(last), *repeats][options.rank * len(numbers) :][: len(numbers)]
+def _as_tickets(step: list[list[int]], draw: Draw) -> Iterator[list[Ticket]]:
+    """A batch that stands in for others is made only once."""
+    last, made = None, list[Ticket]()
+    for numbers in step:
+        if numbers is not last:
+            last, made = numbers, tickets(numbers, draw)
+        yield made
+
+
+def _unwrapped(wrapper: Any) -> Sampler:
+    """Lightning wraps a sampler in a `DistributedSampler`, and so tells it the data-parallel rank."""
+    held = getattr(getattr(wrapper, "dataset", None), "__dict__", {}).values()
+    sampler = next((value for value in held if isinstance(value, Sampler)), None)
+    if sampler is None:
+        raise UsageError(
+            f"A SnapshotLoader cannot take its order from a {type(wrapper).__name__}. For a sampler of your own, or "
+            "Lightning's overfit_batches, pass the dataset to torch's DataLoader."
+        )
+    sampler.state.ranks.from_trainer = Share(wrapper.rank, wrapper.num_replicas)
+    return sampler
