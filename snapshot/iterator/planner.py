@@ -67,8 +67,10 @@ class Planner:
 
     def plan(self, epoch: int) -> Plan:
         if self._last is None or self._last[0] != epoch:
-            plan = self._made(epoch)
-            if self._options.max_tokens and self._options.shuffle and self._view.count > plan.pool_size:
+            plan, lengths = self._made(epoch), self._lengths
+            # One pool that is sorted by its widths is cut alike in every epoch.
+            may_vary = self._view.count > plan.pool_size or not np.array_equal(lengths.sorted_by, lengths.limited)
+            if self._options.max_tokens and self._options.shuffle and may_vary:
                 plan.batches = halved(plan.batches, self._steps - len(plan.batches))
             self._last = epoch, plan
         return self._last[1]

@@ -25,6 +25,7 @@ class Position:
     # These matter only under shuffle="parts".
     stream: MixStream | None = None
     mark: EpochStart = field(default_factory=EpochStart)  # The last that is known. Others lie whole epochs from it.
+    furthest: int = 0  # The greatest place at which an epoch has ended.
     # These matter only where ranks have unequal shares, and so enter each epoch at different steps.
     steps_since_origin: int = 0
     drifts: list[Drift] = field(default_factory=list)  # Before earlier restores.

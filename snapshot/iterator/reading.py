@@ -39,15 +39,26 @@ class Reading:
 
     def next_epoch(self) -> None:
         position = self.position
-        if self.options.is_by_parts and isinstance(epochs := self.epochs(), StreamedEpochs):
-            position.stream, position.mark = (
-                epochs.stream(position),
-                EpochStart(position.epoch + 1, epochs.place(position)),
-            )
+        if self.options.is_by_parts:
+            self._mark_stream(position.epoch + 1, is_given_up=not self.is_at_end_of_epoch())
         if position.by_first_axis:
             self._epochs = None
         position.next_epoch()
         self.first_pass.rewind(0)
+
+    def _mark_stream(self, epoch: int, is_given_up: bool) -> None:
+        """The epoch begins where the stream stands, or after one that was given up, with what has never been read."""
+        position, epochs = self.position, self.epochs()
+        assert isinstance(epochs, StreamedEpochs)
+        place, position.stream = epochs.place(position), epochs.stream(position)
+        position.furthest = max(position.furthest, place)
+        position.mark = EpochStart(epoch, position.furthest if is_given_up else place)
+
+    def begin_epoch_here(self, epoch: int) -> None:
+        """Only for a stream."""
+        self._mark_stream(epoch, is_given_up=False)
+        self.position.next_epoch()
+        self.position.epoch = epoch
 
     def go_to_epoch(self, epoch: int) -> None:
         """To its start."""
@@ -56,7 +67,8 @@ class Reading:
         left = self.position
         if left.by_first_axis:
             self._epochs = None
-        self.position = replace(Position.first(self.options), epoch=epoch, stream=left.stream, mark=left.mark)
+        first = Position.first(self.options)
+        self.position = replace(first, epoch=epoch, stream=left.stream, mark=left.mark, furthest=left.furthest)
         self.first_pass.rewind(0)
 
     def for_rank(self, rank: int, world_size: int) -> "Reading":
@@ -136,6 +148,9 @@ class Reading:
             checks.check_prefix(begun, consumed, first_pass.digest)
             self._view = begun
         yield from self._replayed(consumed, size)
+
+    def is_at_end_of_epoch(self) -> bool:
+        return next(self.epochs().batches(self.position), None) is None
 
     def numbers(self) -> Iterator[UnreadBatch]:
         """The rest of this epoch."""

@@ -18,10 +18,9 @@ from snapshot.inputs import activity
 from snapshot.readers.tables import ArrowTable
 from snapshot.storage.base import failing_as, temporary_name
 from snapshot.views.base import View
-from snapshot.views.derived import Derived
-from snapshot.views.positions import POSITIONS, Packs
+from snapshot.views.positions import POSITIONS
 
-_VERSION = 1  # Raise it when the same elements would give another table.
+_VERSION = 2  # Raise it when the same elements would give another table.
 _BOUNDS = "seq_lengths"  # The column from which TRL learns where packed examples end.
 _TRL_WITH_BOUNDS = "1.20"  # Earlier ones read it only with padding_free=True, or not at all.
 _FEATURES = {2: datasets.Array2D, 3: datasets.Array3D, 4: datasets.Array4D, 5: datasets.Array5D}
@@ -32,23 +31,26 @@ def exported(view: View) -> Any:
 
     A view's functions may give other elements each time, so such a view is written anew, and known by that checksum.
     """
-    words = f"{_VERSION} {view.count} {view.digest}"
-    identity = xxh3_64_hexdigest((f"{words} {_BOUNDS}" if _has_packs(view) else words).encode())
+    identity = xxh3_64_hexdigest(f"{_VERSION} {view.count} {view.digest}".encode())
     folder = Path(datasets.config.HF_DATASETS_CACHE, "dataset-snapshot", identity)
     with failing_as(f"Cannot write the table for Hugging Face to {folder}"):
         with activity.paused():
             files = [] if view.functions else sorted(folder.glob("data-*.arrow"))
             path = next((file for file in files if file == _named(file)), None)
         path = path or view.repairing(lambda: _written(view, folder))
-    if _has_packs(view):
-        _warn_of_old_trl()
     with activity.paused():
         table = datasets.table.MemoryMappedTable.from_file(str(path))
+    if _BOUNDS in table.column_names:
+        _warn_of_old_trl()
     return datasets.Dataset(table, fingerprint=path.stem.removeprefix("data-") if view.functions else identity)
 
 
-def _has_packs(view: View) -> bool:
-    return isinstance(view, Packs) or (isinstance(view, Derived) and any(map(_has_packs, dict.fromkeys(view.parents))))
+def _has_positions(schema: pa.Schema) -> bool:
+    """Packs do, also after another pipeline has stored them again."""
+    if POSITIONS not in schema.names:
+        return False
+    kind = schema.field(POSITIONS).type
+    return bool((pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind)) and pa.types.is_integer(kind.value_type))
 
 
 def _warn_of_old_trl() -> None:
@@ -75,7 +77,7 @@ def _named(file: Path) -> Path:
 def _written(view: View, folder: Path) -> Path:
     table = ArrowTable(view.columns, view.resolver, has_tensors=False)
     schema = pa.schema([field.with_type(_type(field.type, table.shape_of(field.name))) for field in table.schema])
-    gains_bounds = _has_packs(view) and POSITIONS in schema.names and _BOUNDS not in schema.names
+    gains_bounds = _has_positions(schema) and _BOUNDS not in schema.names
     if gains_bounds:
         schema = schema.append(pa.field(_BOUNDS, pa.list_(pa.int32())))
     folder.mkdir(parents=True, exist_ok=True)

@@ -188,18 +188,17 @@ class SequenceReader:
         """Whether a field that is not packed may hold a sequence."""
         if not self.has_keys or (fields := fields_of(columns)) is None:
             return self.has_keys
-        watched = [
-            kind
-            for name, (kind, leaves) in fields.items()
-            if self._is_watched(name) and not (name == MASK and _has_no_zero(leaves))
-        ]
+        if MASK in fields and self._is_watched(MASK) and not _has_no_zero(fields[MASK][1]):
+            return True
+        watched = [kind for name, (kind, _) in fields.items() if name != MASK and self._is_watched(name)]
         return any(isinstance(kind, Leaf) and (kind.kind == "value" or _is_sequence(kind)) for kind in watched)
 
     def _marks(self, element: Any, row: int) -> _Marks:
         """Looks at the fields that are not packed, so that no sequence is lost."""
         found = {}
         for name in filter(self._is_watched, element if isinstance(element, Mapping) else ()):
-            if (pair := _leaf_and_items(element[name])) is None or not len(pair[1]):
+            value = np.ravel(element[name]) if name == MASK and element[name] is not None else element[name]
+            if (pair := _leaf_and_items(value)) is None or not len(pair[1]):
                 continue
             if name not in _MARKS:
                 raise UsageError(

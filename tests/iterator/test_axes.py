@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from snapshot import SnapshotDataset
+from snapshot.integrations.torch import SnapshotLoader
 from tests.frozen import pins
 
 SIZES = np.random.default_rng(0).integers(100, 1000, 60).tolist()
@@ -58,3 +59,9 @@ def test_an_epoch_that_was_begun_by_the_first_axis_ends_by_it(root):
     assert [first, *rest][: len(frozen["rest of its epoch"])] == frozen["rest of its epoch"] and list(again) == rest
     second_epoch = rest[len(frozen["rest of its epoch"]) - 1 :]
     assert second_epoch == list(fresh)[-len(second_epoch) :] and sum(map(len, second_epoch)) == 30
+
+
+def test_epochs_are_equally_long_when_another_field_is_the_longer(root):
+    rows = [{"source": [1] * (1 + n % 3), "target": [2] * (n % 50)} for n in SIZES * 10]
+    loader = SnapshotLoader(SnapshotDataset(rows, root), shuffle=True, max_tokens=150, bucket_by="source", pad=0)
+    assert {len(list(loader)) for _ in range(6)} == {len(loader)}

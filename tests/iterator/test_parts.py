@@ -146,3 +146,21 @@ def test_a_loader_gives_the_same_stream_and_loses_nothing_of_an_epoch_that_is_gi
     skipping.set_epoch(2)
     rebuilt = DataLoader(view, batch_sampler=skipping.batch_sampler, collate_fn=skipping.collate_fn)
     assert [*rebuilt, *rebuilt] == expected[6:]
+
+
+def test_a_look_in_each_epoch_repeats_nothing(parts):
+    loader, seen = SnapshotLoader(mixed(parts, {"d": 1}, size=20), batch_size=4, **ENDLESS), []
+    for epoch in range(5):
+        loader.set_epoch(epoch)
+        next(iter(loader))
+        seen += [element for batch in loader for element in batch]
+    assert len(set(seen)) == len(seen) == 100
+
+
+@pytest.mark.parametrize("epoch", [0, 7])
+def test_a_loaded_stream_goes_on_whatever_the_trainer_calls_the_epoch(parts, alone, epoch):
+    first, second = (SnapshotLoader(mixed(parts, {"d": 1}, size=size), **ENDLESS) for size in (10, 6))
+    list(first), next(iter(first))
+    second.load_state_dict(first.state_dict())
+    second.set_epoch(epoch)
+    assert [*second, *second] == alone["d"][11:23]

@@ -151,6 +151,8 @@ def every_plan():
     yield "resumes, stateful", resumes(runs.accelerate_stateful)
     has_sound_workers = Version(accelerate.__version__) >= Version("1.16")  # Older ones raise KeyError for any loader.
     yield "resumes, stateful with workers", resumes(runs.accelerate_stateful, num_workers=int(has_sound_workers))
+    yield "stateful and dispatched", resumes(runs.accelerate_stateful, dispatches=True, pad_to=4)[0]
+    yield "predicted", runs.lightning_trainer([]).predict(runs.Module([]), runs.loader(shuffle=False))
     yield "resumes, Trainer", resumes(runs.trainer_with_prepared_loader)
     yield "resumes, Trainer unprepared", resumes(runs.trainer_with_loader)
     yield "resumes, Fabric", resumes(runs.fabric)

@@ -192,11 +192,12 @@ def fabric(seen, step, **options):
                 fabric.save(f"step{len(seen)}.ckpt", {"data": own})
 
 
-def accelerate_stateful(seen, step, **options):
+def accelerate_stateful(seen, step, dispatches=None, **options):
     from accelerate import Accelerator, DataLoaderConfiguration
 
     batches = loader(**options)
-    accelerator = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(use_stateful_dataloader=True))
+    settings = DataLoaderConfiguration(use_stateful_dataloader=True, dispatch_batches=dispatches)
+    accelerator = Accelerator(cpu=True, dataloader_config=settings)
     batches = accelerator.prepare(batches)
     if step:
         batches.load_state_dict(torch.load(f"state.{step}.{accelerator.process_index}"))

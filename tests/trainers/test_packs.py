@@ -57,6 +57,9 @@ def test_labels_are_kept_and_what_is_no_pack_is_refused():
     pack = {"input_ids": [1, 2, 3, 4], "labels": [-100, -100, 3, 4], "position_ids": [0, 1, 2, 0]}
     assert collate_packs([pack])["labels"].tolist() == [[-100, -100, 3, -100]]
     assert "attention_mask" not in collate_packs([pack | {"attention_mask": [1] * 4}])
+    assert collate_packs([pack | {"completion_mask": [1, 1, 0, 1]}])["labels"].tolist() == [[-100] * 4]
+    with pytest.raises(UsageError, match="'name' is no sequence"):
+        collate_packs([pack | {"name": "a"}])
     with pytest.raises(UsageError, match="hold padding"):
         collate_packs([pack | {"attention_mask": [1, 1, 1, 0]}])
     with pytest.raises(UsageError, match=r"use pack\(\)"):
@@ -67,7 +70,7 @@ def test_trl_keeps_them_apart_or_is_said_to_be_too_old(root):
     from tokenizers import Tokenizer, models
     from trl import SFTConfig, SFTTrainer
 
-    packs = packs_of(root).select([1, 0])
+    packs = snapshot.SnapshotDataset(packs_of(root).select([1, 0]), root, name="stored-again", preprocess=dict)
     if Version(metadata.version("trl")) < Version("1.20"):
         with pytest.warns(SnapshotWarning, match="attend to each other"):
             packs.to_huggingface()

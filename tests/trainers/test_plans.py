@@ -61,3 +61,8 @@ def test_metrics_are_gathered_once_and_in_order(seen):
 def test_every_trainer_resumes_and_gives_the_loaders_own_batches(seen):
     found = {name: ranks for name, ranks in seen.items() if name.startswith("resumes")}
     assert len(found) == 7 and found == {name: [[[], True]] * 2 for name in found}
+    assert seen["stateful and dispatched"][0] == []  # Accelerate fills up the other's last batch as it likes.
+
+
+def test_lightning_predicts_each_element_once(seen):
+    assert [number for number, _ in flat(seen["predicted"])] == list(range(COUNT))

@@ -157,3 +157,15 @@ def test_splitting_uneven_batches_is_refused(root, options):
     loader = SnapshotLoader(dataset, bucket_by="x", pad=0, **options)
     with pytest.raises(ValueError, match="split_batches"):
         prepare_data_loader(loader, num_processes=2, process_index=0, split_batches=True)
+
+
+@pytest.mark.parametrize("skips_in_every_epoch", [False, True])
+def test_a_look_at_a_prepared_loader_changes_no_epoch(skips_in_every_epoch):
+    accelerator, seen = Accelerator(cpu=True), []
+    prepared = accelerator.prepare(loader())
+    next(iter(prepared))
+    for epoch in range(EPOCHS):
+        prepared.set_epoch(epoch)
+        skips = skips_in_every_epoch or not epoch
+        seen += map(seen_in, accelerator.skip_first_batches(prepared, 0) if skips else prepared)
+    assert seen == by_hand()

@@ -62,6 +62,11 @@ class Prepared:
         return 1 if self.shard is None else int(self.shard.num_processes)
 
     @property
+    def batches_in_a_step(self) -> int:
+        """That the first process reads and joins, where it reads for all."""
+        return self.ranks if self.dispatches and not self.loader.split_batches else 1
+
+    @property
     def takes_turns(self) -> bool:
         """Whether each rank keeps one of every `ranks` batches. Otherwise all read the same, and cut them up."""
         return self.shard is not None and not self.shard.split_batches

@@ -48,7 +48,8 @@ class EpochState:
 
     def choose(self, epoch: int) -> None:
         epoch = whole_number("epoch", epoch, 0)
-        if self.phase is Phase.LOADED and epoch < self.epoch and not self.reading.position.is_epoch_untouched:
+        is_within = self.phase is Phase.LOADED and not self.reading.position.is_epoch_untouched
+        if is_within and epoch < self.epoch and not self.reading.options.is_by_parts:
             warn(
                 f"set_epoch({epoch}) gives up the position that was loaded, within epoch {self.epoch}, so elements "
                 "will come again. Start the loop at loader.epoch."
@@ -59,7 +60,9 @@ class EpochState:
 
     def go_to(self, epoch: int) -> None:
         """To the start of the epoch, unless it stands unread in that one."""
-        if epoch != self.epoch or self.phase is Phase.RUNNING:
+        if epoch != self.epoch and self.phase is Phase.LOADED and self.reading.options.is_by_parts:
+            self.reading.begin_epoch_here(epoch)  # Under other weights, a trainer counts other epochs.
+        elif epoch != self.epoch or self.phase is Phase.RUNNING:
             self.reading.go_to_epoch(epoch)
             self._use(self.reading)
             self._enter(Phase.WAITING)
@@ -117,7 +120,7 @@ class EpochState:
             self._enter(phase)
 
     def is_at_end_of_epoch(self) -> bool:
-        return not self.reading.position.is_epoch_untouched and next(self.reading.numbers(), None) is None
+        return not self.reading.position.is_epoch_untouched and self.reading.is_at_end_of_epoch()
 
 
 class TrainerCount:
@@ -127,15 +130,15 @@ class TrainerCount:
     """
 
     def __init__(self, state: EpochState) -> None:
-        self._state, self._last, self.lead = state, -1, 0
+        self._state, self._last, self._lead = state, -1, 0
 
     def follow(self, count: int) -> None:
         """For a number that is known to be a count."""
         state = self._state
         if state.phase in (Phase.CHOSEN, Phase.LOADED):
-            self.lead = state.epoch - count
+            self._lead = state.epoch - count
         self._last = count
-        state.go_to(max(count + self.lead, 0))
+        state.go_to(max(count + self._lead, 0))
 
     def follow_or_choose(self, number: int) -> None:
         """For one that may also be an epoch that the caller wants. A count starts at 0, and goes up by one."""
@@ -147,5 +150,32 @@ class TrainerCount:
             state.choose(number)
             return
         if number == 0:
-            self.lead = 0
+            self._lead = 0
         self.follow(number)
+
+
+class PreparedCount(TrainerCount):
+    """That of a loader from Accelerate. It is apart from other counts, since its users call `set_epoch` too."""
+
+    def __init__(self, state: EpochState) -> None:
+        super().__init__(state)
+        self.start_at(0)
+
+    def start_at(self, epoch: int) -> None:
+        """The user has set it."""
+        self._last = self.expected = epoch
+        self._lead = 0
+
+    def may_be(self, number: int) -> bool:
+        """Any other number is the user's. A loop that is left early does not count its epoch."""
+        return number in (self._last, self.expected)
+
+    def follow(self, count: int) -> None:
+        super().follow(count)
+        self.expected = count
+
+    def end_epoch(self, is_counted: bool) -> None:
+        if is_counted:
+            self.expected += 1
+        else:
+            self._lead += 1

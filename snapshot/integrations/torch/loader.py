@@ -41,8 +41,10 @@ class SnapshotLoader(DataLoader):  # type: ignore[misc]
         sampler = getattr(options.get("batch_sampler"), "sampler", None)
         if not isinstance(sampler, Sampler) or isinstance(options["batch_sampler"], BatchSampler):
             return super().__new__(cls)
-        torchs = {name: options[name] for name in _TORCHS & options.keys()} | {"collate_fn": sampler.finisher}
-        return DataLoader(dataset, batch_sampler=options["batch_sampler"], **torchs)
+        each_once = {"equal_ranks": sampler.state.reading.options.is_planned, "drop_last": False}
+        own = SnapshotLoader(dataset, **sampler.arguments | each_once | sampler.state.ranks.share()._asdict())
+        torchs = {name: options[name] for name in _TORCHS & options.keys()} | {"collate_fn": own.collate_fn}
+        return DataLoader(dataset, batch_sampler=type(options["batch_sampler"])(own.batch_sampler), **torchs)
 
     def __init__(self, dataset: SnapshotDataset, *, num_workers: int = 0, **options: Any) -> None:
         if not isinstance(dataset, SnapshotDataset):

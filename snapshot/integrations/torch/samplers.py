@@ -8,7 +8,7 @@ from typing import Any
 from snapshot.errors import UsageError
 from snapshot.integrations.torch import accelerate
 from snapshot.integrations.torch.accelerate import Prepared
-from snapshot.integrations.torch.epoch_state import EpochState, TrainerCount
+from snapshot.integrations.torch.epoch_state import EpochState, PreparedCount, TrainerCount
 from snapshot.integrations.torch.finishing import Finisher
 from snapshot.integrations.torch.ranks import WHOLE, Share
 from snapshot.iterator.by_parts import StreamedEpochs
@@ -24,7 +24,7 @@ class Sampler:
         options = state.reading.options
         self.shuffle, self.seed, self.drop_last = bool(options.shuffle), options.seed, options.drop_last
         self._count = TrainerCount(state)
-        self.prepared_count = TrainerCount(state)  # Accelerate's is apart, since its users call `set_epoch` too.
+        self.prepared_count = PreparedCount(state)
         self._stateful: weakref.ref[Any] | None = None  # The last loader that was made to save our state.
 
     epoch = property(lambda self: self.state.epoch)
@@ -33,13 +33,16 @@ class Sampler:
 
     def set_epoch(self, epoch: int) -> None:
         prepared = Prepared.running_over(self)
-        if prepared is None or prepared.count != epoch:
-            self._count.follow_or_choose(epoch)
-            self.prepared_count.lead = 0
-        elif not prepared.skips:
-            if prepared.loader.use_stateful_dataloader:
-                self._save_state_in(prepared)
+        is_its_own_call = prepared is not None and prepared.count == epoch
+        if prepared is not None and is_its_own_call and prepared.skips:
+            return
+        if prepared is not None and is_its_own_call and prepared.loader.use_stateful_dataloader:
+            self._save_state_in(prepared)
+        if is_its_own_call and self.prepared_count.may_be(epoch):
             self.prepared_count.follow(epoch)
+        else:
+            self._count.follow_or_choose(epoch)
+            self.prepared_count.start_at(epoch)
 
     def _save_state_in(self, prepared: Prepared) -> None:
         if self._stateful is None or self._stateful() is not prepared.loader:
@@ -118,28 +121,33 @@ class BatchSampler:
             share = state.ranks.checked_share()
         else:
             share = self._share_under(prepared)
-            if prepared.count or not prepared.skips:
-                count.follow(prepared.count)
+            count.follow(count.expected if prepared.skips and not prepared.count else prepared.count)
         if (run := state.begin(share, reads_ahead=True)) is None:
             return
         epochs, position = self.sampler.fixed(), state.reading.position
         stream = epochs.stream(position) if isinstance(epochs, StreamedEpochs) else None
         draw = Draw(state.epoch, epochs.view.digest, skips=epochs.options.on_error == "skip", stream=stream)
-        is_empty = True
-        for numbers, consumed in state.reading.numbers():
+        is_empty, together = True, 1 if prepared is None else prepared.batches_in_a_step
+        for number, (numbers, consumed) in enumerate(state.reading.numbers(), 1):
             step = [numbers]
             if prepared is not None and prepared.takes_turns and share != WHOLE:
                 step = self._turns(epochs, numbers, prepared.shard.even_batches)
-            state.advance(run, consumed)
+            if number % together == 0:  # A state that is saved in the middle of a step is from before it.
+                state.advance(run, consumed)
             is_empty = False
             yield from _as_tickets(step, draw)
         if state.is_running(run):
             state.finish(run)
-        if prepared is not None and (prepared.skips or is_empty):  # The prepared loader has not counted this epoch.
-            count.lead += 1
+            if prepared is not None:
+                count.end_epoch(is_counted=not (prepared.skips or is_empty))
 
     def _share_under(self, prepared: Prepared) -> Share:
         ranks, options = self._state.ranks, self._state.reading.options
+        if options.is_planned and prepared.dispatches and prepared.ranks > 1:
+            raise UsageError(
+                "dispatch_batches=True cuts each step into equal parts, and would drop elements from the batches of "
+                "bucket_by or max_tokens. Turn it off."
+            )
         if ranks.given_size not in (None, 1):
             if prepared.ranks == 1:
                 return ranks.share()
