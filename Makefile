@@ -46,7 +46,7 @@ projects: $(VENV)/.test
 	$(BIN)/python -m pytest -n 2 tests/projects
 
 # Real trainers, the guides and the examples. It downloads two small models.
-trainers: $(VENV)/.test
+trainers: $(VENV)/.test .tools/minio/.ready
 	$(BIN)/python -m pytest -n 2 --dist loadgroup tests/trainers
 
 # The parallel plans and packs again, with the oldest trainers in front of the newest.
@@ -87,7 +87,7 @@ lint: $(VENV)/.test
 
 # All 200 kills and 10,000 mutations, of which `reliability` runs a few.
 stress: $(VENV)/.test
-	SNAPSHOT_STRESS=1 $(BIN)/python -m pytest -n 2 --timeout 3000 -s tests/reliability/test_kills.py tests/reliability/test_mutations.py
+	SNAPSHOT_STRESS=1 $(BIN)/python -m pytest -n 2 --timeout 3000 -s tests/reliability/test_kills.py tests/reliability/test_mutations.py tests/trainers/test_sharded.py
 
 bench: .venv-bench/.ready
 	.venv-bench/bin/python -m compileall -q snapshot

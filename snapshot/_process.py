@@ -10,6 +10,7 @@ import os
 import threading
 import time
 import weakref
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, BinaryIO
 
@@ -66,6 +67,8 @@ class Held:
         self.databases: dict[tuple[int, int, int], int] = {}  # Open descriptors, by device, inode and descriptor.
         self.pickling = threading.Lock()  # cloudpickle's list of modules to pickle by value is global.
         self.unpacking = threading.Lock()  # Of a worker's setup.
+        self.saves: dict[str, Future[Any]] = {}  # By folder: those in the background that nobody has waited for.
+        self.team: Any = None  # The connections to other ranks, for collective checkpoints.
 
     def let_go(self) -> None:
         for builder in self.builders:

@@ -54,6 +54,20 @@ def start(role: str, work: Callable[[], None], daemon: bool) -> threading.Thread
     return thread
 
 
+def in_thread(role: str, work: Callable[[], R]) -> Future[R]:
+    """The thread does not keep the process alive."""
+    future: Future[R] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    start(role, run, daemon=True)
+    return future
+
+
 class Pool:
     """Threads that start on first use, and again in a forked child."""
 

@@ -1,12 +1,13 @@
 """Reads V2 checkpoints: tensor bundles."""
 
 import math
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import numpy as np
 
-from snapshot import _threads
+from snapshot import _memory, _threads
 from snapshot.checkpoint.tensors import Checkpoint, StoredTensor
 from snapshot.formats import bundle, dtypes, slices, wire
 from snapshot.formats.protos.bundle_pb2 import BundleEntryProto, BundleHeaderProto
@@ -14,7 +15,8 @@ from snapshot.formats.slices import Box
 from snapshot.formats.wire import Array, parsing
 from snapshot.storage.base import Store
 
-_CHUNK_BYTES = 8 << 20
+_REMOTE_CHUNK_BYTES = 8 << 20
+_LOCAL_CHUNK_BYTES = 4 << 20  # Still in the cache for its checksum. With less, threads wait for the interpreter.
 
 
 def read_index(store: Store, name: str) -> tuple[BundleHeaderProto, dict[bytes, BundleEntryProto]]:
@@ -28,6 +30,7 @@ class BundleReader(Checkpoint):
         self._store, self._name = store, name
         self._header, entries = read_index(store, name)
         self._sizes: dict[int, int] = {}
+        self._chunk_bytes = _REMOTE_CHUNK_BYTES if store.remote else _LOCAL_CHUNK_BYTES
         tensors, parts = {}, set()
         with parsing(store.where(f"{name}.index")):
             for key, entry in entries.items():
@@ -69,44 +72,60 @@ class BundleReader(Checkpoint):
                 raise ValueError("it has more strings than bytes")
 
     def _chunks(self, entry: BundleEntryProto, step: int, out: Array | None) -> Iterator[tuple[int, Array]]:
-        """The entry's bytes in order, read ahead on threads. The last step verifies the checksum."""
+        """The entry's bytes in order. The last step verifies the checksum."""
 
         def read(start: int) -> tuple[int, Array]:
             size = min(step, entry.size - start)
-            chunk = np.empty(size, np.uint8) if out is None else out[start : start + size]
+            chunk = _memory.take(size) if out is None else out[start : start + size]
             if self._store.read_into(self._file(entry), entry.offset + start, chunk) != size:
                 raise ValueError("the file is cut short")
             return start, chunk
 
         starts, crc = range(0, entry.size, step), 0
-        threads = 8 if self._store.remote else _threads.CPU_THREADS
-        for start, chunk in (
-            map(read, starts) if len(starts) < 3 else _threads.map_ahead(read, starts, threads, 2 * threads)
-        ):
+        chunks: Iterator[tuple[int, Array]] = map(read, starts)
+        if self._store.remote and len(starts) > 2:
+            chunks = _threads.map_ahead(read, starts, threads=8, budget=8)
+        for start, chunk in chunks:
             crc = wire.crc(chunk, crc)
             yield start, chunk
         if wire.mask(crc) != entry.crc32c:
             raise ValueError("checksum mismatch")
 
     def _load(self, key: str, stored: StoredTensor, box: Box, place: BundleEntryProto, wanted: Box) -> Array:
-        is_big_endian = self._header.endianness == BundleHeaderProto.BIG
         with self._reading(key, place):
             if stored.dtype in (dtypes.STRING, dtypes.VARIANT):
                 data = self._store.read_range(self._file(place), place.offset, place.size)
                 if stored.dtype == dtypes.VARIANT:  # Only to verify it.
                     bundle.check_variant(place, data)
                     return np.empty(0)
-                strings = bundle.decode_tensor(place, data, is_big_endian)
+                strings = bundle.decode_tensor(place, data, self._header.endianness == BundleHeaderProto.BIG)
                 return strings if wanted == box else strings[wanted.within(box)]
             result = np.empty(wanted.shape, dtypes.to_numpy(stored.dtype))
-            if wanted == box or not box.size:
-                for _ in self._chunks(place, _CHUNK_BYTES, wire.flat_bytes(result)):
-                    pass
+        self._load_into(key, stored, box, place, wanted, result)
+        return result
+
+    def _load_into(
+        self, key: str, stored: StoredTensor, box: Box, place: BundleEntryProto, wanted: Box, out: Array
+    ) -> None:
+        if stored.dtype == dtypes.STRING:
+            out[...] = self._load(key, stored, box, place, wanted)
+            return
+        with self._reading(key, place):
+            if (wanted == box and out.flags.c_contiguous) or not box.size:
+                deque(self._chunks(place, self._chunk_bytes, wire.flat_bytes(out)), maxlen=0)
             else:  # One checksum covers the whole piece, so all of it streams by, a few rows at a time.
-                row = math.prod(box.shape[1:]) * result.itemsize
-                for start, chunk in self._chunks(place, max(_CHUNK_BYTES // row, 1) * row, None):
-                    rows = chunk.view(result.dtype).reshape(-1, *box.shape[1:])
+                row = math.prod(box.shape[1:]) * out.itemsize
+                for start, chunk in self._chunks(place, max(self._chunk_bytes // row, 1) * row, None):
+                    rows = chunk.view(out.dtype).reshape(-1, *box.shape[1:])
                     here = Box((box.offset[0] + start // row, *box.offset[1:]), rows.shape)
                     if (common := here.intersection(wanted)).size:
-                        result[common.within(wanted)] = rows[common.within(here)]
-            return result.byteswap(inplace=True) if is_big_endian else result
+                        out[common.within(wanted)] = rows[common.within(here)]
+        if self._header.endianness == BundleHeaderProto.BIG:
+            out.byteswap(inplace=True)
+
+    def _verify_piece(self, key: str, box: Box, place: BundleEntryProto) -> None:
+        if place.dtype in (dtypes.STRING, dtypes.VARIANT):
+            super()._verify_piece(key, box, place)
+            return
+        with self._reading(key, place):
+            deque(self._chunks(place, self._chunk_bytes, None), maxlen=0)

@@ -1,21 +1,22 @@
-"""`Saver`: numbered checkpoints in one folder, and the rule for which of them stay."""
+"""`Saver`: numbered checkpoints in one folder."""
 
-import math
-import re
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from functools import partial
 from typing import Any
 
+import numpy as np
 from google.protobuf.message import DecodeError
 
-from snapshot import _threads
-from snapshot.checkpoint import files, leftovers, state_file, writing
-from snapshot.checkpoint.flatten import flatten
-from snapshot.checkpoint.merge import merge_checkpoints
-from snapshot.checkpoint.restore import Restorer
-from snapshot.checkpoint.slices_reader import SavedSlicesReader
-from snapshot.checkpoint.writing import Pieces
+from snapshot.checkpoint import files, state_file, team, writing
+from snapshot.checkpoint.restoring.restorer import Restorer
+from snapshot.checkpoint.saving import background, collective, folder
+from snapshot.checkpoint.saving.alone import FileLayout
+from snapshot.checkpoint.saving.folder import Retention
+from snapshot.checkpoint.state.flatten import Flat, flatten, whole
+from snapshot.checkpoint.state.saved import RANKS_KEY
+from snapshot.checkpoint.state.staging import Staging
+from snapshot.checkpoint.team import Team
 from snapshot.errors import CheckpointError, CorruptError, NotFoundError, SnapshotError, UsageError
 from snapshot.formats.bundle import NotFetched
 from snapshot.formats.protos.saver_pb2 import CheckpointState, SaverDef
@@ -23,13 +24,12 @@ from snapshot.storage.base import failing_as, redact
 from snapshot.storage.locations import Location, open_store
 from snapshot.storage.outages import Unreachable
 
-_STEM = "ckpt"
 _ATTEMPTS = 50  # Of a restore, each time that a saver beside it has replaced the checkpoint.
 _NEVER_HOURS = 10_000.0  # How TensorFlow spells "no such rule".
 
 
 class Saver:
-    """Saves and restores nested state atomically. One process saves to a folder; any number may restore from it.
+    """Saves and restores nested state atomically. Savers that share a folder take turns.
 
     Args:
         directory: The folder or URL for the checkpoints.
@@ -39,6 +39,7 @@ class Saver:
         version: Of TensorFlow's format: 2, or the old 1.
         saver_def: The same settings as TensorFlow's `SaverDef` message, or its bytes.
         storage_options: For fsspec, such as credentials.
+        collective: Every rank of `torch.distributed` calls `save` and `restore`, and handles only its own part.
     """
 
     def __init__(
@@ -51,7 +52,9 @@ class Saver:
         version: int = 2,
         saver_def: Any = None,
         storage_options: dict[str, Any] | None = None,
+        collective: bool = False,
     ) -> None:
+        self._is_collective, self._staging = bool(collective), Staging()
         self._store, self._options = open_store(directory, storage_options), storage_options
         self._started = time.time()
         self._names = SaverDef(
@@ -69,16 +72,19 @@ class Saver:
         if hours is not None and not (isinstance(hours, int | float) and hours >= 0):
             raise UsageError(f"keep_checkpoint_every_n_hours must be a number of hours or None, not {hours!r}.")
         files.prepare({}, version)
-        self._max_to_keep, self._hours, self._sharded, self._version = max_to_keep or 0, hours, bool(sharded), version
+        if self._is_collective and version == 1:
+            raise UsageError("collective=True writes version 2. Leave version out, and convert the result if need be.")
+        self._retention = Retention(max_to_keep or 0, hours, since=self._started)
+        self._layout = FileLayout(version, bool(sharded))
 
     @property
     def saver_def(self) -> SaverDef:
         """The settings as a `SaverDef`. It may be set to TensorFlow's own message, or to its bytes."""
         message = SaverDef()
         message.CopyFrom(self._names)
-        message.max_to_keep, message.sharded = self._max_to_keep, self._sharded
-        message.keep_checkpoint_every_n_hours = self._hours or _NEVER_HOURS
-        message.version = SaverDef.V1 if self._version == 1 else SaverDef.V2
+        message.max_to_keep, message.sharded = self._retention.max_to_keep, self._layout.is_sharded
+        message.keep_checkpoint_every_n_hours = self._retention.hours or _NEVER_HOURS
+        message.version = SaverDef.V1 if self._layout.version == 1 else SaverDef.V2
         return message
 
     @saver_def.setter
@@ -93,28 +99,17 @@ class Saver:
         )
         self._names = message
 
-    def _listed(self, state: CheckpointState | None) -> dict[str, float]:
-        """Names, oldest first, with the time of each where the file has it."""
-        if state is None:
-            return {}
-        paths, times = state.all_model_checkpoint_paths, state.all_model_checkpoint_timestamps
-        listed = dict(
-            zip(
-                (state_file.resolve(self._store, path) for path in paths),
-                times if len(times) == len(paths) else [-math.inf] * len(paths),
-            )
-        )
-        listed.setdefault(state_file.resolve(self._store, state.model_checkpoint_path), -math.inf)
-        return listed
-
     @property
     def checkpoints(self) -> list[str]:
         """The prefixes that the folder's state file lists, oldest first."""
-        return [state_file.location(self._store, name) for name in self._listed(state_file.read(self._store))]
+        self.wait()
+        names = folder.listed(self._store, state_file.read(self._store))
+        return [state_file.location(self._store, name) for name in names]
 
     @property
     def latest(self) -> str | None:
         """The prefix of the last checkpoint saved, or None if there is none."""
+        self.wait()
         return None if (state := state_file.read(self._store)) is None else self._latest_in(state)
 
     def _latest_in(self, state: CheckpointState) -> str:
@@ -122,100 +117,75 @@ class Saver:
 
     def pin(self, prefix: Location) -> None:
         """Keeps the files of the checkpoint at `prefix` for good, across restarts too."""
+        self.wait()
         store, name = files.locate(self._locate(prefix), self._options)
         with failing_as(f"Cannot pin {store.where(name)}"):
-            store.write(_pin_file(name), [])
+            store.write(folder.pin_file(name), [])
 
     def _locate(self, prefix: Location) -> Location:
         """A bare name is one in this folder."""
         is_bare = isinstance(prefix, str) and "/" not in prefix and state_file.exists(self._store, prefix)
         return self._store.url(str(prefix)) if is_bare else prefix
 
-    def save(self, state: Any, step: int | None = None) -> str:
+    def _team(self) -> Team:
+        return team.of_all_ranks() if self._is_collective else Team()
+
+    def save(self, state: Any, step: int | None = None, wait: bool = True) -> str:
         """Writes a checkpoint, and returns its prefix once it is durable.
 
         Args:
-            state: Nested dicts and lists of arrays, plain values, random generators, and objects with `state_dict`.
+            state: Nested containers of arrays, plain values, random generators, and objects with `state_dict`.
             step: Its number. Without one, checkpoints are numbered from 1.
+            wait: False returns as soon as the state is copied. The next call waits for it, and raises if it failed.
         """
-        if step is not None and not (hasattr(step, "__index__") and 0 <= step < 2**63 and step == int(step)):
-            raise UsageError(f"step must be a whole number of at least 0, not {step!r}.")
-        store = self._store
-        with failing_as(f"Cannot save to {store.where()}"):
-            before = state_file.read(store)
-            listed = self._listed(before)
-            present = leftovers.remove(store, {_stem_of(name) for name in listed}, self._delete)
-            if step is None:
-                numbers = (re.match(rf"{_STEM}-(\d+)($|\.index$|-\d+-of-\d+$)", file) for file in present)
-                step = max((int(match[1]) for match in numbers if match), default=0) + 1
-            stem = f"{_STEM}-{int(step)}"
-            tensors = files.prepare(flatten(state, int(step)), self._version)
-            marked = [] if leftovers.files_of(stem, present) else [stem]
-            leftovers.mark(store, marked)
-            name = self._write(stem, tensors, listed)
-            replaced = [old for old in listed if old != name and _stem_of(old) == stem]
-            kept, dropped = self._retain(
-                {old: t for old, t in listed.items() if old not in (name, *replaced)}, name, before
-            )
-            leftovers.mark(store, going := [_stem_of(old) for old in dropped])
-            # Invariant: the state file lists only whole checkpoints, so it changes before anything is deleted.
-            state_file.write(store, kept)
-        for old in replaced + dropped:
-            with suppress(OSError):
-                self._delete(old)
-        with suppress(OSError):
-            for old in set(going) - {_stem_of(other) for other in kept.all_model_checkpoint_paths}:
-                leftovers.remove_parts(store, old, present)
-            leftovers.unmark(store, marked + going)
+        self.wait()
+        ranks, store = self._team(), self._store
+        flat = ranks.together(lambda: self._flattened(state, None if wait else self._staging, ranks))
+        steps = ranks.collect(lambda: _checked_step(step))
+        if len(set(steps)) > 1:
+            raise UsageError(f"All ranks must save the same step, and they passed {steps}.")
+        if wait:
+            return store.url(self._write(ranks, flat, steps[0]))
+        step, name = ranks.from_first(lambda: self._coming(steps[0]))
+        background.start(store.where(), lambda: self._write(ranks, flat, step))
         return store.url(name)
 
-    def _write(self, stem: str, tensors: dict[str, Pieces], listed: dict[str, float]) -> str:
-        store, write = self._store, writing.write_v2 if self._version == 2 else writing.write_v1
-        if not self._sharded:
-            write(store, stem, tensors)
-            return stem
-        count = _threads.CPU_THREADS
-        if self._version == 1:
-            count += f"{stem}-?????-of-{count:05d}" in listed  # Replacing shards one by one would mix two saves.
-            pattern = f"{stem}-?????-of-{count:05d}"
-            folder, names = store, state_file.v1_shards(pattern) or []
-        else:
-            folder, names = store.at(f"{stem}_temp"), [f"part-{n:05d}-of-{count:05d}" for n in range(count)]
-        parts = list(zip(names, _balanced(tensors, count)))
-        list(_threads.map_ahead(lambda part: write(folder, *part), parts, count, count))
-        if self._version == 1:
-            return pattern
-        merge_checkpoints([folder.url(name) for name in names], store.url(stem), storage_options=self._options)
-        return stem
+    def wait(self) -> None:
+        """Returns once the save that is in flight, if any, is durable. Raises if it failed."""
+        background.wait(self._store.where())
 
-    def _retain(
-        self, listed: dict[str, float], name: str, before: CheckpointState | None
-    ) -> tuple[CheckpointState, list[str]]:
-        """CheckpointManager's rule. What is listed without a time, or lies elsewhere, is let go and never deleted."""
-        now = time.time()
-        preserved = min(before.last_preserved_timestamp if before else 0, now) or min(self._started, now) - 1
-        entries = [(old, min(t, now)) for old, t in listed.items() if t > -math.inf and "/" not in old] + [(name, now)]
-        dropped = []
-        while self._max_to_keep and len(entries) > self._max_to_keep:
-            old, saved_at = entries.pop(0)
-            if self._hours and saved_at - self._hours * 3600 >= preserved:
-                preserved = saved_at
-            elif not self._store.exists(_pin_file(old)):
-                dropped.append(old)
-        state = CheckpointState(model_checkpoint_path=name, last_preserved_timestamp=preserved)
-        state.all_model_checkpoint_paths.extend(old for old, _ in entries)
-        state.all_model_checkpoint_timestamps.extend(t for _, t in entries)
-        return state, dropped
+    def _flattened(self, state: Any, staging: Staging | None, ranks: Team) -> Flat:
+        if staging is not None:
+            staging.begin()
+        flat = flatten(state, staging, self._is_collective)
+        if staging is not None:
+            staging.finish()
+        if team.world_size() > 1:
+            first = 0 if self._is_collective else team.own_rank()
+            flat.tensors[RANKS_KEY] = whole(np.array([first, ranks.size], np.int64))
+        if self._layout.version == 1:
+            writing.check_v1(flat.tensors)
+        return flat
 
-    def _delete(self, name: str) -> None:
-        store, shards = self._store, state_file.v1_shards(name)
-        if shards is None:
-            shards = [f"{name}.index", *writing.data_files(store, name)]
-            with suppress(SnapshotError):  # Only if it really is a checkpoint: a list may have been edited.
-                SavedSlicesReader(store, name, [name])
-                shards.insert(0, name)
-        for file in shards:
-            store.remove(file)
+    def _coming(self, step: int | None) -> tuple[int, str]:
+        """The step and the name that a save would get."""
+        store = self._store
+        with failing_as(f"Cannot save to {store.where()}"):
+            step = folder.step_after(store.list()) if step is None else step
+            listed = folder.listed(store, state_file.read(store)) if self._layout.version == 1 else {}
+        return step, self._layout.name_for(folder.stem_for(step), listed)
+
+    def _write(self, ranks: Team, flat: Flat, step: int | None) -> str:
+        """Returns the checkpoint's name."""
+        store, adding = self._store, partial(folder.adding, self._store, step, self._retention)
+        if ranks.size > 1:
+            return collective.write(ranks, store, flat, adding)
+        with failing_as(f"Cannot save to {store.where()}"), adding() as addition:
+            flat.counter[...] = addition.step
+            name = self._layout.name_for(addition.stem, addition.listed)
+            self._layout.write(store, name, flat.tensors, self._options)
+            addition.publish(name)
+        return name
 
     def restore(self, target: Any = None, prefix: Location | None = None, optional: Iterable[Any] = ()) -> Any:
         """Reads a checkpoint, and returns its state.
@@ -224,16 +194,32 @@ class Saver:
             target: A state like the saved one, whose models, optimizers and iterators are loaded in place. Without
                 one, the result is a plain tree.
             prefix: Which checkpoint. Default: the latest.
-            optional: Paths in `target`, such as "model/head", that the checkpoint may lack.
+            optional: Paths, such as "model/head", that may be in only one of the two. Those are not restored.
         """
+        self.wait()
         optional = list(optional) if isinstance(optional, Iterator) else optional
+        ranks = self._team()
         if prefix is not None:
-            return self._restore(self._locate(prefix), target, optional)
+            return self._restore(self._locate(prefix), target, optional, ranks)
+        if ranks.size == 1:
+            return self._restore_latest(target, optional)
+        if (latest := ranks.from_first(lambda: self.latest)) is None:
+            raise self._nothing_saved()
+        try:
+            return self._restore(latest, target, optional, ranks)
+        except (CorruptError, NotFoundError) as error:
+            raise CorruptError(ranks.from_first(partial(self._damage, latest, error))) from error
+
+    def _nothing_saved(self) -> NotFoundError:
+        return NotFoundError(f"There is no checkpoint in {self._store.where()}. Check `saver.latest` before restoring.")
+
+    def _restore_latest(self, target: Any, optional: Iterable[Any]) -> Any:
+        """It moves on to a newer one if a saver beside it removes the one that it is reading."""
         state, attempts, unchanged = state_file.read(self._store), _ATTEMPTS, 0
         while state is not None:
             chosen = self._latest_in(state)
             try:
-                return self._restore(chosen, target, optional)
+                return self._restore(chosen, target, optional, Team())
             except NotFetched:
                 raise
             except (CorruptError, FileNotFoundError) as error:
@@ -242,7 +228,7 @@ class Saver:
                 # With the same list, the same step may be being saved again. That is worth one more try.
                 unchanged = unchanged + 1 if state == before else 0
                 if unchanged > 1 and is_damaged:
-                    raise self._damage(chosen, error) from error
+                    raise CorruptError(self._damage(chosen, error)) from error
                 if unchanged > 1 or (unchanged and not is_damaged and not isinstance(error, CorruptError)):
                     raise
                 if not attempts:
@@ -250,19 +236,25 @@ class Saver:
                         f"Checkpoints in {self._store.where()} are removed faster than they can be read. Raise the "
                         "max_to_keep of the Saver that writes them."
                     ) from error
-        raise NotFoundError(f"There is no checkpoint in {self._store.where()}. Check `saver.latest` before restoring.")
+        raise self._nothing_saved()
 
-    def _restore(self, prefix: Location, target: Any, optional: Iterable[Any]) -> Any:
-        return Restorer(files.read_checkpoint(prefix, storage_options=self._options), target, optional).run()
+    def _restore(self, prefix: Location, target: Any, optional: Iterable[Any], ranks: Team) -> Any:
+        """No rank loads anything until all have verified their parts."""
 
-    def _damage(self, prefix: str, error: Exception) -> CorruptError:
+        def verified() -> Restorer:
+            checkpoint = files.read_checkpoint(prefix, storage_options=self._options)
+            return Restorer(checkpoint, target, optional, self._is_collective)
+
+        return ranks.together(ranks.together(verified).load)
+
+    def _damage(self, prefix: str, error: Exception) -> str:
         good = next((other for other in reversed(self.checkpoints) if not self._is_damaged(other)), None)
         remedy = (
             f"The newest good one is {redact(good)}: pass it as prefix=." if good else "No other listed one is whole."
         )
         if isinstance(error, NotFoundError):
             remedy = f"{self._store.where(state_file.NAME)} names it. {remedy}"
-        return CorruptError(f"The latest checkpoint, {redact(prefix)}, is damaged: {error} {remedy}")
+        return f"The latest checkpoint, {redact(prefix)}, is damaged: {error} {remedy}"
 
     def _is_damaged(self, prefix: str) -> bool:
         try:
@@ -276,19 +268,7 @@ class Saver:
         return False
 
 
-def _stem_of(name: str) -> str:
-    return name.partition("-?????")[0]
-
-
-def _pin_file(name: str) -> str:
-    return re.sub(r"-[?\d]{5}-of-\d{5}$", "", name) + leftovers.PINNED
-
-
-def _balanced(tensors: dict[str, Pieces], count: int) -> list[dict[str, Pieces]]:
-    parts: list[dict[str, Pieces]] = [{} for _ in range(count)]
-    loads = [0] * count
-    for size, name in sorted(((sum(a.nbytes for _, a in t.parts), name) for name, t in tensors.items()), reverse=True):
-        lightest = loads.index(min(loads))
-        parts[lightest][name] = tensors[name]
-        loads[lightest] += size
-    return parts
+def _checked_step(step: Any) -> int | None:
+    if step is not None and not (hasattr(step, "__index__") and 0 <= int(step) < 2**63 and step == int(step)):
+        raise UsageError(f"step must be a whole number of at least 0, not {step!r}.")
+    return None if step is None else int(step)

@@ -50,6 +50,9 @@ class Checkpoint(Mapping[str, Array]):
     def _load(self, key: str, stored: StoredTensor, box: Box, place: Any, wanted: Box) -> Array:
         """The part `wanted` of a piece."""
 
+    def _load_into(self, key: str, stored: StoredTensor, box: Box, place: Any, wanted: Box, out: Array) -> None:
+        out[...] = self._load(key, stored, box, place, wanted)
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._tensors)
 
@@ -84,22 +87,42 @@ class Checkpoint(Mapping[str, Array]):
                 "interpret. Skip this key; `spec` tells such entries apart."
             )
         wanted, rest = _parse_region(region, stored.shape)
-        if not wanted.size:
-            return self._empty(key, stored, wanted)[rest]
+        return self._read_box(key, wanted)[rest]
+
+    def _pieces_in(self, key: str, wanted: Box) -> list[tuple[Box, Any, Box]]:
+        """Each stored piece that has some of the box, with its place and what it has."""
+        stored = self._stored(key)
         pieces = [(box, place, common) for box, place in stored.pieces if (common := box.intersection(wanted)).size]
-        if slices.overlapping([common for _, _, common in pieces]) or sum(p[2].size for p in pieces) != wanted.size:
+        commons = [common for _, _, common in pieces]
+        if sum(common.size for common in commons) != wanted.size or slices.overlapping(commons):
             raise CheckpointError(
                 f"The stored slices of {key!r} in {self.prefix} overlap or leave a gap in the region at "
                 f"{wanted.offset} of shape {wanted.shape}. Merge all parts of the checkpoint first."
             )
         for box, place, _ in pieces:
             self._check(key, stored, box, place)
-        if len(pieces) == 1:
-            return self._load(key, stored, *pieces[0])[rest]
-        result = self._empty(key, stored, wanted)
+        return pieces
+
+    def _read_box(self, key: str, wanted: Box, out: Array | None = None) -> Array:
+        stored, pieces = self._stored(key), self._pieces_in(key, wanted)
+        if out is None:
+            if len(pieces) == 1:
+                return self._load(key, stored, *pieces[0])
+            out = self._empty(key, stored, wanted)
         for box, place, common in pieces:
-            result[common.within(wanted)] = self._load(key, stored, box, place, common)
-        return result[rest]
+            index: Any = (*common.within(wanted), ...)  # With the dots, even a scalar gives a view.
+            self._load_into(key, stored, box, place, common, out[index])
+        return out
+
+    def _verify_box(self, key: str, wanted: Box) -> None:
+        for box, place, _ in self._pieces_in(key, wanted):
+            self._verify_piece(key, box, place)
+
+    def _verify_piece(self, key: str, box: Box, place: Any) -> None:
+        self._load(key, self._stored(key), box, place, Box(box.offset, tuple(min(size, 1) for size in box.shape)))
+
+    def _has_piece(self, key: str, box: Box) -> bool:
+        return key in self and any(own == box for own, _ in self._stored(key).pieces)
 
     def _empty(self, key: str, stored: StoredTensor, box: Box) -> Array:
         try:
@@ -112,7 +135,7 @@ class Checkpoint(Mapping[str, Array]):
         stored = self._stored(key)
         for box, place in stored.pieces:
             self._check(key, stored, box, place)
-            self._load(key, stored, box, place, Box(box.offset, tuple(min(size, 1) for size in box.shape)))
+            self._verify_piece(key, box, place)
         return sum(box.size for box, _ in stored.pieces) * getattr(self.spec(key).dtype, "itemsize", 1)
 
 

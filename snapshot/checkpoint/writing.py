@@ -68,32 +68,49 @@ class Publication:
             store.remove(file)
 
 
-def write_v2(store: Store, name: str, found: Mapping[str, Pieces]) -> None:
+def write_data(store: Store, file: str, found: Mapping[str, Pieces]) -> dict[bytes, pb.BundleEntryProto]:
+    """Writes one data file, and returns its entries. An array that comes under several names is stored once."""
     entries: dict[bytes, pb.BundleEntryProto] = {}
+    written: dict[int, pb.BundleEntryProto] = {}  # By the identity of the array.
 
     def data() -> Iterator[Buffer]:
         offset, small = 0, bytearray()
-        for text, (dtype, shape, parts) in found.items():
-            key = text.encode("utf-8", "surrogateescape")
-            for box, values in parts:
-                entry, content = bundle.encode_tensor(values)
-                entry.offset, offset = offset, offset + entry.size
-                if box.shape == shape:
-                    entries[key] = entry
-                else:
-                    head = entries.setdefault(key, pb.BundleEntryProto(dtype=dtype, shape=bundle.shape_proto(shape)))
-                    head.slices.append(slices.to_proto(box, shape))
-                    entries[slices.key(key, head.slices[-1])] = entry
-                if len(small) + len(content) < _GATHERED_BYTES:
-                    small += memoryview(content)
-                else:
-                    yield from (small, content)
-                    small = bytearray()
+        for text, pieces in found.items():
+            for box, values in pieces.parts:
+                if id(values) not in written:
+                    entry, content = bundle.encode_tensor(values)
+                    entry.offset, offset = offset, offset + entry.size
+                    written[id(values)] = entry
+                    if len(small) + len(content) < _GATHERED_BYTES:
+                        small += memoryview(content)
+                    else:
+                        yield from (small, content)
+                        small = bytearray()
+                _enter(entries, text.encode("utf-8", "surrogateescape"), pieces.shape, box, written[id(values)])
         yield small
 
+    store.write(file, data())
+    return entries
+
+
+def _enter(
+    entries: dict[bytes, pb.BundleEntryProto], key: bytes, shape: tuple[int, ...], box: Box, entry: pb.BundleEntryProto
+) -> None:
+    if box.shape == shape:
+        entries[key] = entry
+        return
+    head = entries.setdefault(key, pb.BundleEntryProto(dtype=entry.dtype, shape=bundle.shape_proto(shape)))
+    head.slices.append(slices.to_proto(box, shape))
+    entries[slices.key(key, head.slices[-1])] = entry
+
+
+def new_header() -> pb.BundleHeaderProto:
+    return pb.BundleHeaderProto(version=pb.VersionDef(producer=bundle.VERSION))
+
+
+def write_v2(store: Store, name: str, found: Mapping[str, Pieces]) -> None:
     publication = Publication(store, name, 1)
-    store.write(publication.target(0), data())
-    publication.commit(pb.BundleHeaderProto(version=pb.VersionDef(producer=bundle.VERSION)), entries)
+    publication.commit(new_header(), write_data(store, publication.target(0), found))
 
 
 def check_v1(found: Mapping[str, Pieces]) -> None:

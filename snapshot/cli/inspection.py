@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from snapshot.checkpoint.files import read_checkpoint
-from snapshot.checkpoint.flatten import GRAPH_KEY
-from snapshot.checkpoint.saved import Saved, read_tree
+from snapshot.checkpoint.state.flatten import GRAPH_KEY
+from snapshot.checkpoint.state.saved import Saved, read_tree
 from snapshot.checkpoint.tensors import Checkpoint
 from snapshot.cli import units
 from snapshot.cli.inventory import Build, Inventory, block_sizes, survey

@@ -90,17 +90,22 @@ def _parser() -> _ArgumentParser:
     group = commands.add_parser("checkpoint", help="merge or convert checkpoints").add_subparsers(
         required=True, metavar="COMMAND"
     )
-    sub = command("merge", "conversion.merge", "merge V2 checkpoints, using them up", group, named=False)
+    sub = command("merge", "checkpoints.merge", "merge V2 checkpoints, using them up", group, named=False)
     sub.add_argument("prefixes", nargs="+", metavar="prefix", help="the inputs, and last the destination")
     sub.add_argument("-o", "--output", help="the destination, if all the prefixes are inputs")
     sub.add_argument("--allow-missing-files", action="store_true", help="skip inputs that do not exist")
     sub.add_argument("--keep-dirs", action="store_true", help="leave the inputs' folders when they are empty")
-    sub = command("convert", "conversion.convert", "convert among V1, V2 and .npz", group, named=False)
+    sub = command("convert", "checkpoints.convert", "convert among V1, V2, .npz and .safetensors", group, named=False)
     sub.add_argument("source")
     sub.add_argument("destination")
     sub.add_argument(
-        "--format", "--to", type=str.lower, choices=["v1", "v2", "npz"], help="default: npz for *.npz, else v2"
+        "--format",
+        "--to",
+        type=str.lower,
+        choices=["v1", "v2", "npz", "safetensors"],
+        help="default: by the ending, else v2",
     )
+    sub.add_argument("--only", metavar="PATH", help="take one entry, such as model, and name its tensors from there")
     sub.add_argument("--force", action="store_true", help="replace the destination")
     return parser
 

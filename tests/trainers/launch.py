@@ -8,12 +8,25 @@ import sys
 from tests.support import REPOSITORY, environment
 
 
-def torchrun(module, *arguments, processes=2, **env):
+def _free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}"]
-    command += ["--master-addr=127.0.0.1", f"--master-port={port}", "-m", module, *map(str, arguments)]
+        return probe.getsockname()[1]
+
+
+def _environment(**more):
     path = os.pathsep.join([str(REPOSITORY), *filter(None, [os.environ.get("PYTHONPATH")])])
-    env = environment(PYTHONPATH=path, GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1", **env)
-    return subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL)
+    return environment(PYTHONPATH=path, GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1", **more)
+
+
+def by_hand(module, *arguments):
+    """Two ranks that nothing watches over."""
+    env = _environment(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(_free_port()), WORLD_SIZE="2")
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    return [subprocess.Popen(command, env=env | {"RANK": rank}, stdout=subprocess.PIPE, text=True) for rank in "01"]
+
+
+def torchrun(module, *arguments, processes=2):
+    command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}"]
+    command += ["--master-addr=127.0.0.1", f"--master-port={_free_port()}", "-m", module, *map(str, arguments)]
+    return subprocess.Popen(command, env=_environment(), stdout=subprocess.DEVNULL)

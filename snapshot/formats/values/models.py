@@ -77,19 +77,21 @@ def _reduce_jax(array: Any) -> Reduced | None:
     return "jax.array", np.asarray(array), bool(array.weak_type)
 
 
-def _jax_array(values: Any, is_weak: bool) -> Any:
-    """JAX would narrow 64 bits unless it is told otherwise."""
+def wide_jax_types() -> Any:
+    """A context in which JAX does not narrow 64 bits."""
     jax = sys.modules["jax"]
-    with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True):
-        array = jax.numpy.asarray(values)
-        return (
-            sys.modules["jax._src.lax.lax"]._convert_element_type(array, array.dtype, weak_type=True)
-            if is_weak
-            else array
-        )
+    return (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True)
 
 
-def _jax_key(words: Any, implementation: str) -> Any:
+def jax_array(values: Any, is_weak: bool) -> Any:
+    with wide_jax_types():
+        array = sys.modules["jax"].numpy.asarray(values)
+        if is_weak:
+            return sys.modules["jax._src.lax.lax"]._convert_element_type(array, array.dtype, weak_type=True)
+        return array
+
+
+def jax_key(words: Any, implementation: str) -> Any:
     return sys.modules["jax"].random.wrap_key_data(words, impl=implementation)
 
 
@@ -138,8 +140,8 @@ def _graph(resolver: Resolver, name: str, own: dict[str, Any], contents: Any, pa
 BUILDERS: dict[str, Callable[..., Any]] = {
     "pydantic.url": _url,
     "pydantic.zone": lambda seconds: sys.modules["pydantic_core"].TzInfo(seconds),
-    "jax.array": _jax_array,
-    "jax.key": _jax_key,
+    "jax.array": jax_array,
+    "jax.key": jax_key,
     "monai.tensor": _meta_tensor,
 }
 # These get the resolver first.

@@ -1,0 +1,1 @@
+"""What a training state may hold, and how it is described in a checkpoint."""
