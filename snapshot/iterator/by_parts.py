@@ -9,10 +9,10 @@ from snapshot.formats.wire import Array
 from snapshot.iterator.epochs import Epochs, Step, UnreadBatch
 from snapshot.iterator.options import Options
 from snapshot.iterator.position import Position
-from snapshot.views import streams
 from snapshot.views.base import View
+from snapshot.views.derived import streams
+from snapshot.views.derived.streams import MixStream
 from snapshot.views.reader import RowReader
-from snapshot.views.streams import MixStream
 
 _FIRST_WINDOW, _LARGEST_WINDOW = 1 << 16, 1 << 20  # In elements. They grow, so that the first batch comes at once.
 

@@ -7,7 +7,7 @@ from snapshot.iterator.options import Options
 from snapshot.iterator.state import EVERY_AXIS, LENGTHS, State
 from snapshot.keys.key import ALGORITHM
 from snapshot.views.base import View
-from snapshot.views.streams import NamedPart
+from snapshot.views.derived.streams import NamedPart
 from snapshot.views.supply import Supply
 
 _OTHER_DATA = "Restore it on the data that it came from, or start the epochs afresh."

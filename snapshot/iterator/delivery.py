@@ -15,8 +15,8 @@ from snapshot.iterator.batches import Batcher
 from snapshot.iterator.collation import Padding
 from snapshot.iterator.options import Options
 from snapshot.readers.rows import Rows, elements_of, resolved
-from snapshot.views.chance import derive
-from snapshot.views.lengths import length_of
+from snapshot.views.jobs.lengths import length_of
+from snapshot.views.orders.chance import derive
 
 
 class Skipped:

@@ -12,8 +12,8 @@ import numpy as np
 from snapshot.errors import UsageError
 from snapshot.formats.wire import Array
 from snapshot.iterator.options import Options
-from snapshot.views.chance import derive, permutation
-from snapshot.views.lengths import Lengths
+from snapshot.views.jobs.lengths import Lengths
+from snapshot.views.orders.chance import derive, permutation
 
 _POOL_BATCHES = 512  # So many are sorted together. Fewer would pad more where a few elements are far the longest.
 

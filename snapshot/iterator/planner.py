@@ -12,7 +12,7 @@ from snapshot.iterator.options import Options
 from snapshot.iterator.plan import Plan, halved
 from snapshot.iterator.state import EVERY_AXIS, LENGTHS
 from snapshot.views.base import View
-from snapshot.views.lengths import Lengths, measured
+from snapshot.views.jobs.lengths import Lengths, measured
 from snapshot.views.stages import Job, stage
 from snapshot.views.supply import Supply
 

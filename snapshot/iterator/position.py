@@ -6,7 +6,7 @@ from typing import NamedTuple
 from snapshot.iterator.drift import Begun, Drift, Leg
 from snapshot.iterator.options import Options
 from snapshot.iterator.state import EVERY_AXIS, State
-from snapshot.views.streams import MixStream
+from snapshot.views.derived.streams import MixStream
 
 
 class EpochStart(NamedTuple):

@@ -16,8 +16,8 @@ from snapshot.iterator.state import State
 from snapshot.keys.key import ALGORITHM
 from snapshot.provider.base import Fresh
 from snapshot.views.base import View
+from snapshot.views.derived.streams import parts_of_mix
 from snapshot.views.reader import RowReader
-from snapshot.views.streams import parts_of_mix
 from snapshot.views.supply import Supply
 
 

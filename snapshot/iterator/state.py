@@ -6,8 +6,8 @@ from typing import Any
 
 from snapshot.errors import StateError
 from snapshot.iterator.drift import Drift, Leg
-from snapshot.views.interleaving import MAX_SIZE
-from snapshot.views.streams import TOTAL_WEIGHT, MixStream, NamedPart
+from snapshot.views.derived.streams import TOTAL_WEIGHT, MixStream, NamedPart
+from snapshot.views.orders.interleaving import MAX_SIZE
 
 VERSION = 2  # Only a state with a stream needs it. The others are written as version 1.
 EVERY_AXIS = ", every axis"  # At the end of `plan`, if an axis other than the first decides a length.

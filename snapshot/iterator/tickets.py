@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from snapshot.errors import StateError
 from snapshot.readers.rows import resolved
 from snapshot.views.base import View
-from snapshot.views.streams import MixStream, streamed
+from snapshot.views.derived.streams import MixStream, streamed
 
 
 class Draw(NamedTuple):

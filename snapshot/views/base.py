@@ -10,7 +10,7 @@ from snapshot.formats.values.classes import Resolver
 from snapshot.formats.wire import Array
 from snapshot.provider.base import Stored
 from snapshot.readers.rows import Cursor, resolved
-from snapshot.views.chance import hashed
+from snapshot.views.orders.chance import hashed
 
 if TYPE_CHECKING:
     from snapshot.readers.windows import Window

@@ -12,7 +12,7 @@ from snapshot.provider.base import Provider
 from snapshot.provider.explanation import Explanation
 from snapshot.views import stages
 from snapshot.views.base import View
-from snapshot.views.derived import Derived
+from snapshot.views.derived.base import Derived
 from snapshot.views.operations import Operation
 from snapshot.views.passes import runs_of
 from snapshot.views.stored import StoredSupply

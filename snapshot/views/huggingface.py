@@ -18,7 +18,7 @@ from snapshot.inputs import activity
 from snapshot.readers.tables import ArrowTable
 from snapshot.storage.base import failing_as, temporary_name
 from snapshot.views.base import View
-from snapshot.views.positions import POSITIONS
+from snapshot.views.derived.positions import POSITIONS
 
 _VERSION = 2  # Raise it when the same elements would give another table.
 _BOUNDS = "seq_lengths"  # The column from which TRL learns where packed examples end.

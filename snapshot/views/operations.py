@@ -11,14 +11,15 @@ from xxhash import xxh3_128_hexdigest
 from snapshot._checks import whole_number
 from snapshot.errors import UsageError
 from snapshot.readers.summary import brief
-from snapshot.views import measuring, packing, selection, splitting
 from snapshot.views.base import View
-from snapshot.views.derived import Derived
-from snapshot.views.joining import Concatenation, Mix
-from snapshot.views.mapping import Projection, Transformed
-from snapshot.views.positions import Packs
-from snapshot.views.selection import Selection
-from snapshot.views.shares import shares_of
+from snapshot.views.derived import selection
+from snapshot.views.derived.base import Derived
+from snapshot.views.derived.joining import Concatenation, Mix
+from snapshot.views.derived.mapping import Projection, Transformed
+from snapshot.views.derived.positions import Packs
+from snapshot.views.derived.selection import Selection
+from snapshot.views.jobs import measuring, packing, splitting
+from snapshot.views.orders.shares import shares_of
 from snapshot.views.stages import Job, array_of
 
 _ROUNDING = 1e-6  # By which fractions may miss 1.

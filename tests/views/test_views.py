@@ -309,7 +309,7 @@ def test_parts_keep_their_own_classes_of_one_name(root):
 
 
 def test_what_a_view_keeps_does_not_depend_on_the_blocks_under_it(root, monkeypatch):
-    monkeypatch.setattr("snapshot.views.measuring._PIECE", 64)
+    monkeypatch.setattr("snapshot.views.jobs.measuring._PIECE", 64)
     kept = []
     for size in (500, 1 << 20):
         assert len(rows(300, f"{root}/{size}", shard_size_bytes=size).filter(lambda row: row["i"] % 3)) == 200

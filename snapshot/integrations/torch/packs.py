@@ -8,7 +8,7 @@ import torch
 
 from snapshot.errors import UsageError
 from snapshot.readers.summary import brief
-from snapshot.views.positions import MASK, POSITIONS, TOKENS
+from snapshot.views.derived.positions import MASK, POSITIONS, TOKENS
 
 _IGNORED = -100  # As a label.
 _LEARNED = {"completion_mask", "assistant_masks"}  # From TRL and chat templates: 0 marks the prompt.

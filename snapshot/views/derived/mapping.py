@@ -16,7 +16,7 @@ from snapshot.readers.rows import Cursor, Part, Pending, elements_of
 from snapshot.readers.summary import brief
 from snapshot.readers.windows import Window
 from snapshot.views.base import View
-from snapshot.views.derived import Derived
+from snapshot.views.derived.base import Derived
 
 MAPPINGS = ("dict", "ordered", "mapping")  # Among the kinds of container.
 

@@ -15,8 +15,8 @@ from snapshot.formats.values import arrays
 from snapshot.formats.values.encoder import encode
 from snapshot.formats.wire import Array, flat_bytes
 from snapshot.views.base import View
-from snapshot.views.positions import POSITIONS
-from snapshot.views.sequences import RESTARTS, SequenceReader, Sequences
+from snapshot.views.derived.positions import POSITIONS
+from snapshot.views.jobs.sequences import RESTARTS, SequenceReader, Sequences
 
 _GROUP_PACKS = 1024  # Best fit chooses among the sequences of so many packs, which fills them well in little memory.
 _GROUP_ITEMS = 1 << 24  # And among no more items than these, where packs are long.

@@ -11,7 +11,7 @@ from snapshot.formats.values.records import Record
 from snapshot.formats.wire import Array
 from snapshot.readers.rows import Part
 from snapshot.views.base import View
-from snapshot.views.mapping import Mapped
+from snapshot.views.derived.mapping import Mapped
 
 # As transformers names them.
 TOKENS, POSITIONS, MASK = "input_ids", "position_ids", "attention_mask"

@@ -13,9 +13,9 @@ from snapshot.formats.wire import Array
 from snapshot.readers.rows import Part, elements_of, resolved
 from snapshot.readers.summary import brief, leaf_type
 from snapshot.views.base import View
-from snapshot.views.mapping import field, fields_of
+from snapshot.views.derived.mapping import field, fields_of
+from snapshot.views.derived.positions import MASK, POSITIONS
 from snapshot.views.passes import parts_of, runs_of
-from snapshot.views.positions import MASK, POSITIONS
 
 RESTARTS = object()
 _MARKS = (POSITIONS, MASK)

@@ -10,12 +10,12 @@ from xxhash import xxh3_64_intdigest
 
 from snapshot.errors import UsageError
 from snapshot.formats.wire import Array
-from snapshot.views import chance
 from snapshot.views.base import View
-from snapshot.views.interleaving import MAX_SIZE, counts_before, interleaved
-from snapshot.views.joining import Joined, Mix, by_owner
-from snapshot.views.mapping import Mapped
-from snapshot.views.shares import apportioned
+from snapshot.views.derived.joining import Joined, Mix, by_owner
+from snapshot.views.derived.mapping import Mapped
+from snapshot.views.orders import chance
+from snapshot.views.orders.interleaving import MAX_SIZE, counts_before, interleaved
+from snapshot.views.orders.shares import apportioned
 
 TOTAL_WEIGHT = 1 << 40
 

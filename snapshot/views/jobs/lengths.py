@@ -19,7 +19,7 @@ from snapshot.inputs import callers
 from snapshot.readers.rows import Part, elements_of, resolved
 from snapshot.readers.summary import brief
 from snapshot.views.base import View
-from snapshot.views.mapping import field, fields_of
+from snapshot.views.derived.mapping import field, fields_of
 from snapshot.views.passes import parts_of, runs_of
 
 _UNMEASURED = (1 << 32) - 1  # The element's transform raised.

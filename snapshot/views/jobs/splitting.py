@@ -8,12 +8,12 @@ import numpy as np
 
 from snapshot.errors import warn
 from snapshot.formats.wire import Array
-from snapshot.views import chance
 from snapshot.views.base import View
-from snapshot.views.derived import Derived
-from snapshot.views.joining import Mix
-from snapshot.views.positions import Packs
-from snapshot.views.shares import apportioned
+from snapshot.views.derived.base import Derived
+from snapshot.views.derived.joining import Mix
+from snapshot.views.derived.positions import Packs
+from snapshot.views.orders import chance
+from snapshot.views.orders.shares import apportioned
 
 
 def by_chance(count: int, shares: list[Fraction], seed: int) -> Array:

@@ -12,7 +12,7 @@ from snapshot.readers.rows import Cursor
 from snapshot.readers.summary import brief
 from snapshot.readers.windows import Window
 from snapshot.views.base import View
-from snapshot.views.derived import Derived, share_of
+from snapshot.views.derived.base import Derived, share_of
 
 _PASSES = 8  # Numbers that go through the parent more often than this come back to its blocks again and again.
 _LISTED = 1 << 20  # A slice of up to so many numbers is the same view as the list of them.

@@ -20,7 +20,7 @@ from snapshot.formats.values.limits import Refusal
 from snapshot.formats.wire import Array
 from snapshot.inputs import callers
 from snapshot.views.base import View
-from snapshot.views.mapping import field
+from snapshot.views.derived.mapping import field
 from snapshot.views.passes import runs_of
 
 P = ParamSpec("P")

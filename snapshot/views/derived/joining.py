@@ -16,11 +16,11 @@ from snapshot.formats.columns import Columns
 from snapshot.formats.wire import Array
 from snapshot.readers.rows import Cursor, Part, elements_of
 from snapshot.readers.windows import Window
-from snapshot.views import chance
 from snapshot.views.base import View
-from snapshot.views.derived import Derived, share_of
-from snapshot.views.interleaving import MAX_SIZE, divided, interleaved
-from snapshot.views.shares import apportioned
+from snapshot.views.derived.base import Derived, share_of
+from snapshot.views.orders import chance
+from snapshot.views.orders.interleaving import MAX_SIZE, divided, interleaved
+from snapshot.views.orders.shares import apportioned
 
 _CHUNK = 1 << 15  # Of numbers. Its temporary arrays stay in the processor's cache.
 

@@ -1,0 +1,1 @@
+"""The arithmetic of orders and shares. It is permanent; docs/format.md defines it."""
