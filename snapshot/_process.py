@@ -30,6 +30,7 @@ class Learned:
         self.descriptions: dict[type, Any] = {}  # What `fingerprint_as` was given.
         self.needed_since: dict[str, int] = {}  # By dataset: the start of the process that made it first.
         self.companions: set[str] = set()  # The builds that one of this process has seen at work beside it.
+        self.converted: dict[str, Any] = {}  # The digests of each version of format 1 that has been opened.
         self.marked_used: dict[str, float] = {}  # When each version's last use was noted for `gc`.
         self.given: dict[str, str] = {}  # For each dataset's folder, the version that its code gave last.
         self.pipelines: dict[tuple[str, ...], Any] = {}  # What each pipeline has read, and memory may still serve.
@@ -41,6 +42,7 @@ class Learned:
         self.lazy_modules: set[str] = set()  # Those that a key has met before their first use had loaded them.
         self.generators: dict[str, Any] = {}  # The global random ones that are loaded, by library.
         self.memory_folders: dict[str, bool] = {}  # Whether each is kept in memory, and not on a disk.
+        self.writable: dict[str, bool] = {}  # Whether each remote folder that was tried takes writes.
         self.reached: set[str] = set()  # The servers that have answered.
         self.hosts: dict[str, str] = {}  # The name by which each address was looked up.
         self.worker_setups: dict[str, Any] = {}  # What the builds that this process works for have sent, by token.

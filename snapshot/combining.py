@@ -3,17 +3,17 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from snapshot.dataset import SnapshotDataset, dataset_of, supply_of
+from snapshot.dataset import SnapshotDataset, dataset_of, provider_of
 from snapshot.errors import UsageError
+from snapshot.provider.base import Provider
+from snapshot.provider.derived import DerivedProvider
 from snapshot.readers.summary import brief
-from snapshot.views.following import Following
 from snapshot.views.operations import Concat, Mixing
-from snapshot.views.supply import Supply
 
 
 def concat(datasets: Iterable[SnapshotDataset]) -> SnapshotDataset:
     """A view of the elements of `datasets`, one dataset after another."""
-    return dataset_of(Following(Concat(), _supplies("concat", datasets)))
+    return dataset_of(DerivedProvider(Concat(), _providers("concat", datasets)))
 
 
 def mix(
@@ -32,15 +32,15 @@ def mix(
             of its elements comes once more.
         seed: Chooses the sample that a part gives when it is cut.
     """
-    supplies = _supplies("mix", datasets.values() if isinstance(datasets, Mapping) else datasets)
-    names = list(datasets) if isinstance(datasets, Mapping) else range(len(supplies))
-    return dataset_of(Following(Mixing(names, weights, isinstance(datasets, Mapping), size, seed), supplies))
+    providers = _providers("mix", datasets.values() if isinstance(datasets, Mapping) else datasets)
+    names = list(datasets) if isinstance(datasets, Mapping) else range(len(providers))
+    return dataset_of(DerivedProvider(Mixing(names, weights, isinstance(datasets, Mapping), size, seed), providers))
 
 
-def _supplies(function: str, datasets: Any) -> list[Supply]:
+def _providers(function: str, datasets: Any) -> list[Provider]:
     is_many = isinstance(datasets, Iterable) and not isinstance(datasets, SnapshotDataset | Mapping)
     listed = list(datasets) if is_many else []
     if not listed or not all(isinstance(dataset, SnapshotDataset) for dataset in listed):
         shown = [type(item).__name__ for item in listed] if is_many else type(datasets).__name__
         raise UsageError(f"{function} takes a list of one or more SnapshotDatasets, not {brief(shown)}.")
-    return list(map(supply_of, listed))
+    return list(map(provider_of, listed))

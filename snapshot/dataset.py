@@ -19,16 +19,17 @@ from snapshot.keys import key as keys
 from snapshot.keys.recipe import Recipe
 from snapshot.keys.walk.reach import Reach
 from snapshot.keys.walk.upstream import Upstream
+from snapshot.provider import source_attributes
 from snapshot.provider.base import Provider
 from snapshot.provider.explanation import Explanation
-from snapshot.provider.pipeline import PipelineProvider, Settings
+from snapshot.provider.lookup import Settings
+from snapshot.provider.pipeline import PipelineProvider, pipelines_under
+from snapshot.provider.stored import LoadedProvider
 from snapshot.readers import catalog
 from snapshot.readers.rows import resolved
 from snapshot.storage.locations import Location, default_root, open_store
-from snapshot.views import source_attributes
 from snapshot.views.base import View
-from snapshot.views.stored import StoredSupply, StoredView
-from snapshot.views.supply import Supply
+from snapshot.views.stored import StoredView
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -127,16 +128,12 @@ class SnapshotDataset(Upstream):
         )
         root = open_store(default_root() if path is None else path, storage_options)
         name = arguments.name_of(source) or arguments.name_of(preprocess) or "dataset" if name is None else name
-        self._use(StoredSupply(PipelineProvider(recipe, root, name, settings)))
+        self._use(PipelineProvider(recipe, root, name, settings))
 
-    def _use(self, supply: Supply) -> None:
-        self._supply = supply
+    def _use(self, provider: Provider) -> None:
+        self._provider = provider
         self._table: tuple[Any, ArrowTable] | None = None  # After the token of its view.
         self._is_pass_starting = False
-
-    @property
-    def _provider(self) -> Provider:
-        return self._supply.providers[0]
 
     if not TYPE_CHECKING:  # A type checker would let any misspelled name pass.
 
@@ -144,7 +141,7 @@ class SnapshotDataset(Upstream):
             """Public attributes of a dataset that is the source, such as `classes` and `targets`."""
             if name.startswith("_") or hasattr(type(self), name):
                 return object.__getattribute__(self, name)
-            return source_attributes.read(self._supply, name)
+            return source_attributes.read(self._provider, name)
 
     def __getstate__(self) -> dict[str, Any]:
         import multiprocessing.context
@@ -152,17 +149,17 @@ class SnapshotDataset(Upstream):
         from snapshot.writers.workers import shipping
 
         if multiprocessing.context.get_spawning_popen() is not None:
-            self._supply.indexing.for_length()  # So that there is a view for the new process to share.
-        return {"supply": shipping.dumps(self._supply, ())}  # Lambdas and closures travel too.
+            self._provider.indexing.for_length()  # So that there is a view for the new process to share.
+        return {"provider": shipping.dumps(self._provider, ())}  # Lambdas and closures travel too.
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._use(pickle.loads(state["supply"]))
+        self._use(pickle.loads(state["provider"]))
 
     def _upstream(self) -> tuple[str, list[type], list[Reach]]:
-        return self._supply._upstream()
+        return self._provider._upstream()
 
     def __iter__(self) -> Iterator[Any]:
-        self._supply.before_pass()
+        self._provider.before_pass()
         runs, self._is_pass_starting = self._pass(), True
         elements = _Elements.from_iterable(runs)
         elements.runs = runs  # type: ignore[attr-defined]
@@ -170,8 +167,8 @@ class SnapshotDataset(Upstream):
 
     def _pass(self) -> Generator[Iterator[Any], None, None]:
         self._is_pass_starting = False
-        yield from self._supply.runs()
-        self._supply.indexing.fix(None)  # Only now, since trainers look at a first element.
+        yield from self._provider.runs()
+        self._provider.indexing.fix(None)  # Only now, since trainers look at a first element.
 
     def iterate(
         self,
@@ -236,8 +233,8 @@ class SnapshotDataset(Upstream):
             collate=collate,
             on_error=on_error,
         )
-        self._supply.before_pass()
-        return SnapshotIterator(self._supply, options)
+        self._provider.before_pass()
+        return SnapshotIterator(self._provider, options)
 
     def materialize(self, retry: bool = False) -> Self:
         """Finishes the snapshot, unless a valid one is there, and returns this dataset.
@@ -245,13 +242,13 @@ class SnapshotDataset(Upstream):
         From then on `len` and indexes serve that version, whatever happens to the code and the inputs, until the next
         `materialize()` or pass. With `retry`, the items that were skipped run again.
         """
-        self._supply.indexing.fix(self._supply.materialized(bool(retry)))
+        self._provider.indexing.fix(self._provider.materialize(bool(retry)))
         return self
 
     def _view(self, operation: "Operation") -> "SnapshotDataset":
-        from snapshot.views.following import Following
+        from snapshot.provider.derived import DerivedProvider
 
-        return dataset_of(Following(operation, [supply_of(self)]))
+        return dataset_of(DerivedProvider(operation, [provider_of(self)]))
 
     def select(self, indices: Any) -> "SnapshotDataset":
         """A view of the elements at `indices`: whole numbers, negative or repeated too, a slice, or a boolean mask."""
@@ -310,22 +307,24 @@ class SnapshotDataset(Upstream):
         return self._view(Pack(length, fields, whole, overlong))
 
     def _unfinished(self, problem: str) -> _NoLength:
-        mode, is_hint, self._is_pass_starting = self._supply.mode, self._is_pass_starting, False
+        mode, is_hint, self._is_pass_starting = self._provider.mode, self._is_pass_starting, False
         remedy = {
             "passthrough": 'mode="passthrough" stores nothing: use mode="auto" and call materialize().',
             "read": 'mode="read" found none: call materialize() with mode="auto" first.',
         }.get(mode, "Call materialize() first, which also keeps that version for a whole training run.")
         # `list(ds)` asks for the length only as a hint, and nobody sees that error.
-        reason = "" if is_hint or mode == "passthrough" else f", and this one is not: {self._supply.indexing.reason()}"
+        reason = (
+            "" if is_hint or mode == "passthrough" else f", and this one is not: {self._provider.indexing.reason()}"
+        )
         return _NoLength(f"{problem}{reason}. {remedy}")
 
     def _indexed(self) -> View:
-        if (view := self._supply.indexing.for_items()) is None:
+        if (view := self._provider.indexing.for_items()) is None:
             raise self._unfinished("Only a finished snapshot can be indexed")
         return view
 
     def __len__(self) -> int:
-        if (view := self._supply.indexing.for_length()) is None:
+        if (view := self._provider.indexing.for_length()) is None:
             raise self._unfinished("The length is known only once the snapshot is finished")
         return view.count
 
@@ -333,7 +332,7 @@ class SnapshotDataset(Upstream):
         return True
 
     def __getitem__(self, index: int | slice) -> Any:
-        view = self._supply.indexing.for_items() or self._indexed()
+        view = self._provider.indexing.for_items() or self._indexed()
         if type(index) is int and 0 <= index < view.count:
             return view.element(index)
         if isinstance(index, slice):
@@ -354,29 +353,29 @@ class SnapshotDataset(Upstream):
     @property
     def fingerprint(self) -> str:
         """The key of the pipeline as it is now."""
-        if isinstance(self._supply, StoredSupply) and isinstance(provider := self._provider, PipelineProvider):
+        if isinstance(provider := self._provider, PipelineProvider):
             return keys.original(provider.fingerprint().key)
-        return self._supply.key()
+        return self._provider.key()
 
     @property
     def path(self) -> str | None:
         """The location of the version that would be replayed. None if there is none, and for a view."""
-        view = self._supply.current()
-        return view.stored.version.path if isinstance(view, StoredView) else None
+        view = self._provider.current()
+        return view.version.path if isinstance(view, StoredView) else None
 
     @property
     def complete(self) -> bool:
         """Whether a valid snapshot is there."""
-        return self._supply.current() is not None
+        return self._provider.current() is not None
 
     @property
     def failures(self) -> list[Failure]:
         """The items that the finished snapshot lacks, each with its `position`, and its `item` and `error` as text."""
-        return self._supply.failures()
+        return self._provider.failures()
 
     def explain(self) -> Explanation:
         """Why the next pass replays or computes."""
-        return self._supply.explain()
+        return self._provider.explain()
 
     def pending(self) -> int | None:
         """How many items the next pass would compute. It runs the source, and no `preprocess`.
@@ -385,7 +384,7 @@ class SnapshotDataset(Upstream):
         """
         from snapshot.provider.adoption import adopting
 
-        counts = [adopting.pending(provider) for provider in self._supply.pipelines]
+        counts = [adopting.pending(provider) for provider in pipelines_under(self._provider)]
         return None if None in counts else sum(filter(None, counts))
 
     def adopt(self, token: str, *, check: int = 8) -> Self:
@@ -402,27 +401,27 @@ class SnapshotDataset(Upstream):
             raise UsageError(
                 f"adopt() takes the text in explain().token, not {token!r}. None means that there is nothing to adopt."
             )
-        if not (providers := self._supply.pipelines):
+        if not (pipelines := pipelines_under(self._provider)):
             raise UsageError(
                 "A loaded snapshot has no code that could adopt results. Call adopt() on the dataset that made it."
             )
-        adopting.adopt(providers, token, whole_number("check", check, 0))
+        adopting.adopt(pipelines, token, whole_number("check", check, 0))
         return self
 
     def spot_check(self, count: int = 8) -> list[str]:
         """Computes `count` items again and stores nothing. Returns how their elements differ from the stored ones."""
-        from snapshot.views.spot_check import differences
+        from snapshot.provider.spot_check import differences
 
         count = whole_number("count", count, 1)
-        if not (providers := self._supply.pipelines):
+        if not (pipelines := pipelines_under(self._provider)):
             raise UsageError("A loaded snapshot has no code to run. Call spot_check() on the dataset that made it.")
-        return [difference for provider in providers for difference in differences(provider, count)]
+        return [difference for pipeline in pipelines for difference in differences(pipeline, count)]
 
     def to_arrow(self) -> "pa.RecordBatchReader":
         """Finishes the snapshot, and streams it as a table with natural names and types."""
         import pyarrow as pa
 
-        table = self._table_of(self._supply.finished())
+        table = self._table_of(self._provider.finished())
         return pa.RecordBatchReader.from_batches(table.schema, table.batches())
 
     def _table_of(self, view: View) -> "ArrowTable":
@@ -441,7 +440,7 @@ class SnapshotDataset(Upstream):
         """
         from snapshot.views.huggingface import exported
 
-        view = self._supply.finished()
+        view = self._provider.finished()
         view.note_use()
         return exported(view)
 
@@ -450,19 +449,19 @@ class SnapshotDataset(Upstream):
 
     def _current_if_readable(self) -> View | None:
         try:
-            return self._supply.current()
+            return self._provider.current()
         except (SnapshotError, OSError):
             return None
 
     def __repr__(self) -> str:
-        return self._supply.summary(self._current_if_readable())
+        return self._provider.summary(self._current_if_readable())
 
     def _repr_html_(self) -> str:
         from snapshot.readers import summary
 
         view = self._current_if_readable()
         runs = view.runs(0, min(view.count, 5)) if view is not None else ()
-        return summary.html_table(self._supply.summary(view), [resolved(e) for _, run in runs for e in run])
+        return summary.html_table(self._provider.summary(view), [resolved(e) for _, run in runs for e in run])
 
 
 def load(
@@ -490,16 +489,16 @@ def load(
     version = catalog.locate(path, name, storage_options)
     for recorder in activity.downstream() if version.id not in str(path) else ():
         recorder.note_load(version.store.root)
-    return dataset_of(StoredSupply(Provider(version, allow_pickle, cache)))
+    return dataset_of(LoadedProvider(version, allow_pickle, cache))
 
 
-def dataset_of(supply: Supply) -> SnapshotDataset:
+def dataset_of(provider: Provider) -> SnapshotDataset:
     dataset = SnapshotDataset.__new__(SnapshotDataset)
-    dataset._use(supply)
+    dataset._use(provider)
     return dataset
 
 
-def supply_of(dataset: SnapshotDataset) -> Supply:
+def provider_of(dataset: SnapshotDataset) -> Provider:
     """For a view or a loader, which reads past the dataset's methods."""
     for name in ("__getitem__", "__iter__"):
         if getattr(type(dataset), name) is not getattr(SnapshotDataset, name):
@@ -507,7 +506,7 @@ def supply_of(dataset: SnapshotDataset) -> Supply:
                 f"Views and SnapshotLoader read the stored elements, and do not call {type(dataset).__name__}.{name}. "
                 "To change each element as it is read, use with_transform()."
             )
-    return dataset._supply
+    return dataset._provider
 
 
 def _gathered(view: View, numbers: Sequence[int]) -> list[Any]:

@@ -42,6 +42,9 @@ class NotFoundError(SnapshotError, FileNotFoundError):
 class CorruptError(SnapshotError):
     """Stored bytes are damaged, cut short or missing."""
 
+    _shard: str | None = None  # For a damaged block: where its file is, and its offset there.
+    _offset = 0
+
     @property
     def _finding(self) -> str:
         """The message without its remedy, for when the library applies one itself."""

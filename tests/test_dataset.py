@@ -248,7 +248,7 @@ def test_memory_stays_flat_and_a_huge_element_works(tmp_path):
 
 
 def test_len_notices_a_change_after_a_busy_loop_over_indexes(root, monkeypatch):
-    monkeypatch.setattr("snapshot.views.indexing._CHECK_SHARE", 1e-9)
+    monkeypatch.setattr("snapshot.provider.indexing._CHECK_SHARE", 1e-9)
     items = [1, 2]
     dataset = SnapshotDataset(items, root)
     list(dataset)

@@ -1,6 +1,7 @@
 """Rules for the source as a whole."""
 
 import ast
+import graphlib
 import re
 from collections import Counter
 
@@ -41,3 +42,23 @@ def test_no_two_classes_have_one_name():
     trees = (ast.parse(path.read_text()) for path in PACKAGE.rglob("*.py"))
     names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
     assert len(names) > 100 and [name for name, count in names.items() if count > 1] == []
+
+
+def test_no_module_of_the_reading_side_imports_in_a_circle():
+    """Imports inside functions and for type checkers count too."""
+    folders = ("iterator", "provider", "views", "readers")
+    paths = {
+        ".".join(path.relative_to(REPOSITORY).with_suffix("").parts): path
+        for folder in folders
+        for path in (PACKAGE / folder).rglob("*.py")
+    }
+
+    def imported(path):
+        imports = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
+        names = {
+            name for node in imports for each in node.names for name in (node.module, f"{node.module}.{each.name}")
+        }
+        return names & paths.keys()
+
+    order = list(graphlib.TopologicalSorter({name: imported(path) for name, path in paths.items()}).static_order())
+    assert order.index("snapshot.views.stored") < order.index("snapshot.provider.pipeline")

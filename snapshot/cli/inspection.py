@@ -19,7 +19,7 @@ from snapshot.formats import inputs as kinds
 from snapshot.formats.values.classes import Resolver
 from snapshot.inputs.checking.verdict import stored_input_changes
 from snapshot.keys.differences import part_changes
-from snapshot.readers import catalog, digests, summary
+from snapshot.readers import catalog, format1, summary
 from snapshot.readers.blocks import BlockReader
 from snapshot.readers.catalog import Version
 from snapshot.readers.elements import ElementReader
@@ -177,7 +177,7 @@ def head(arguments: argparse.Namespace) -> Report:
 def diff(arguments: argparse.Namespace) -> Report:
     versions = [_version(path, arguments) for path in (arguments.a, arguments.b)]
     for version in versions:
-        digests.current_spans(version, ElementReader(version.store, Resolver()))
+        format1.convert(version, Resolver())
     a, b = (version.manifest for version in versions)
     changes = part_changes(a.identity.parts, b.identity.parts)
     changes += ["the way the key's parts fit together changed"] * (not changes and a.identity.key != b.identity.key)

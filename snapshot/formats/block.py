@@ -1,13 +1,12 @@
 """Rows to one Arrow record batch."""
 
-import array
 import threading
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from snapshot.formats import digest, ipc, old_digest
+from snapshot.formats import digest, ipc
 from snapshot.formats import structure as st
 from snapshot.formats.columns import Columns
 from snapshot.formats.parser import parse
@@ -155,20 +154,6 @@ class Tally:
         """The count and the digest."""
         self._absorb()
         return self._count, self._digest
-
-
-class OldTally:
-    """Digests elements as format version 1 did."""
-
-    def __init__(self, allow_pickle: bool) -> None:
-        self._allow_pickle = allow_pickle
-        self._hashes = array.array("Q")
-
-    def add(self, element: Any) -> None:
-        self._hashes.append(old_digest.row_hash(*st.flatten(element, self._allow_pickle)))
-
-    def result(self) -> tuple[int, int]:
-        return len(self._hashes), old_digest.of_hashes(np.array(self._hashes, np.uint64))
 
 
 def to_columns(elements: Iterable[Any], allow_pickle: bool) -> list[Columns]:

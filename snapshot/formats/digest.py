@@ -24,17 +24,13 @@ _PRIME = (1 << 61) - 1
 _BASE = 0x1E3779B97F4A7C15
 _INVERSE = pow(_BASE, -1, _PRIME)
 _MIXES = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
-_TAG = 2 << 64
+TAG = 2 << 64
 _U = np.uint64
 
 
 def tagged(digest: int) -> int:
     """As a state holds it: with its version as a 17th hex digit, which those of version 1 lack."""
-    return digest | _TAG
-
-
-def is_old(digest: int) -> bool:
-    return digest < _TAG
+    return digest | TAG
 
 
 def mix(values: Array) -> Array:

@@ -134,7 +134,7 @@ class Work:
     named: list[Input] = field(default_factory=list)  # Like `shared`, except for what turns out to be an item's own.
     outputs: list[str] = field(default_factory=list)
     state: bytes = b""  # Where a stateful source stood after the units.
-    has_old_digests: bool = False  # In its spans: those of format version 1.
+    is_of_format_1: bool = False
     token: str = ""  # If `adopt` has taken the units over from another record.
 
     def to_bytes(self) -> bytes:
@@ -143,7 +143,7 @@ class Work:
         changers = [(number, unit.transition) for number, unit in enumerate(units) if unit.transition]
         transitions = [(number, before.hex(), after.hex()) for number, (before, after) in changers]
         header = {"outputs": self.outputs, "failures": failures, "transitions": transitions, "token": self.token}
-        tensors = _head(header, 1 if self.has_old_digests else VERSION) | {
+        tensors = _head(header, VERSION) | {
             "units/digests": np.frombuffer(b"".join(u.first + u.digest for u in units), np.uint8).reshape(-1, 32),
             "units/counts": np.array([(u.items, len(u.spans), len(u.inputs)) for u in units], "<u4").reshape(-1, 3),
             "units/seconds": np.array([u.seconds for u in units], np.float32),
@@ -180,7 +180,7 @@ class Work:
                 ]
             shared, named = (list(InputTable.from_tensors(tensors, name)) for name in ("shared", "named"))
             outputs, state, token = list(header["outputs"]), tensors["state"].tobytes(), str(header.get("token", ""))
-            return cls(units, shared, named, outputs, state, table.has_old_digests, token)
+            return cls(units, shared, named, outputs, state, table.is_of_format_1, token)
 
 
 def _failures(header: Any) -> list[Failure]:

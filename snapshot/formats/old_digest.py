@@ -59,9 +59,5 @@ def of_hashes(hashes: Array) -> int:
     return concatenate_all(mix(hashes), np.arange(len(hashes)))
 
 
-def concatenate(first: int, first_rows: int, second: int) -> int:
-    return (first + second * pow(_BASE, first_rows, 1 << 64)) & MASK
-
-
 def concatenate_all(digests: Array, starts: Array) -> int:
     return int((digests * _powers(starts)).sum(dtype=np.uint64))

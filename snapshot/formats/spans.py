@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snapshot.formats import digest, old_digest, shard, structure
+from snapshot.formats import digest, shard, structure
 from snapshot.formats.wire import Array
 
 SHARD_NAME = r"[0-9a-f]{12}-\d+\.arrows(?:\.zst)?"
@@ -62,10 +62,10 @@ def extend(spans: list[Span], more: Iterable[Span]) -> None:
 class SpanTable:
     """Spans as one array for each field, which stays small and quick for millions of blocks."""
 
-    def __init__(self, shards: list[Shard], columns: dict[str, Array], has_old_digests: bool = False) -> None:
+    def __init__(self, shards: list[Shard], columns: dict[str, Array], is_of_format_1: bool = False) -> None:
         self.shards = shards
         self.columns = columns
-        self.has_old_digests = has_old_digests  # Those of format version 1.
+        self.is_of_format_1 = is_of_format_1  # Its digests then mean nothing until it has been converted.
 
     @classmethod
     def of(cls, spans: Iterable[Span]) -> "SpanTable":
@@ -122,8 +122,7 @@ class SpanTable:
         return int(sizes.sum() - sizes[np.unique(self.places, return_index=True)[1]].sum())
 
     def digest_before(self, index: int) -> int:
-        algorithm = old_digest if self.has_old_digests else digest
-        return int(algorithm.concatenate_all(self.columns["digest"][:index], self.starts[:index]))
+        return int(digest.concatenate_all(self.columns["digest"][:index], self.starts[:index]))
 
     def locate(self, element: int) -> tuple[int, int]:
         """The span that holds an element, and the element's number within it."""
@@ -159,4 +158,4 @@ class SpanTable:
             or ((columns["rows"] == 0) | (columns["rows"] > raw_size)).any()
         ):
             raise ValueError("a span has impossible sizes")
-        return cls(shards, columns, has_old_digests=bool(tensors["version"][0] == 1))
+        return cls(shards, columns, is_of_format_1=bool(tensors["version"][0] == 1))

@@ -8,15 +8,15 @@ from snapshot.iterator.epochs import Epochs, Step, UnreadBatch
 from snapshot.iterator.options import Options
 from snapshot.iterator.planner import Planner
 from snapshot.iterator.position import Position
+from snapshot.provider.base import Provider
 from snapshot.views.base import View
 from snapshot.views.reader import RowReader
-from snapshot.views.supply import Supply
 
 
 class PlannedEpochs(Epochs):
-    def __init__(self, supply: Supply, view: View, options: Options, by_first_axis: bool) -> None:
+    def __init__(self, provider: Provider, view: View, options: Options, by_first_axis: bool) -> None:
         super().__init__(view, options)
-        self._planner = Planner(supply, view, options, by_first_axis)
+        self._planner = Planner(provider, view, options, by_first_axis)
         self.plan_words = self._planner.words
 
     def _share(self, epoch: int, stages: list[list[int]]) -> Array:

@@ -1,14 +1,13 @@
 """Whether a saved state fits an iterator's options and data. Each refusal shows both sides."""
 
 from snapshot.errors import StateError, warn
-from snapshot.formats.digest import is_old
 from snapshot.iterator.epochs import Epochs
 from snapshot.iterator.options import Options
 from snapshot.iterator.state import EVERY_AXIS, LENGTHS, State
 from snapshot.keys.key import ALGORITHM
+from snapshot.provider.base import Provider
 from snapshot.views.base import View
 from snapshot.views.derived.streams import NamedPart
-from snapshot.views.supply import Supply
 
 _OTHER_DATA = "Restore it on the data that it came from, or start the epochs afresh."
 _OTHER_VIEW = (
@@ -71,29 +70,34 @@ def check_parts(saved: list[NamedPart], present: list[NamedPart]) -> None:
             raise _mismatch(f"other data in the part {part.name!r}", before, now, remedy)
 
 
-def check_key(state: State, supply: Supply, view: View | None) -> None:
+def check_key(state: State, provider: Provider, view: View | None) -> None:
     """For a state from the first pass. Under mode="passthrough" there is no key.
 
     After `adopt` the key is another, and only the digest of the elements so far tells.
     """
-    (algorithm, _, saved), present = state.key.partition(":"), supply.key(view)
-    if algorithm == str(ALGORITHM) and saved and present and saved != present and not supply.has_adopted():
-        raise _mismatch("another pipeline", f"key {saved}", f"key {present}", _OTHER_DATA)
+    (algorithm, _, saved), present = state.key.partition(":"), provider.key(view)
+    if algorithm == str(ALGORITHM) and saved and present and saved != present:
+        from snapshot.provider.adoption.adopting import has_adopted
+
+        if not has_adopted(provider):
+            raise _mismatch("another pipeline", f"key {saved}", f"key {present}", _OTHER_DATA)
 
 
 def check_prefix(view: View, count: int, digest: int) -> None:
-    if count and ((present := view.digest_of_first(count, is_old(digest))) != digest or count > view.count):
+    if count and ((present := view.digest_like(digest, count)) != digest or count > view.count):
         raise other_prefix((count, digest), (min(count, view.count), present))
 
 
-def check_data(state: State, options: Options, view: View, supply: Supply) -> None:
+def check_data(state: State, options: Options, view: View, provider: Provider) -> None:
     """For a state from a finished snapshot."""
-    sides = (state.elements, state.digest), (view.count, view.digest_of_first(view.count, is_old(state.digest)))
+    sides = (state.elements, state.digest), (view.count, view.digest_like(state.digest, view.count))
     if sides[0] != sides[1]:
         saved, present = (f"{count:,} elements with digest {digest:016x}" for count, digest in sides)
-        path = supply.path_of(state.elements or 0, state.digest)
+        path = provider.path_of(state.elements or 0, state.digest)
         remedy = f"The stored version {path} has that data: open it with snapshot.load(), or start the epochs afresh."
-        raise _mismatch("other data", saved, present, remedy if path else _OTHER_VIEW if supply.depth else _OTHER_DATA)
+        raise _mismatch(
+            "other data", saved, present, remedy if path else _OTHER_VIEW if provider.depth else _OTHER_DATA
+        )
     sizes = state.buffer_bytes, options.buffer_bytes
     if state.shuffle is True and sizes[0] != sizes[1] and view.weight > min(sizes) and state.has_begun:
         raise _other_option("buffer_bytes", *sizes)

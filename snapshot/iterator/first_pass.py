@@ -8,19 +8,35 @@ from typing import Any
 
 import numpy as np
 
-from snapshot.formats.block import OldTally, Tally
-from snapshot.formats.digest import is_old, tagged
+from snapshot.formats.block import Tally
+from snapshot.formats.digest import tagged
 from snapshot.formats.values.limits import Refusal
 from snapshot.iterator.checks import other_prefix
 from snapshot.iterator.epochs import Step
 from snapshot.iterator.options import Options
 from snapshot.provider.base import Fresh, consume
+from snapshot.readers import format1
 from snapshot.readers.rows import Rows
 
 
 def _tagged(counted: Tally) -> tuple[int, int]:
     count, digest = counted.result()
     return count, tagged(digest)
+
+
+def _after_prefix(elements: Iterator[Any], count: int, expected: int, allow_pickle: bool) -> Tally:
+    """Takes the elements that were consumed before, which must have the `expected` digest."""
+    counted = Tally(allow_pickle)
+    if format1.is_of_a_state(expected):
+        consume(elements, count, [counted, old := format1.OldTally(allow_pickle)])
+        counted.result()  # This empties its buffer.
+        found = old.result()
+    else:
+        consume(elements, count, [counted])
+        found = _tagged(counted)
+    if count and found[1] != expected:
+        raise other_prefix((count, expected), found)
+    return counted
 
 
 class FirstPass:
@@ -55,12 +71,7 @@ class FirstPass:
         self.rewind(expected := self.digest)
         self.key, self.has_run = fresh.key, True
         with closing(fresh.elements) as elements:
-            counted, old = Tally(fresh.resolver.allow_pickle), OldTally(fresh.resolver.allow_pickle)
-            consume(elements, consumed, counted, *[old] * is_old(expected))
-            found = _tagged(counted)  # This also empties its buffer.
-            found = old.result() if is_old(expected) else found
-            if consumed and found[1] != expected:
-                raise other_prefix((consumed, expected), found)
+            counted = _after_prefix(elements, consumed, expected, fresh.resolver.allow_pickle)
             self._tally = counted
             groups = self._single(elements, counted) if size is None else self._grouped(elements, counted, size)
             for parts, count in groups:

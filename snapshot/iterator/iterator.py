@@ -10,14 +10,14 @@ from snapshot.iterator.delivery import Delivery, Failed, Skipped
 from snapshot.iterator.options import Options
 from snapshot.iterator.reading import Reading
 from snapshot.iterator.state import State
-from snapshot.views.supply import Supply
+from snapshot.provider.base import Provider
 
 
 class SnapshotIterator:
     """Elements or batches over one or more epochs. `SnapshotDataset.iterate` makes it."""
 
-    def __init__(self, supply: Supply, options: Options) -> None:
-        self._reading = Reading(supply, options, runs_on=True)
+    def __init__(self, provider: Provider, options: Options) -> None:
+        self._reading = Reading(provider, options, runs_on=True)
         # It refers to the reading and not to this object, so that dropping this object ends its threads at once.
         self._running: Generator[Any, None, None] | None = None
         self._is_closed = False

@@ -11,24 +11,25 @@ from snapshot.iterator import order
 from snapshot.iterator.options import Options
 from snapshot.iterator.plan import Plan, halved
 from snapshot.iterator.state import EVERY_AXIS, LENGTHS
+from snapshot.provider.base import Provider
+from snapshot.provider.stages import stage
 from snapshot.views.base import View
+from snapshot.views.jobs.job import Job
 from snapshot.views.jobs.lengths import Lengths, measured
-from snapshot.views.stages import Job, stage
-from snapshot.views.supply import Supply
 
 
 class Planner:
-    def __init__(self, supply: Supply, view: View, options: Options, by_first_axis: bool) -> None:
+    def __init__(self, provider: Provider, view: View, options: Options, by_first_axis: bool) -> None:
         """`by_first_axis` measures as the states do whose plan lacks `EVERY_AXIS`."""
-        self._supply, self._view, self._options, self._by_first_axis = supply, view, options, by_first_axis
+        self._provider, self._view, self._options, self._by_first_axis = provider, view, options, by_first_axis
         self._last: tuple[int, Plan] | None = None  # After its epoch.
 
     @cached_property
     def _lengths(self) -> Lengths:
-        options, supply = self._options, self._supply
+        options, provider = self._options, self._provider
         skips = options.on_error == "skip" and bool(self._view.functions)
         job = Job("lengths", self._view, measured, (options.bucket_by, skips), version=2)
-        stored = stage(job, supply.providers, f"{supply.describe()} {options.bucket_by!r}").finished()
+        stored = stage(job, provider, f"{provider.describe()} {options.bucket_by!r}").finished()
         stored.note_use()
         first, sorted_by, limited = Lengths.read(stored)
         if len(limited) and not limited.any() and options.bucket_by is None:

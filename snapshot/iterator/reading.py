@@ -14,23 +14,22 @@ from snapshot.iterator.options import Options
 from snapshot.iterator.position import EpochStart, Position
 from snapshot.iterator.state import State
 from snapshot.keys.key import ALGORITHM
-from snapshot.provider.base import Fresh
+from snapshot.provider.base import Fresh, Provider
 from snapshot.views.base import View
 from snapshot.views.derived.streams import parts_of_mix
 from snapshot.views.reader import RowReader
-from snapshot.views.supply import Supply
 
 
 class Reading:
     """`steps` reads on from `position` without moving it. The caller moves it as each element or batch is used."""
 
-    def __init__(self, supply: Supply, options: Options, runs_on: bool) -> None:
+    def __init__(self, provider: Provider, options: Options, runs_on: bool) -> None:
         """A caller that `runs_on` goes from one epoch into the next without waiting for other ranks."""
-        self._supply, self.options = supply, options
+        self._provider, self.options = provider, options
         has_equal_steps = options.world_size == 1 or options.equal_ranks or options.is_planned or options.is_by_parts
         self._may_drift = runs_on and not has_equal_steps
         self.position = Position.first(options)
-        self.first_pass = FirstPass(options, is_stored=supply.mode != "passthrough")
+        self.first_pass = FirstPass(options, is_stored=provider.mode != "passthrough")
         self._view: View | None = None  # Once found, it serves every epoch until `renew`.
         self._reader: RowReader | None = None
         self._epochs: Epochs | None = None
@@ -73,7 +72,7 @@ class Reading:
 
     def for_rank(self, rank: int, world_size: int) -> "Reading":
         """One that stands where this does. Neither may run on from one epoch into the next."""
-        other = Reading(self._supply, replace(self.options, rank=rank, world_size=world_size), runs_on=False)
+        other = Reading(self._provider, replace(self.options, rank=rank, world_size=world_size), runs_on=False)
         if self.position.is_epoch_untouched:
             other.position = replace(self.position, origin=other.position.origin)
         else:
@@ -95,7 +94,8 @@ class Reading:
     def renew(self) -> None:
         """Before an epoch that is a pass of its own: lets go of a view that the dataset would no longer give."""
         if self._view is not None and self.position.is_epoch_untouched:
-            view, self._was_read = self._supply.renewed(self._view, self._was_read), False
+            keeps_scratch = self._provider.mode == "passthrough" and (not self._was_read or self._provider.runs_once)
+            view, self._was_read = self._view if keeps_scratch else self._provider.current(self._view), False
             if view is not self._view:
                 self._view, self._reader = view, None
                 self.first_pass.forget_data()
@@ -110,8 +110,8 @@ class Reading:
         """Finishes the snapshot if need be."""
         if self._view is None:
             self.first_pass.run_to_end()
-            is_written = self.first_pass.has_run and self._supply.mode == "write"
-            self._view = (self._supply.current() if is_written else None) or self._supply.finished()
+            is_written = self.first_pass.has_run and self._provider.mode == "write"
+            self._view = (self._provider.current() if is_written else None) or self._provider.finished()
         return self._view
 
     @property
@@ -127,7 +127,7 @@ class Reading:
 
     def _epochs_of(self, view: View, position: Position) -> Epochs:
         if self.options.is_planned:
-            return PlannedEpochs(self._supply, view, self.options, position.by_first_axis)
+            return PlannedEpochs(self._provider, view, self.options, position.by_first_axis)
         if self.options.is_by_parts:
             return StreamedEpochs(view, self.options)
         return SharedEpochs(view, self.options)
@@ -140,7 +140,7 @@ class Reading:
         """The rest of this epoch. A step holds one or more batches of `size`, or without one any number of rows."""
         position, first_pass, consumed = self.position, self.first_pass, self.position.consumed
         if self._view is None and not self.options.needs_count and not position.earlier_stages:
-            begun = (self._supply.current() if first_pass.has_run else None) or self._supply.start()
+            begun = (self._provider.current() if first_pass.has_run else None) or self._provider.start()
             if isinstance(begun, Fresh):
                 if (reached := (yield from first_pass.steps(begun, position.epoch, consumed, size))) is None:
                     return
@@ -203,10 +203,10 @@ class Reading:
     def _state_of_first_pass(self, state: State) -> State:
         first_pass = self.first_pass
         key = first_pass.key
-        if key is None and self._supply.mode != "write" and (view := self._supply.current()) is not None:
-            first_pass.whole, key = (view.count, view.digest), self._supply.key(view)
+        if key is None and self._provider.mode != "write" and (view := self._provider.current()) is not None:
+            first_pass.whole, key = (view.count, view.digest), self._provider.key(view)
         elif key is None:
-            key = first_pass.key = self._supply.key()
+            key = first_pass.key = self._provider.key()
         if first_pass.whole is not None and not self.position.consumed:
             state.elements, state.digest = first_pass.whole
             return state
@@ -218,20 +218,20 @@ class Reading:
         checks.check_order(state, self.options)
         view, epochs = self._view, None
         if state.stream is not None:
-            view = view or self._supply.finished()
+            view = view or self._provider.finished()
             checks.check_parts(state.stream.parts_at(state.place), parts_of_mix(view))
         elif state.elements is not None:
-            view = view or self._supply.finished()
-            checks.check_data(state, self.options, view, self._supply)
+            view = view or self._provider.finished()
+            checks.check_data(state, self.options, view, self._provider)
             if state.has_begun:
                 epochs = self._epochs_of(view, Position.of(state, self.options, self._may_drift))
                 checks.check_lengths(state, epochs)
         else:
             if view is None and self.options.needs_count and state.consumed:
-                view = self._supply.finished()
-            elif view is None and self._supply.mode != "write":
-                view = self._supply.current()
-            checks.check_key(state, self._supply, view)
+                view = self._provider.finished()
+            elif view is None and self._provider.mode != "write":
+                view = self._provider.current()
+            checks.check_key(state, self._provider, view)
             if view is not None:
                 checks.check_prefix(view, state.consumed, state.digest)
         self._view, self._epochs = view, epochs

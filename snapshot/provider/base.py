@@ -1,35 +1,24 @@
-"""Where a pass gets its elements: a finished version, or a run of the pipeline."""
+"""What a dataset is behind its front door: something that provides its view.
 
-from collections.abc import Generator, Iterator
-from contextlib import closing, suppress
+There are three kinds: `LoadedProvider`, `PipelineProvider` and `DerivedProvider`. Each answers three questions.
+`current` computes nothing, `finished` computes what is missing, and `start` may hand out elements as it computes them.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, Protocol
 
-from snapshot._process import warn_once
-from snapshot.errors import CorruptError, UsageError
-from snapshot.formats.block import OldTally, Tally
-from snapshot.formats.inputs import BLIND_SPOT
+from snapshot.formats.manifest import Failure
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.values.limits import Refusal
-from snapshot.inputs import activity
-from snapshot.inputs.checking.vouching import Vouching
-from snapshot.keys.key import Fingerprint
+from snapshot.keys.walk.upstream import Upstream
 from snapshot.provider.explanation import Explanation
-from snapshot.readers.catalog import Version
-from snapshot.readers.opened import Opened
-from snapshot.storage.local_cache import LocalCache
-
-
-class Stored(Opened):
-    """A version as a provider gives it."""
-
-    def __init__(self, version: Version, resolver: Resolver, cache: LocalCache | None, key: str) -> None:
-        super().__init__(version, resolver, cache)
-        self.key = key
-        self.vouching = Vouching(trust=frozenset())
-        self.fingerprint: Fingerprint | None = None  # Of the pipeline that has found or made it.
-        self.is_announced = False  # Whether its blind spots have been reported.
+from snapshot.provider.indexing import Indexing
+from snapshot.views.base import View
+from snapshot.views.passes import runs_of
 
 
 @dataclass
@@ -41,120 +30,84 @@ class Fresh:
     resolver: Resolver
 
 
-class Provider:
-    """Serves a loaded version. `PipelineProvider` adds the means to make one."""
+class Provider(Upstream, ABC):
+    mode: str
+    parents: Sequence["Provider"] = ()
+    can_change = True  # Whether its view may be another tomorrow.
+    depth, size = 0, 1  # Of the tree of providers in it.
 
-    mode = "read"
-    trust: frozenset[str] = frozenset()
+    def __init__(self) -> None:
+        self.indexing = Indexing(self)
 
-    def __init__(self, version: Version | None, allow_pickle: bool, cache: LocalCache | None) -> None:
-        self._version, self.allow_pickle, self.cache = version, allow_pickle, cache
-        if version is not None:
-            self.name, self.store = version.name, version.store
+    @abstractmethod
+    def current(self, known: View | None = None) -> View | None:
+        """None if it would have to be computed. `known` itself if it is still the one, since it holds what was read."""
 
-    def portable(self) -> "Provider":
-        """One that can be sent to another process."""
-        return self
+    @abstractmethod
+    def finished(self) -> View: ...
 
-    def _stored(self, version: Version, resolver: Resolver, key: str) -> Stored:
-        stored = Stored(version, resolver, self.cache, key)
-        self.report(stored)
-        return stored
-
-    def report(self, stored: Stored) -> None:
-        """Passes a version's inputs on to any pipeline that is reading it."""
-        version = stored.version
-        for recorder in activity.downstream() if self.mode != "read" else ():
-            recorder.adopt(version, version.manifest.inputs, self.trust)
-
-    def current(self) -> Stored | None:
-        """The version that a pass would replay now."""
-        assert self._version is not None
-        return self._stored(self._version, self.resolver(), self._version.manifest.identity.key)
-
-    def finished(self) -> Stored:
-        """The same, made if need be."""
-        stored = self.current()
-        assert stored is not None
-        return stored
-
-    def materialized(self, retries: bool) -> Stored:
-        """The same, and rewritten if it is scattered. With `retries`, the items that have failed run again."""
-        if retries:
-            raise UsageError("A loaded snapshot has no code to run. Retry on the dataset that made it.")
+    def start(self) -> View | Fresh:
         return self.finished()
 
-    def start(self) -> Stored | Fresh:
-        return self.finished()
+    @abstractmethod
+    def materialize(self, retries: bool) -> View | None:
+        """`finished` at the user's request, which is the time for repairs that can wait. None if nothing is stored."""
 
-    def for_epochs(self) -> Stored:
-        """Like `finished`, in every mode."""
-        return self.finished()
+    def for_indexes(self, known: View | None) -> View | None:
+        """What `indexing` follows while nothing is fixed."""
+        return self.current(known)
 
-    def key(self) -> str:
-        return self.finished().key
+    @property
+    def runs_once(self) -> bool:
+        """Whether its source cannot start again."""
+        return False
 
-    def resolver(self) -> Resolver:
-        return Resolver((), self.allow_pickle)
-
-    def rebuilt(self, stored: Stored, damage: CorruptError) -> Stored:
-        """The same elements as `stored`, from sound files."""
-        raise damage
-
-    def continued(self, stored: Stored, position: int, damage: CorruptError) -> Iterator[Any]:
-        """The elements from `position` on, where `stored` cannot give them."""
-        raise damage
-
-    def runs(self, begun: Stored | Fresh | None = None, position: int = 0) -> Generator[Iterator[Any], None, None]:
+    def runs(self) -> Generator[Iterator[Any], None, None]:
         """One pass, as iterators to be chained."""
-        begun = begun or self.start()
-        if isinstance(begun, Fresh):
-            with closing(begun.elements) as elements:
-                yield elements
-            return
-        self.announce(begun)
-        spans = begun.version.manifest.spans
-        try:
-            with closing(begun.reader.runs(spans, position, spans.count)) as runs:
-                for count, run in runs:
-                    yield run
-                    position += count
-            return
-        except GeneratorExit:  # As the interpreter exits, the name below may be gone.
-            raise
-        except CorruptError as error:
-            damage = error
-        with closing(self.continued(begun, position, damage)) as rest:  # type: ignore[type-var]
-            yield rest
+        view = self.finished()
+        view.note_use()
+        yield from runs_of(view)
 
-    def announce(self, stored: Stored) -> None:
-        """Notes that a version is being read."""
-        with activity.paused():
-            stored.version.mark_used()
-        warn_of_failures(stored.version)
+    def before_pass(self) -> None:
+        """Lets go of a fixed view that the pass will not give."""
+        if self.indexing.is_outdated():
+            self.indexing.fix(None)
 
-    def explain(self) -> Explanation:
-        stored = self.finished()
-        return Explanation(True, (), stored.version.path, self._blind_spots(stored))
+    @abstractmethod
+    def key(self, view: View | None = None) -> str:
+        """Of the pipeline that made `view`, or of the pipeline as it is now."""
 
-    def _blind_spots(self, stored: Stored) -> tuple[str, ...]:
-        return stored.vouching.untrusted(stored.version.manifest.inputs.of_kind(BLIND_SPOT))
+    @abstractmethod
+    def resolver(self) -> Resolver: ...
 
+    @abstractmethod
+    def explain(self) -> Explanation: ...
 
-def warn_of_failures(version: Version) -> None:
-    if failures := version.manifest.failures:
-        from snapshot.readers.summary import count_of_failures
+    def failures(self) -> list[Failure]:
+        view = self.current()
+        versions = {opened.version.path: opened.version for opened in view.versions} if view else {}
+        return [failure for version in versions.values() for failure in version.manifest.failures]
 
-        warn_once(
-            f"failures {version.path}",
-            f"{version.name}: {count_of_failures(failures)} `failures` lists them, and materialize(retry=True) runs "
-            "them again.",
-        )
+    @abstractmethod
+    def describe(self, view: View | None = None) -> str:
+        """An expression that names it, for messages."""
+
+    @abstractmethod
+    def summary(self, view: View | None) -> str:
+        """Its `repr`, given the current view. It computes nothing."""
+
+    def path_of(self, count: int, digest: int) -> str | None:
+        """Of a stored version of this dataset that has these elements."""
+        return None
 
 
-def consume(elements: Iterator[Any], count: int, *tallies: Tally | OldTally) -> None:
+class Adding(Protocol):
+    def add(self, element: Any) -> None: ...
+
+
+def consume(elements: Iterator[Any], count: int, tallies: Sequence[Adding]) -> None:
     """Adds up to `count` elements to each of the `tallies`."""
     with suppress(Refusal):
         for element in islice(elements, count):
-            for counted in tallies:
-                counted.add(element)
+            for tally in tallies:
+                tally.add(element)

@@ -1,21 +1,18 @@
-"""The provider of a dataset that has its code: it follows the mode, and rebuilds what turns out to be damaged."""
+"""The provider of a dataset that has its code: it looks for a version, and builds one as the mode says."""
 
-import copy
 import os
 import weakref
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from snapshot._process import held, learned, warn_once
 from snapshot._signals import is_from_a_handler, tolerating
-from snapshot.errors import CorruptError, NotFoundError, UsageError, warn
-from snapshot.formats.block import OldTally, Tally
+from snapshot.errors import CorruptError, NotFoundError, UsageError
 from snapshot.formats.inputs import SIDE_EFFECT
-from snapshot.formats.shard import Format
 from snapshot.formats.values.classes import Resolver
 from snapshot.inputs import activity, blind_spots
 from snapshot.inputs.blind_spots import Occasion
@@ -25,17 +22,22 @@ from snapshot.inputs.checking.vouching import Vouching, parent_process
 from snapshot.keys import key as keys
 from snapshot.keys.key import Fingerprint
 from snapshot.keys.recipe import Recipe
+from snapshot.keys.walk.reach import Reach
 from snapshot.provider import versions
-from snapshot.provider.base import Fresh, Provider, Stored, consume, warn_of_failures
+from snapshot.provider.base import Fresh, Provider
 from snapshot.provider.explanation import Explanation
-from snapshot.readers import digests
+from snapshot.provider.lookup import Lookup, Settings
+from snapshot.provider.repair import Repair, warn_of
+from snapshot.provider.stored import StoredProvider, stored_under, upstream_by_content, warn_of_failures
 from snapshot.readers.catalog import Version
 from snapshot.readers.elements import ElementReader
 from snapshot.storage import layout
 from snapshot.storage.base import Store
-from snapshot.storage.local_cache import LocalCache
 from snapshot.storage.outages import Unreachable
 from snapshot.storage.remote import RemoteStore
+from snapshot.views.base import View
+from snapshot.views.passes import runs_of
+from snapshot.views.stored import StoredView
 from snapshot.writers.building import progress
 
 if TYPE_CHECKING:  # Imported when a pass computes, which keeps `import snapshot` and replay quick.
@@ -46,47 +48,32 @@ if TYPE_CHECKING:  # Imported when a pass computes, which keeps `import snapshot
 _MEND_FROM = 0.25  # The share of a replay's bytes that are read for a second time.
 
 
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    """The options of a dataset that do not decide its elements."""
-
-    mode: str
-    format: Format
-    workers: Any
-    shows_progress: bool | None
-    storage_options: dict[str, Any] | None
-    trust: frozenset[str]
-    cache: LocalCache | None
-
-
-@dataclass
-class Lookup:
-    """What a pass finds as it starts."""
-
-    fingerprint: Fingerprint
-    inspector: Inspector
-    reader: ElementReader
-    stored: Stored | None = None
-    newest: str = ""
-    damage: CorruptError | None = None
-    retries: bool = False
-
-
-class PipelineProvider(Provider):
+class PipelineProvider(StoredProvider):
     def __init__(self, recipe: Recipe, root: Store, name: str, settings: Settings) -> None:
-        super().__init__(None, settings.format.allow_pickle, settings.cache)
-        self.recipe, self.root, self.name, self.settings = recipe, root, name, settings
+        super().__init__(name, root.at(layout.folder_of(name)), settings.format.allow_pickle, settings.cache)
+        self.recipe, self.root, self.settings = recipe, root, settings
         self.mode, self.trust = settings.mode, settings.trust
         recipe.trust = self.trust
-        self.store = root.at(layout.folder_of(name))
         self._has_run = False
         self._since = learned.needed_since.setdefault(self.store.url(""), held.born)
 
-    def portable(self) -> "PipelineProvider":
-        """A copy for another process, which an executor cannot follow."""
-        twin = copy.copy(self)
-        twin.settings = self.settings if isinstance(self.settings.workers, int) else replace(self.settings, workers=0)
-        return twin
+    def __getstate__(self) -> dict[str, Any]:
+        """An executor cannot follow it into another process."""
+        workers = self.settings.workers if isinstance(self.settings.workers, int) else 0
+        return {**vars(self), "settings": replace(self.settings, workers=workers)}
+
+    @property
+    def runs_once(self) -> bool:
+        return self.recipe.runs_once
+
+    def _upstream(self) -> tuple[str, list[type], list[Reach]]:
+        if self.mode == "read":
+            return upstream_by_content(self.finished())
+        key, classes, reaches = self.recipe._upstream()
+        view = self.current() if key.endswith(keys.WITH_GAPS) else None
+        if view is not None and view.version.manifest.is_retried:  # No input shows what a retry has added.
+            key += f" {view.opened.spans.digest}"
+        return key, classes, reaches
 
     @property
     def _replays_blind_spots(self) -> bool:
@@ -119,26 +106,36 @@ class PipelineProvider(Provider):
             except OSError as error:
                 if self.mode == "read" or isinstance(error, Unreachable) or is_from_a_handler(error):
                     raise  # Otherwise the pass will find that it cannot write either, and say so.
+        if version is not None:
+            try:
+                lookup.view = self._view_for(version, lookup)
+            except CorruptError as damage:  # A version of format 1 is read as it is opened.
+                lookup.damage = damage
         if self.mode == "read" and lookup.damage is not None:
             raise lookup.damage
-        if version is not None:
-            lookup.stored = self._stored(version, lookup.reader.resolver, keys.original(fingerprint.key))
-            lookup.stored.vouching, lookup.stored.fingerprint = inspector.vouching, fingerprint
         return lookup
 
-    def current(self) -> Stored | None:
-        return None if self.mode == "passthrough" else self.look().stored
+    def _view_for(self, version: Version, lookup: Lookup) -> StoredView:
+        view = self._view_of(version, lookup.reader.resolver, keys.original(lookup.fingerprint.key))
+        view.vouching, view.fingerprint = lookup.inspector.vouching, lookup.fingerprint
+        return view
 
-    def announce(self, stored: Stored) -> None:
-        super().announce(stored)
-        if not stored.is_announced:
-            self._note_replay(stored)
-            stored.is_announced = True
+    def current(self, known: View | None = None) -> StoredView | None:
+        view = None if self.mode == "passthrough" else self.look().view
+        if view is not None and isinstance(known, StoredView) and known.version.path == view.version.path:
+            return known
+        return view
 
-    def _note_replay(self, stored: Stored) -> None:
+    def announce(self, view: StoredView) -> None:
+        super().announce(view)
+        if not view.is_announced:
+            self._note_replay(view)
+            view.is_announced = True
+
+    def _note_replay(self, view: StoredView) -> None:
         with activity.paused():
-            stored.version.mark_given(is_replay=True)
-        self._warn_of_blind_spots(stored.key, self._blind_spots(stored), Occasion.REPLAYED)
+            view.version.mark_given(is_replay=True)
+        self._warn_of_blind_spots(view.key, self._blind_spots(view), Occasion.REPLAYED)
 
     def _warn_of_unmatched(self, fingerprint: Fingerprint) -> None:
         for entry in self.recipe.unmatched(fingerprint):
@@ -161,8 +158,8 @@ class PipelineProvider(Provider):
             offer = None if repairs or lookup.retries else self.offer(lookup, is_quick=True)
 
         def find() -> Version | None:
-            stored = None if repairs else self.look(lookup.fingerprint, lookup.retries).stored
-            return stored.version if stored else None
+            view = None if repairs else self.look(lookup.fingerprint, lookup.retries).view
+            return view.version if view else None
 
         request = Request(
             recipe=self.recipe,
@@ -207,78 +204,99 @@ class PipelineProvider(Provider):
         lookup = self.look(retries=retries)
         self._warn_of_unmatched(lookup.fingerprint)
         if self.mode == "write":
-            lookup.stored = None
-        elif self.mode == "read" and lookup.stored is None:
+            lookup.view = None
+        elif self.mode == "read" and lookup.view is None:
             raise NotFoundError(
                 f'mode="read", but {self.store.where()} has no finished snapshot of this pipeline '
                 f'({self._explain(lookup, every=False).summary}). Run it once with mode="auto".'
             )
-        elif lookup.damage is not None and lookup.stored is None:
-            _warn_of(lookup.damage)
+        elif lookup.damage is not None and lookup.view is None:
+            warn_of(lookup.damage)
         return lookup
 
-    def start(self) -> Stored | Fresh:
+    def start(self) -> StoredView | Fresh:
         if self.mode == "passthrough":
             self.use_up_source()
             from snapshot.writers.pipeline.uncached import uncached
 
             return Fresh(uncached(self.recipe), "", Resolver((), allow_pickle=True))
         lookup = self._begin()
-        return lookup.stored or Fresh(
-            self._computed(lookup), keys.original(lookup.fingerprint.key), lookup.reader.resolver
+        return lookup.view or Fresh(
+            self.computed(lookup), keys.original(lookup.fingerprint.key), lookup.reader.resolver
         )
 
-    def _computed(self, lookup: Lookup, repairs: bool = False) -> Generator[Any, None, None]:
+    def runs(self) -> Generator[Iterator[Any], None, None]:
+        begun = self.start()
+        if isinstance(begun, Fresh):
+            with closing(begun.elements) as elements:
+                yield elements
+            return
+        begun.note_use()
+        given = 0
+        try:
+            with closing(begun.runs(0, begun.count)) as runs:
+                for count, run in runs:
+                    yield run
+                    given += count
+            return
+        except GeneratorExit:  # As the interpreter exits, the name below may be gone.
+            raise
+        except CorruptError as damage:
+            repair = self._repair(begun, damage)
+        with closing(repair.rest(given)) as rest:
+            yield rest
+
+    def computed(self, lookup: Lookup, repairs: bool = False) -> Generator[Any, None, None]:
+        """A build that yields its elements."""
         builder = self._builder(lookup, streams=True, repairs=repairs)
         yield from builder.elements()
         if builder.version is not None:
-            stored = self._built(builder.version, lookup)
+            view = self._published(builder.version, lookup)
             if builder.was_replaced:
-                for elements in self.runs(stored):
-                    yield from elements
+                view.note_use()
+                yield from chain.from_iterable(runs_of(view))
 
-    def finished(self) -> Stored:
+    def finished(self) -> StoredView:
+        return self._in_memory() if self.mode == "passthrough" else self._finished(self._begin())
+
+    def _finished(self, lookup: Lookup) -> StoredView:
+        if lookup.view is None:
+            return self.built(lookup)
+        self._note_replay(lookup.view)
+        warn_of_failures(lookup.view.version)
+        return lookup.view
+
+    def materialize(self, retries: bool) -> StoredView | None:
+        """A version that lies scattered is rewritten. With `retries`, the items that have failed run again."""
         if self.mode == "passthrough":
-            raise UsageError('mode="passthrough" stores nothing, so there is no snapshot to finish. Use mode="auto".')
-        return self._finished(self._begin())
-
-    def _finished(self, lookup: Lookup) -> Stored:
-        if lookup.stored is None:
-            return self._materialized(lookup)
-        self._note_replay(lookup.stored)
-        warn_of_failures(lookup.stored.version)
-        return lookup.stored
-
-    def materialized(self, retries: bool) -> Stored:
+            return None
         if retries and self.mode == "read":
             raise UsageError('mode="read" runs nothing, so it cannot retry. Use mode="auto".')
         lookup = self._begin(retries)
-        stored = self._finished(lookup)
-        spans, key = stored.version.manifest.spans, stored.version.manifest.identity.key
-        if lookup.stored and self.mode != "read" and spans.bytes_read_again > _MEND_FROM * spans.columns["size"].sum():
-            from snapshot.writers.building.publication import mended
+        view = self._finished(lookup)
+        spans, key = view.opened.spans, view.version.manifest.identity.key
+        is_scattered = spans.bytes_read_again > _MEND_FROM * spans.columns["size"].sum()
+        if lookup.view is None or self.mode == "read" or not is_scattered:
+            return view
+        from snapshot.writers.building.publication import mended
 
-            paths = layout.BuildPaths(layout.new_version(lookup.newest), key, lookup.fingerprint.work_key)
-            with activity.paused():
-                version = mended(stored.version, stored.reader, paths, self.settings.format)
-            if version is not None:
-                stored = self._stored(version, stored.reader.resolver, stored.key)
-                stored.vouching = lookup.inspector.vouching
-        return stored
+        paths = layout.BuildPaths(layout.new_version(lookup.newest), key, lookup.fingerprint.work_key)
+        with activity.paused():
+            version = mended(view.version, view.opened.reader, paths, self.settings.format)
+        return view if version is None else self._view_for(version, lookup)
 
-    def for_epochs(self) -> Stored:
-        if self.mode != "passthrough":
-            return self.finished()
-        # Random access needs the elements somewhere, so they go to a scratch snapshot in memory.
-        scratch, root = copy.copy(self), RemoteStore(f"memory://dataset-snapshot-{os.urandom(8).hex()}", None)
-        scratch.root, scratch.store, scratch.mode, scratch.cache = root, root.at("scratch"), "write", None
-        scratch.recipe = replace(self.recipe, fingerprint="scratch", inputs=(), is_anonymous=True)
+    def _in_memory(self) -> StoredView:
+        """Random access needs the elements somewhere, even if nothing is to be stored."""
+        root = RemoteStore(f"memory://dataset-snapshot-{os.urandom(8).hex()}", None)
+        recipe = replace(self.recipe, fingerprint="scratch", inputs=(), is_anonymous=True)
         self.use_up_source()
-        stored = scratch.finished()
-        weakref.finalize(stored, root.backend.fs.rm, root.full(""), recursive=True)
-        return stored
+        view = PipelineProvider(recipe, root, self.name, replace(self.settings, mode="write", cache=None)).finished()
+        weakref.finalize(view.opened, root.backend.fs.rm, root.full(""), recursive=True)
+        return view
 
-    def key(self) -> str:
+    def key(self, view: View | None = None) -> str:
+        if isinstance(view, StoredView):
+            return view.key
         return "" if self.mode == "passthrough" else keys.original(self.fingerprint().key)
 
     def resolver(self) -> Resolver:
@@ -290,96 +308,50 @@ class PipelineProvider(Provider):
         with activity.paused():
             return Resolver(fingerprint.classes, self.allow_pickle, [fingerprint.importable])
 
-    def _materialized(self, lookup: Lookup, repairs: bool = False) -> Stored:
+    def built(self, lookup: Lookup, repairs: bool = False) -> StoredView:
+        """A build that yields nothing."""
         builder = self._builder(lookup, streams=False, repairs=repairs)
         for _ in builder.elements():
             pass
         assert builder.version is not None
-        return self._built(builder.version, lookup)
+        return self._published(builder.version, lookup)
 
-    def _built(self, version: Version, lookup: Lookup) -> Stored:
+    def _published(self, version: Version, lookup: Lookup) -> StoredView:
         version.mark_given(is_replay=False)
         warn_of_failures(version)
-        stored = self._stored(version, lookup.reader.resolver, keys.original(lookup.fingerprint.key))
-        stored.vouching, stored.fingerprint = lookup.inspector.vouching, lookup.fingerprint
-        self._warn_of_blind_spots(stored.key, self._side_effects(stored), Occasion.HAPPENS)
-        return stored
+        view = self._view_for(version, lookup)
+        self._warn_of_blind_spots(view.key, self._side_effects(view), Occasion.HAPPENS)
+        return view
 
-    def _side_effects(self, stored: Stored) -> list[str]:
+    def _side_effects(self, view: StoredView) -> list[str]:
         """The notes on values that its pass has changed, and that the program as it is now goes on to read."""
-        changed = [item.path for item in stored.version.manifest.inputs.of_kind(SIDE_EFFECT)]
-        if not changed or stored.fingerprint is None or "state" in self.trust:
+        changed = [item.path for item in view.version.manifest.inputs.of_kind(SIDE_EFFECT)]
+        if not changed or view.fingerprint is None or "state" in self.trust:
             return []
         from snapshot.inputs.checking.memory import outside_reads
 
         with activity.paused():
-            return outside_reads.notes(changed, stored.fingerprint)
+            return outside_reads.notes(changed, view.fingerprint)
 
-    def _blind_spots(self, stored: Stored) -> tuple[str, ...]:
-        return (*super()._blind_spots(stored), *self._side_effects(stored))
+    def _blind_spots(self, view: StoredView) -> tuple[str, ...]:
+        return (*super()._blind_spots(view), *self._side_effects(view))
 
-    def _begin_repair(self, stored: Stored, damage: CorruptError) -> Lookup:
+    def _repair(self, view: StoredView, damage: CorruptError) -> Repair:
         if self.mode == "read" or self.recipe.spent is not None:
             raise damage
-        lookup = self.look()
-        if stored.key and keys.original(lookup.fingerprint.key) != stored.key:
-            raise CorruptError(
-                f"{damage} It cannot be rebuilt now, because the pipeline has changed since the pass began."
-            )
-        _warn_of(damage)
-        other, damaged = lookup.stored and lookup.stored.version, stored.reader.blocks.damaged
-        if other and (other.home == stored.version.home or any(s.block in damaged for s in other.manifest.spans)):
-            lookup.stored = None  # Otherwise another process has rebuilt it already.
-        return lookup
+        return Repair(self, view, damage)
 
-    def _retire(self, stored: Stored) -> None:
-        """Once a rebuild is published, the damaged version must not be found by anybody."""
-        with activity.paused(), tolerating(OSError):
-            for name in (layout.INDEX, layout.DATA):
-                self.store.remove(f"{stored.version.home}/{name}")
-
-    def rebuilt(self, stored: Stored, damage: CorruptError) -> Stored:
-        lookup = self._begin_repair(stored, damage)
-        fresh = lookup.stored or self._materialized(lookup, repairs=True)
-        self._retire(stored)
-        before, after = stored.version.manifest.spans, fresh.version.manifest.spans
-        again = digests.of_first(fresh.reader, after, after.count, before.has_old_digests)
-        if (before.count, before.digest) != (after.count, again):
-            raise _disagreement(damage)
-        return fresh
-
-    def continued(self, stored: Stored, position: int, damage: CorruptError) -> Generator[Any, None, None]:
-        spans = stored.version.manifest.spans
-        try:
-            expected = digests.of_first(stored.reader, spans, position, spans.has_old_digests)
-        except CorruptError:  # The pass began inside the damaged block.
-            yield from (element for run in self.runs(self.rebuilt(stored, damage), position) for element in run)
-            return
-        lookup = self._begin_repair(stored, damage)
-        fresh = lookup.stored
-        elements = self._computed(lookup, repairs=True) if fresh is None else (e for r in self.runs(fresh) for e in r)
-        with closing(elements):
-            counted = (OldTally if spans.has_old_digests else Tally)(self.allow_pickle)
-            consume(elements, position, counted)
-            if counted.result() != (position, expected):
-                self._retire(stored)
-                retired = stored.version.id  # Nor may a version that it had replaced come back.
-                while (older := self.look().stored) is not None and older.version.id < retired:
-                    self._retire(older)
-                    retired = older.version.id
-                raise _disagreement(damage)
-            yield from elements
-        if (now := self.look().stored) is not None and now.version.home != stored.version.home:
-            self._retire(stored)
+    def rebuilt(self, view: StoredView, damage: CorruptError) -> StoredView:
+        return self._repair(view, damage).whole()
 
     def explain(self) -> Explanation:
         if self.mode == "passthrough":
             return Explanation(False, ('mode="passthrough" never replays',))
         lookup = self.look()
-        if lookup.stored is not None and self.mode == "write":
-            return Explanation(False, ('mode="write" never replays',), lookup.stored.version.path)
-        if lookup.stored is not None:
-            return Explanation(True, (), lookup.stored.version.path, self._blind_spots(lookup.stored))
+        if lookup.view is not None and self.mode == "write":
+            return Explanation(False, ('mode="write" never replays',), lookup.view.version.path)
+        if lookup.view is not None:
+            return Explanation(True, (), lookup.view.version.path, self._blind_spots(lookup.view))
         with activity.paused():
             explanation, offer = self._explain(lookup, every=True), None
             with tolerating(OSError):
@@ -388,7 +360,7 @@ class PipelineProvider(Provider):
 
     def offer(self, lookup: Lookup, is_quick: bool = False) -> "Offer | None":
         """Of the nearest results that it could adopt."""
-        if lookup.stored is not None or lookup.damage is not None or self.mode == "write" or layout.is_stage(self.name):
+        if lookup.view is not None or lookup.damage is not None or self.mode == "write" or layout.is_stage(self.name):
             return None
         from snapshot.provider.adoption.offer import Search
 
@@ -400,12 +372,6 @@ class PipelineProvider(Provider):
         return versions.compare(self.store, lookup.fingerprint, lookup.inspector, every)
 
 
-def _warn_of(damage: CorruptError) -> None:
-    warn(f"{damage._finding}. It is being rebuilt.")
-
-
-def _disagreement(damage: CorruptError) -> CorruptError:
-    return CorruptError(
-        f"{damage._finding}. The pipeline was run again, but it no longer gives the elements "
-        "that were stored, so this pass cannot go on. Start a new pass."
-    )
+def pipelines_under(provider: Provider) -> list[PipelineProvider]:
+    """Those of its snapshots that have their code."""
+    return [found for found in stored_under(provider) if isinstance(found, PipelineProvider)]

@@ -1,7 +1,7 @@
 """Turns the blocks that a `BlockSource` gives into columns, and reads ahead on threads."""
 
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from functools import lru_cache
 from itertools import groupby, pairwise
 
@@ -27,7 +27,6 @@ class BlockReader:
         self.store, self.source = store, source or StoreBlocks(store)
         self.threads = _REMOTE_THREADS if self.source.is_remote else _LOCAL_THREADS
         self._where = lru_cache(64)(store.where)
-        self.damaged: set[tuple[str, int]] = set()  # The blocks found so.
 
     def requests(self, spans: Iterable[Span]) -> Iterator[list[Span]]:
         """Groups spans into runs of adjacent blocks. Runs start short, so that the first element comes at once."""
@@ -48,12 +47,16 @@ class BlockReader:
         try:
             return self.source.fill(run, targets)
         except DamagedBlock as damage:
-            self.damaged.add(damage.span.block)
-            raise CorruptError(
+            error = CorruptError(
                 f"{self.store.where(damage.span.shard.path)}: the block at byte offset {damage.span.offset} is "
                 f"damaged: {damage.cause}. Restore the file from a copy, or run the pipeline with "
                 'mode="auto" to rebuild it.'
-            ) from None
+            )
+            raise self._located(error, damage.span) from None
+
+    def _located(self, error: CorruptError, span: Span) -> CorruptError:
+        error._shard, error._offset = self._where(span.shard.path), span.offset
+        return error
 
     def parse(self, span: Span, memory: Array, start: int = 0) -> Columns:
         """The rows of `span`, as views of the block at `start` in `memory`."""
@@ -71,8 +74,14 @@ class BlockReader:
                 raise ValueError("it has fewer rows than the manifest says")
             return whole.select(slice(span.first, span.first + span.rows))
 
-    def decoding(self, span: Span) -> AbstractContextManager[None]:
-        return parsing(f"{self._where(span.shard.path)}: the block at byte offset {span.offset}")
+    @contextmanager
+    def decoding(self, span: Span) -> Iterator[None]:
+        try:
+            with parsing(f"{self._where(span.shard.path)}: the block at byte offset {span.offset}"):
+                yield
+        except CorruptError as error:
+            self._located(error, span)
+            raise
 
     def columns(self, span: Span) -> Columns:
         return self.parse(span, self.fill([span])[0])

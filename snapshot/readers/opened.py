@@ -3,8 +3,12 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from snapshot.errors import CorruptError
 from snapshot.formats.spans import SpanTable
 from snapshot.formats.values.classes import Resolver
+from snapshot.readers import format1
 from snapshot.readers.catalog import Version
 from snapshot.readers.downloads import Downloads
 from snapshot.readers.elements import ElementReader
@@ -16,6 +20,7 @@ if TYPE_CHECKING:
 
 class Opened:
     def __init__(self, version: Version, resolver: Resolver, cache: LocalCache | None) -> None:
+        format1.convert(version, resolver)
         self.version, self.cache = version, cache
         is_downloaded = cache is not None and version.store.remote and (cache.parent or version.store.asks_for_cache)
         self.downloads = Downloads(version, cache) if cache is not None and is_downloaded else None
@@ -30,3 +35,9 @@ class Opened:
         from snapshot.readers.picker import Picker
 
         return Picker(self.version, self.reader, self.cache)
+
+    def has_block(self, damage: CorruptError) -> bool:
+        """Whether it needs the block that is damaged."""
+        where, spans = self.version.store.where, self.spans
+        shards = [number for number, shard in enumerate(spans.shards) if where(shard.path) == damage._shard]
+        return bool((np.isin(spans.columns["shard"], shards) & (spans.columns["offset"] == damage._offset)).any())

@@ -19,8 +19,10 @@ from contextlib import contextmanager, suppress
 from itertools import accumulate, pairwise
 from typing import NamedTuple, Protocol
 
+from snapshot._process import learned
 from snapshot.errors import CorruptError, SnapshotError, StorageError
 from snapshot.formats.wire import Array, Buffer
+from snapshot.storage.outages import Unreachable
 
 TEMPORARY = r"\.[0-9a-f]{8}\.tmp"
 _LOGIN = re.compile(r"(?<!abfs)(?<!abfss)(?<!az)://[^/\s]*@")  # Azure has its container there.
@@ -166,6 +168,19 @@ class Store(ABC):
         with suppress(FileNotFoundError):
             return self.size(path) >= 0
         return False
+
+    def takes_writes(self) -> bool:
+        """Whether this folder can be written to. A store is asked once."""
+        if self.root not in learned.writable:
+            try:
+                self.write(probe := temporary_name("probe"), [], durable=False)
+                self.remove(probe)
+                learned.writable[self.root] = True
+            except Unreachable:
+                raise
+            except OSError:
+                learned.writable[self.root] = False
+        return learned.writable[self.root]
 
     def hold(self, path: str) -> Callable[[], None] | None:
         """Locks a file until the returned function is called or the process ends. None where there are no locks."""

@@ -174,6 +174,12 @@ class LocalStore(Store):
         with suppress(OSError):
             os.rmdir(self.url(path))
 
+    def takes_writes(self) -> bool:
+        place = self.root
+        while not os.path.exists(place):
+            place = os.path.dirname(place)
+        return os.access(place, os.W_OK)
+
     def _lock(self, path: str, exclusive: bool) -> BinaryIO:
         if sys.platform == "win32":
             raise OSError("no locks")

@@ -8,7 +8,7 @@ from snapshot.errors import CorruptError
 from snapshot.formats.columns import Columns
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.wire import Array
-from snapshot.provider.base import Stored
+from snapshot.readers.opened import Opened
 from snapshot.readers.rows import Cursor, resolved
 from snapshot.views.orders.chance import hashed
 
@@ -33,13 +33,13 @@ class View(ABC):
         return max(self.weight // max(self.count, 1), 1)
 
     @property
+    @abstractmethod
     def digest(self) -> int:
         """Of the elements, in order. It ties an iterator's state to them."""
-        return self.digest_of_first(self.count)
 
-    @abstractmethod
-    def digest_of_first(self, count: int, old: bool = False) -> int:
-        """With `old`, as a state of format version 1 has it."""
+    def digest_like(self, saved: int, count: int) -> int:
+        """Of the first `count` elements, to be compared with the digest that a state has `saved`."""
+        return self.digest  # Only a stored version has a first pass, in which a state covers a part.
 
     @property
     @abstractmethod
@@ -48,13 +48,13 @@ class View(ABC):
 
     @property
     @abstractmethod
-    def versions(self) -> list[Stored]:
+    def versions(self) -> list[Opened]:
         """Those that it rests on."""
 
     @property
     def token(self) -> Hashable:
-        """Tells apart the views that one supply gives."""
-        return tuple(stored.version.path for stored in self.versions)
+        """Tells apart the views that one provider gives."""
+        return tuple(opened.version.path for opened in self.versions)
 
     def element(self, number: int) -> Any:
         return resolved(self.gather([number])[0])

@@ -19,8 +19,8 @@ from snapshot.views.derived.mapping import Projection, Transformed
 from snapshot.views.derived.positions import Packs
 from snapshot.views.derived.selection import Selection
 from snapshot.views.jobs import measuring, packing, splitting
+from snapshot.views.jobs.job import Job, array_of
 from snapshot.views.orders.shares import shares_of
-from snapshot.views.stages import Job, array_of
 
 _ROUNDING = 1e-6  # By which fractions may miss 1.
 

@@ -14,9 +14,10 @@ T = TypeVar("T")
 callers.calls_pipelines(__name__)
 
 
-def _repairing(view: View, read: Callable[[int], Generator[tuple[int, T], None, None]]) -> Generator[T, None, None]:
+def _repairing(
+    view: View, read: Callable[[int], Generator[tuple[int, T], None, None]], position: int = 0
+) -> Generator[T, None, None]:
     """`read` gives pieces from a number on, each after its count of elements."""
-    position = 0
 
     def read_on() -> Generator[T, None, None]:
         nonlocal position
@@ -28,9 +29,9 @@ def _repairing(view: View, read: Callable[[int], Generator[tuple[int, T], None, 
     yield from view.repairing_pass(read_on)
 
 
-def runs_of(view: View) -> Generator[Iterator[Any], None, None]:
+def runs_of(view: View, first: int = 0) -> Generator[Iterator[Any], None, None]:
     """Iterators to be chained."""
-    with closing(_repairing(view, lambda start: view.runs(start, view.count))) as runs:
+    with closing(_repairing(view, lambda start: view.runs(start, view.count), first)) as runs:
         for run in runs:
             yield map(resolved, run) if view.functions else run
 

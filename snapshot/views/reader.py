@@ -26,10 +26,10 @@ class RowReader:
 
     def __init__(self, view: View, buffer_bytes: int = 256 << 20) -> None:
         self.view, self._buffer_bytes, versions = view, buffer_bytes, view.versions
-        self._pool = _threads.Pool("read", max(stored.reader.blocks.threads for stored in versions))
-        is_remote = any(stored.reader.blocks.source.is_remote for stored in versions)
+        self._pool = _threads.Pool("read", max(opened.reader.blocks.threads for opened in versions))
+        is_remote = any(opened.reader.blocks.source.is_remote for opened in versions)
         self._windows = [Window(self._pool) for _ in range(6 if is_remote else 3)]
-        self._downloads = any(stored.downloads for stored in versions)
+        self._downloads = any(opened.downloads for opened in versions)
 
     def in_order(self, intervals: list[tuple[int, int]], size: int | None) -> Generator[Rows, None, None]:
         budget = min(self._buffer_bytes, 4 * _SEQUENTIAL_BYTES)

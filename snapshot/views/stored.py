@@ -1,91 +1,100 @@
-"""A stored version as a view, and the supply of a dataset that has a pipeline or was loaded."""
+"""A stored version as a view."""
 
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import cached_property
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
-from snapshot.errors import CorruptError, SnapshotError
+from snapshot.errors import CorruptError
 from snapshot.formats import structure
 from snapshot.formats.block import to_columns
 from snapshot.formats.columns import Columns
-from snapshot.formats.digest import is_old, tagged
-from snapshot.formats.spans import SpanTable
+from snapshot.formats.digest import tagged
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.wire import Array
-from snapshot.keys import key as keys
-from snapshot.keys.walk.reach import Reach
-from snapshot.provider.base import Fresh, Provider, Stored
-from snapshot.provider.explanation import Explanation
-from snapshot.provider.pipeline import PipelineProvider
-from snapshot.readers import catalog, digests
+from snapshot.inputs.checking.vouching import Vouching
+from snapshot.keys.key import Fingerprint
+from snapshot.readers import digests, format1
 from snapshot.readers.catalog import Version
+from snapshot.readers.opened import Opened
 from snapshot.readers.rows import Cursor
 from snapshot.views.base import View
-from snapshot.views.supply import Supply
 
 if TYPE_CHECKING:
     from snapshot.readers.windows import Window
 
-_SEARCHED = 200  # The newest versions, for one that a state fits.
+
+class Origin(Protocol):
+    """What a view asks of the provider that has found or made it."""
+
+    def announce(self, view: "StoredView") -> None: ...
+    def report(self, view: "StoredView") -> None: ...
+    def rebuilt(self, view: "StoredView", damage: CorruptError) -> "StoredView": ...
 
 
 class StoredView(View):
-    def __init__(self, provider: Provider, stored: Stored) -> None:
-        self._provider, self.stored = provider, stored
-        self.count, self.weight = stored.spans.count, stored.spans.weight
+    def __init__(self, origin: Origin, opened: Opened, key: str) -> None:
+        self._origin, self.opened, self.key = origin, opened, key
+        self.count, self.weight = opened.spans.count, opened.spans.weight
+        self.vouching = Vouching(trust=frozenset())
+        self.fingerprint: Fingerprint | None = None  # Of the pipeline that has found or made it.
+        self.is_announced = False  # Whether its blind spots have been reported.
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        known = self.resolver.classes, self.resolver.importable
-        return _reopened, (self._provider.portable(), self.stored.version, *known, self.stored.key)
+    def __getstate__(self) -> dict[str, Any]:
+        resolver = self.resolver
+        return {
+            "origin": self._origin,
+            "version": self.version,
+            "resolver": (resolver.classes, resolver.allow_pickle, resolver.importable),
+            "cache": self.opened.cache,
+            "key": self.key,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        opened = Opened(state["version"], Resolver(*state["resolver"]), state["cache"])
+        StoredView.__init__(self, state["origin"], opened, state["key"])
 
     @property
-    def spans(self) -> SpanTable:
-        return self.stored.spans
+    def version(self) -> Version:
+        return self.opened.version
 
     @property
     def resolver(self) -> Resolver:
-        return self.stored.reader.resolver
+        return self.opened.reader.resolver
 
     @property
-    def versions(self) -> list[Stored]:
-        return [self.stored]
+    def versions(self) -> list[Opened]:
+        return [self.opened]
 
     @cached_property
     def digest(self) -> int:
-        return self.digest_of_first(self.count)
+        return tagged(self.opened.spans.digest)
 
-    def digest_of_first(self, count: int, old: bool = False) -> int:
-        def read() -> int:
-            reader = self.stored.reader
-            if old:
-                return digests.of_first(reader, self.spans, count, old=True)
-            return tagged(
-                digests.of_first(reader, digests.current_spans(self.stored.version, reader), count, old=False)
-            )
-
-        return self.repairing(read)
+    def digest_like(self, saved: int, count: int) -> int:
+        if format1.is_of_a_state(saved):
+            return self.repairing(lambda: format1.digest_of_first(self.opened.reader, self.opened.spans, count))
+        return tagged(self.repairing(lambda: digests.of_first(self.opened.reader, self.opened.spans, count)))
 
     def element(self, number: int) -> Any:
         try:  # As in `repairing`, without its two calls.
-            return self.stored.picker.element(number)
+            return self.opened.picker.element(number)
         except CorruptError as damage:
             self.repair(damage)
-        return self.stored.picker.element(number)
+        return self.opened.picker.element(number)
 
     def gather(self, numbers: Sequence[int]) -> list[Any]:
-        return self.repairing(lambda: self.stored.picker.elements(numbers)) if len(numbers) else []
+        return self.repairing(lambda: self.opened.picker.elements(numbers)) if len(numbers) else []
 
     def cursor(self, numbers: Array, window: "Window", is_random: bool) -> Cursor:
-        return window.cursor(self.stored, numbers, is_random)
+        return window.cursor(self.opened, numbers, is_random)
 
     def runs(self, start: int, stop: int) -> Generator[tuple[int, Iterator[Any]], None, None]:
-        return self.stored.reader.runs(self.spans, start, stop)
+        return self.opened.reader.runs(self.opened.spans, start, stop)
 
     def columns(self) -> Iterator[Columns]:
-        reader = self.stored.reader
-        with closing(reader.blocks.stream(self.spans)) as stream:
+        reader = self.opened.reader
+        with closing(reader.blocks.stream(self.opened.spans)) as stream:
             for span, columns in stream:
                 if columns.overflow is None:
                     yield columns
@@ -93,110 +102,16 @@ class StoredView(View):
                     yield from by_structure(reader.decode(span, columns), self.resolver.allow_pickle)
 
     def repair(self, damage: CorruptError) -> None:
-        self.stored = self._provider.rebuilt(self.stored, damage)
+        self.opened = self._origin.rebuilt(self, damage).opened
 
     def note_use(self) -> None:
-        self._provider.announce(self.stored)
+        self._origin.announce(self)
 
     def report(self) -> None:
-        self._provider.report(self.stored)
+        self._origin.report(self)
 
 
 def by_structure(elements: Iterator[Any], allow_pickle: bool) -> Iterator[Columns]:
     """As columns with no overflow."""
     for _, run in groupby(elements, lambda element: structure.flatten(element, allow_pickle)[0]):
         yield from to_columns(run, allow_pickle)
-
-
-def _reopened(provider: Provider, version: Version, classes: list[type], importable: list[Any], key: str) -> StoredView:
-    resolver = Resolver(classes, provider.allow_pickle, importable)
-    return StoredView(provider, Stored(version, resolver, provider.cache, key))
-
-
-class StoredSupply(Supply):
-    """The versions that a provider finds or makes."""
-
-    def __init__(self, provider: Provider) -> None:
-        super().__init__()
-        self.provider, self.can_change = provider, isinstance(provider, PipelineProvider)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "provider": self.provider.portable()}
-
-    @property
-    def providers(self) -> list[Provider]:
-        return [self.provider]
-
-    def _upstream(self) -> tuple[str, list[type], list[Reach]]:
-        provider = self.provider
-        if isinstance(provider, PipelineProvider) and provider.mode != "read":
-            key, classes, reaches = provider.recipe._upstream()
-            stored = provider.current() if key.endswith(keys.WITH_GAPS) else None
-            if stored is not None and stored.version.manifest.is_retried:  # No input shows what a retry has added.
-                key += f" {stored.spans.digest}"
-            return key, classes, reaches
-        stored = provider.finished()  # Its inputs are not checked, so its content has to count.
-        spans = digests.current_spans(stored.version, stored.reader)
-        return f"{stored.key} {spans.count} {spans.digest}", stored.reader.resolver.classes, []
-
-    def current(self, known: View | None = None) -> StoredView | None:
-        if (stored := self.provider.current()) is None:
-            return None
-        if isinstance(known, StoredView) and known.stored.version.path == stored.version.path:
-            return known
-        return StoredView(self.provider, stored)
-
-    def finished(self) -> StoredView:
-        return StoredView(self.provider, self.provider.for_epochs())
-
-    def materialized(self, retries: bool) -> StoredView | None:
-        return None if self.mode == "passthrough" else StoredView(self.provider, self.provider.materialized(retries))
-
-    def start(self) -> StoredView | Fresh:
-        begun = self.provider.start()
-        return begun if isinstance(begun, Fresh) else StoredView(self.provider, begun)
-
-    def runs(self) -> Generator[Iterator[Any], None, None]:
-        return self.provider.runs()
-
-    def renewed(self, view: View, was_read: bool) -> View | None:
-        provider = self.provider
-        if not isinstance(provider, PipelineProvider) or (provider.mode == "passthrough" and provider.recipe.runs_once):
-            return view
-        return super().renewed(view, was_read)
-
-    def key(self, view: View | None = None) -> str:
-        return view.stored.key if isinstance(view, StoredView) else self.provider.key()
-
-    def resolver(self) -> Resolver:
-        return self.provider.resolver()
-
-    def explain(self) -> Explanation:
-        return self.provider.explain()
-
-    def describe(self, view: View | None = None) -> str:
-        return f"SnapshotDataset({self.provider.name!r})"
-
-    def summary(self, view: View | None) -> str:
-        if not isinstance(view, StoredView):
-            return f"SnapshotDataset({self.provider.name!r}, not finished, in {self.provider.store.at('..').where()})"
-        from snapshot.readers import summary
-
-        version = view.stored.version
-        facts = (
-            f"{view.count:,} elements",
-            *summary.structures(view.spans)[:1],
-            f"at {version.store.where(version.home)}",
-        )
-        return f"SnapshotDataset({version.name!r}, {', '.join(facts)})"
-
-    def path_of(self, count: int, digest: int) -> str | None:
-        store = self.provider.store
-        with suppress(OSError):
-            for home in catalog.homes(store)[:_SEARCHED]:
-                with suppress(SnapshotError):
-                    if (version := catalog.open_version(store, home)) and version.manifest.spans.count == count:
-                        loaded = StoredSupply(Provider(version, self.provider.allow_pickle, None)).finished()
-                        if loaded.digest_of_first(count, is_old(digest)) == digest:
-                            return store.where(home)
-        return None

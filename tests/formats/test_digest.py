@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 import snapshot
 from snapshot.errors import StateError
 from snapshot.formats import digest
-from snapshot.formats.block import OldTally, Tally
+from snapshot.formats.block import Tally
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.values.encoder import encode
-from snapshot.readers import catalog, digests
+from snapshot.readers import catalog, digests, format1
 from snapshot.readers.elements import ElementReader
+from snapshot.readers.format1 import OldTally
 from tests.frozen import contents, rare
 from tests.support import REPOSITORY, flip, shards
 
@@ -73,10 +74,11 @@ def test_each_version_of_the_digest_is_found_from_the_other(old, root, name):
     elements = list(rare.values() if name == "rare" else snapshot.load(old / "cache", name=name))
     snapshot.SnapshotDataset(lambda: elements, root, fingerprint="copy").materialize()
     for version in (catalog.locate(old / "cache", name, None), catalog.locate(root, None, None)):
+        format1.convert(version, Resolver())
         reader, spans = ElementReader(version.store, Resolver()), version.manifest.spans
         for count in (1, 7, len(elements)):
-            assert digests.of_first(reader, spans, count, old=True) == digest_of(elements[:count], OldTally)[1]
-            assert digests.of_first(reader, spans, count, old=False) == digest_of(elements[:count])[1]
+            assert format1.digest_of_first(reader, spans, count) == digest_of(elements[:count], OldTally)[1]
+            assert digests.of_first(reader, spans, count) == digest_of(elements[:count])[1]
 
 
 def test_an_old_snapshot_is_read_for_its_digest_only_once(old):

@@ -310,7 +310,7 @@ def test_a_shuffled_epoch_downloads_ahead_and_nothing_twice(s3, reads):
     dataset = made(s3.url, storage_options=s3.options, count=4 * COUNT)
     with dataset.iterate(shuffle=True, buffer_bytes=12 << 20) as elements:
         next(elements)
-        wait_for(lambda: len(reads) > 0.4 * len(dataset._indexed().spans))  # One window has a quarter.
+        wait_for(lambda: len(reads) > 0.4 * len(dataset._indexed().opened.spans))  # One window has a quarter.
         assert sum(1 for _ in elements) == 4 * COUNT - 1
     assert len(reads) == len(set(reads))
 

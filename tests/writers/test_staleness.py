@@ -233,10 +233,10 @@ def test_a_repair_does_not_turn_to_a_version_with_the_same_damage(root):
     dataset.materialize()
     flip(*shards(root))
     with pytest.raises(CorruptError) as damage:
-        earlier.reader.element(earlier.version.manifest.spans, 1)
+        list(earlier.runs(1, 2))
     with pytest.warns(SnapshotWarning):
         rebuilt = provider.rebuilt(earlier, damage.value)
-    assert rebuilt.reader.element(rebuilt.version.manifest.spans, 1) == "1"
+    assert rebuilt.element(1) == "1"
 
 
 def test_repeated_items_are_matched_in_linear_time(root, monkeypatch):

@@ -11,7 +11,7 @@ from snapshot.integrations.torch.ranks import Ranks, Share
 from snapshot.iterator.options import Options
 from snapshot.iterator.reading import Reading
 from snapshot.iterator.state import State
-from snapshot.views.supply import Supply
+from snapshot.provider.base import Provider
 
 
 class Phase(Enum):
@@ -26,10 +26,10 @@ def ended_early() -> UsageError:
 
 
 class EpochState:
-    def __init__(self, supply: Supply, options: dict[str, Any]) -> None:
-        self.supply = supply
+    def __init__(self, provider: Provider, options: dict[str, Any]) -> None:
+        self.provider = provider
         self.ranks = Ranks(options.get("rank"), options.get("world_size"))
-        self._use(Reading(supply, Options(**options | self.ranks.share()._asdict()), runs_on=False))
+        self._use(Reading(provider, Options(**options | self.ranks.share()._asdict()), runs_on=False))
         self.phase = Phase.WAITING
         self.is_ahead = False  # Whether a rebuilt loader has moved it, which reads ahead of the loop.
         self._moves = 0  # A run is known by this count, so any other move ends it.

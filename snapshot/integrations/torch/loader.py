@@ -9,7 +9,7 @@ from typing import Any
 from torch.utils.data import DataLoader
 
 from snapshot._checks import whole_number
-from snapshot.dataset import SnapshotDataset, supply_of
+from snapshot.dataset import SnapshotDataset, provider_of
 from snapshot.errors import UsageError
 from snapshot.formats.values.classes import Resolver
 from snapshot.integrations.torch.epoch_state import EpochState, Phase
@@ -66,7 +66,7 @@ class SnapshotLoader(DataLoader):  # type: ignore[misc]
             if ours.get("collate") is not None:
                 raise UsageError("collate and collate_fn are two names of one option. Pass only one of them.")
             ours["collate"], convert = convert, None
-        self._state = state or EpochState(supply_of(dataset), ours)
+        self._state = state or EpochState(provider_of(dataset), ours)
         options["num_workers"] = whole_number("num_workers", num_workers, 0)
         self._loop = OwnLoop(self._state, convert, options)
         chosen = self._state.reading.options

@@ -97,18 +97,18 @@ class OwnLoop:
     def next_epoch(self, worker_init_fn: Any) -> Iterator[Any]:
         self.interrupt()
         self._state.give_up()
-        self._state.supply.before_pass()
+        self._state.provider.before_pass()
         self._state.reading.renew()
         return _Epoch(self._epoch(self._turn, worker_init_fn))
 
     def _inner_loader(self, worker_init_fn: Any) -> DataLoader:
         """A view's own functions should run in the workers too. Then those get numbers, and read for themselves."""
-        supply, reading, view = self._state.supply, self._state.reading, None
-        if supply.depth and reading.view().functions:
+        provider, reading, view = self._state.provider, self._state.reading, None
+        if provider.depth and reading.view().functions:
             view = reading.numbered_view()
         self._tasks.sends_numbers = view is not None and self.options["num_workers"] > 0
         if self._inner is None or self._inner.dataset.view is not view:
-            resolver = supply.resolver() if view is None else view.resolver
+            resolver = provider.resolver() if view is None else view.resolver
             finisher = Finisher(reading.options, self._convert, resolver, view)
             self._inner = DataLoader(finisher, None, sampler=self._tasks, collate_fn=_unchanged, **self.options)
         self._inner.worker_init_fn = worker_init_fn

@@ -58,9 +58,9 @@ class Sampler:
 
     def fixed(self) -> Epochs:
         """Indexes and the dataset meet in other processes, so the dataset must not change between them."""
-        supply = self.state.supply
-        if (view := supply.indexing.fixed) is None:
-            supply.indexing.fix(view := supply.current() or supply.finished())
+        provider = self.state.provider
+        if (view := provider.indexing.fixed) is None:
+            provider.indexing.fix(view := provider.current() or provider.finished())
         self.state.reading.use(view)
         return self.state.reading.epochs()
 

@@ -15,8 +15,10 @@ from snapshot.keys import key as keys
 from snapshot.provider.adoption import earlier
 from snapshot.provider.adoption.offer import Offer, work_key_of
 from snapshot.provider.adoption.trial import Trial
-from snapshot.provider.pipeline import Lookup, PipelineProvider
-from snapshot.readers import digests
+from snapshot.provider.base import Provider
+from snapshot.provider.lookup import Lookup
+from snapshot.provider.pipeline import PipelineProvider, pipelines_under
+from snapshot.readers import format1
 from snapshot.storage import layout
 from snapshot.storage.lease import Lease
 from snapshot.writers.building import publication
@@ -30,7 +32,7 @@ def _survey(provider: PipelineProvider, lookup: Lookup) -> Survey:
 
 def pending(provider: PipelineProvider) -> int | None:
     recipe, lookup = provider.recipe, provider.look() if provider.mode in ("auto", "read") else None
-    if lookup is not None and lookup.stored is not None:
+    if lookup is not None and lookup.view is not None:
         return 0
     if recipe.preprocess is None:
         return None
@@ -50,8 +52,9 @@ def _adopted_records(provider: PipelineProvider, lookup: Lookup, token: str = ""
         return [record for record in records if record.token and token in ("", record.token)]
 
 
-def has_adopted(provider: PipelineProvider) -> bool:
-    return provider.mode != "passthrough" and bool(_adopted_records(provider, provider.look()))
+def has_adopted(provider: Provider) -> bool:
+    stored = (pipeline for pipeline in pipelines_under(provider) if pipeline.mode != "passthrough")
+    return any(_adopted_records(pipeline, pipeline.look()) for pipeline in stored)
 
 
 def adopt(providers: list[PipelineProvider], token: str, check: int) -> None:
@@ -83,6 +86,8 @@ class _Adoption:
     def __init__(self, provider: PipelineProvider, lookup: Lookup, offer: Offer) -> None:
         self._provider, self._lookup, self._offer = provider, lookup, offer
         self._trial = Trial(provider, lookup.reader)
+        if offer.version is not None:
+            format1.convert(offer.version, lookup.reader.resolver)
         self._of_checked: set[InputId] = set()  # The inputs that the checked items had for themselves.
         self._found = self._missing = 0  # Items.
 
@@ -166,7 +171,7 @@ class _Adoption:
             manifest = replace(
                 old,
                 identity=self._lookup.fingerprint.identity,
-                spans=digests.current_spans(offer.version, self._lookup.reader),
+                spans=offer.version.manifest.spans,
                 inputs=InputTable.of(inputs),
                 outputs=sorted({*old.outputs, *outputs}),
             )

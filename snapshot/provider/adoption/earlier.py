@@ -40,11 +40,13 @@ def joined(store: Store, paths: list[str]) -> Work:
     with suppress(FileNotFoundError, SnapshotError):
         for path in paths:
             record = Work.from_bytes(store.where(path), store.read(path, manifest.MAX_BYTES))
+            if record.is_of_format_1:
+                break
             whole.units += record.units
             whole.shared += record.shared
             whole.named += record.named
             whole.outputs += record.outputs
-            whole.state, whole.has_old_digests, whole.token = record.state, record.has_old_digests, record.token
+            whole.state, whole.token = record.state, record.token
     return whole
 
 

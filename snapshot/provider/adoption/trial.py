@@ -49,7 +49,7 @@ class Trial:
         provider = self._provider
         settings = replace(provider.settings, mode="write", workers=int(is_apart), shows_progress=False, cache=None)
         with tempfile.TemporaryDirectory() as folder:
-            stored = _Scratch(recipe, open_store(folder, None), provider.name, settings).finished()
+            stored = _Scratch(recipe, open_store(folder, None), provider.name, settings).finished().opened
             manifest = stored.version.manifest
             elements = [each for span in manifest.spans for each in stored.reader.copies(span)]
         self.inputs += manifest.inputs

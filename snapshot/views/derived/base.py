@@ -12,7 +12,7 @@ from snapshot.formats.columns import Columns
 from snapshot.formats.digest import tagged
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.values.limits import Refusal
-from snapshot.provider.base import Stored
+from snapshot.readers.opened import Opened
 from snapshot.readers.rows import elements_of, resolved
 from snapshot.views.base import View
 from snapshot.views.reader import RowReader
@@ -30,12 +30,9 @@ class Derived(View):
         return {name: value for name, value in vars(self).items() if name != "resolver"}
 
     @cached_property
-    def _digest(self) -> int:
-        return xxh3_64_intdigest(" ".join([self._words, *(f"{p.count} {p.digest}" for p in self.parents)]).encode())
-
-    def digest_of_first(self, count: int, old: bool = False) -> int:
-        """A view has no first pass, so no state holds the digest of a part of one."""
-        return tagged(self._digest)
+    def digest(self) -> int:
+        words = [self._words, *(f"{parent.count} {parent.digest}" for parent in self.parents)]
+        return tagged(xxh3_64_intdigest(" ".join(words).encode()))
 
     @cached_property
     def resolver(self) -> Resolver:
@@ -45,8 +42,8 @@ class Derived(View):
         return Resolver.of_all(resolvers)
 
     @property
-    def versions(self) -> list[Stored]:
-        return [stored for view in self.rests_on for stored in view.versions]
+    def versions(self) -> list[Opened]:
+        return [opened for view in self.rests_on for opened in view.versions]
 
     def runs(self, start: int, stop: int) -> Generator[tuple[int, Iterator[Any]], None, None]:
         with closing(RowReader(self).in_order([(start, stop)], None)) as steps:
@@ -65,16 +62,8 @@ class Derived(View):
                     raise refusal.error("an element of a view") from None
 
     def repair(self, damage: CorruptError) -> None:
-        """The error names the shard."""
-        harmed = [
-            view
-            for view in dict.fromkeys(self.rests_on)
-            if any(
-                stored.version.store.where(shard.path) in str(damage)
-                for stored in view.versions
-                for shard in stored.spans.shards
-            )
-        ]
+        below = dict.fromkeys(self.rests_on)
+        harmed = [view for view in below if any(opened.has_block(damage) for opened in view.versions)]
         if not harmed:
             raise damage
         for view in harmed:

@@ -31,6 +31,7 @@ class Mapped(Derived):
         other = copy.copy(self)
         other._parent, other.parents = parent, [parent]
         other.count, other.weight = parent.count, parent.weight
+        vars(other).pop("digest", None)
         return other
 
     def origins(self, numbers: Array) -> Array:

@@ -14,13 +14,12 @@ from typing import Any
 import numpy as np
 
 from snapshot.errors import SnapshotError
-from snapshot.formats import manifest
 from snapshot.formats import spans as span_lists
 from snapshot.formats.manifest import Manifest, Work
 from snapshot.formats.shard import Format
 from snapshot.formats.spans import Span, SpanTable
 from snapshot.formats.values.limits import Refusal
-from snapshot.readers import digests
+from snapshot.readers import format1
 from snapshot.readers.elements import ElementReader
 from snapshot.storage import layout
 from snapshot.writers.shards.health import Health
@@ -55,7 +54,7 @@ class Compaction:
         with suppress(OSError, SnapshotError, Refusal):
             self._read_records()
             if self._is_wasteful():
-                self._spans = digests.renewed(self._reader, list(table)) if table.has_old_digests else list(table)
+                self._spans = list(table)
                 spans = self._write(home, settings)
                 if (spans.count, spans.digest) == (table.count, SpanTable.of(self._spans).digest):
                     return replace(self._original, spans=spans, ancestors=[shard.path for shard in table.shards])
@@ -76,7 +75,8 @@ class Compaction:
                 ):
                     with suppress(FileNotFoundError, SnapshotError):
                         path = f"{folder}/{match[0]}"
-                        self._records[path] = Work.from_bytes(path, self._store.read(path, manifest.MAX_BYTES))
+                        if (record := format1.read_record(self._store, path, self._reader.resolver)) is not None:
+                            self._records[path] = record
 
     def _is_wasteful(self) -> bool:
         """Records tell how many rows a block has, and which other blocks lie in its shard."""
@@ -146,12 +146,6 @@ class Compaction:
         for path, work in self._records.items():
             if any(moved := [self._moved(unit.spans) for unit in work.units]):
                 with suppress(OSError, SnapshotError):
-                    units = [
-                        unit._replace(spans=spans or self._in_place(unit.spans, work))
-                        for unit, spans in zip(work.units, moved)
-                    ]
+                    units = [unit._replace(spans=spans or unit.spans) for unit, spans in zip(work.units, moved)]
                     if self._store.exists(path):
-                        self._store.write(path, [replace(work, units=units, has_old_digests=False).to_bytes()])
-
-    def _in_place(self, spans: list[Span], work: Work) -> list[Span]:
-        return digests.renewed(self._reader, spans) if work.has_old_digests else spans
+                        self._store.write(path, [replace(work, units=units).to_bytes()])

@@ -8,13 +8,12 @@ from typing import NamedTuple
 
 from snapshot import _threads
 from snapshot.errors import CorruptError, FormatVersionError, warn
-from snapshot.formats import manifest
 from snapshot.formats.inputs import Input
 from snapshot.formats.manifest import Unit, Work
 from snapshot.formats.spans import Span
 from snapshot.inputs.items.coverage import stem
 from snapshot.inputs.recording.reused_inputs import ReusedInputs
-from snapshot.readers import digests
+from snapshot.readers import format1
 from snapshot.readers.elements import ElementReader
 from snapshot.storage import layout
 from snapshot.storage.base import Entry
@@ -39,7 +38,6 @@ class _EarlierBuild:
     inputs: list[Input] = field(default_factory=list)  # Its shared inputs, until the first reuse adopts them.
     affected: set[str] = field(default_factory=set)  # The stems of items' files that have a new file beside them.
     last: "_Known | None" = None
-    has_old_digests: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -83,7 +81,7 @@ class Ledger:
 
     def _load(self, path: str) -> Work | None:
         try:
-            return Work.from_bytes(self._store.where(path), self._store.read(path, manifest.MAX_BYTES))
+            return format1.read_record(self._store, path, self._reader.resolver) or _UNREADABLE
         except (CorruptError, FormatVersionError):
             return _UNREADABLE
         except FileNotFoundError:
@@ -145,7 +143,6 @@ class Ledger:
 
     def _admit(self, build: _EarlierBuild, record: Work) -> None:
         build.records += 1
-        build.has_old_digests = record.has_old_digests
         is_usable = build.is_valid and record is not _UNREADABLE
         shared = self._reused_inputs.current(record.shared) if is_usable else None
         affected = None if shared is None else self._reused_inputs.affected_stems(record.named)
@@ -190,9 +187,6 @@ class Ledger:
                 return found
         return None
 
-    def _fit(self, unit: Unit, has_old_digests: bool) -> Unit:
-        return unit._replace(spans=digests.renewed(self._reader, unit.spans)) if has_old_digests else unit
-
     def _take(self, known: _Known, item: Item, feed: Feed, state: bytes) -> Match | None:
         unit, build, items = known.unit, known.build, [item]
         while len(items) < unit.items and items[-1].digest != UNKNOWN and not items[-1].is_fleeting:
@@ -203,10 +197,10 @@ class Ledger:
         if is_same and all(other.position == position for position, other in enumerate(items, item.position)):
             has_same_files = self._reused_inputs.has_all_named((i.names for i in items), unit.inputs)
             inputs = self._reused_inputs.current(unit.inputs) if has_same_files else None
-            if inputs is not None and self._are_sound(unit.spans, build.has_old_digests):
+            if inputs is not None and self._are_sound(unit.spans):
                 self._reused_inputs.adopt(inputs, build.inputs)
                 build.inputs, self._expected = [], known.following
-                return Match(self._fit(unit, build.has_old_digests), items, build.id)
+                return Match(unit, items, build.id)
         known.misses += 1
         feed.put_back(items[1:])
         return None
@@ -222,13 +216,13 @@ class Ledger:
                 for path in records:
                     self._store.remove(path)
 
-    def _are_sound(self, spans: list[Span], will_be_read: bool) -> bool:
+    def _are_sound(self, spans: list[Span]) -> bool:
         for span in spans:
             if span.block not in self._sound:
-                self._sound[span.block] = self._is_sound(span, self._reads_blocks or will_be_read)
+                self._sound[span.block] = self._is_sound(span)
         return all(self._sound[span.block] for span in spans)
 
-    def _is_sound(self, span: Span, reads_block: bool) -> bool:
+    def _is_sound(self, span: Span) -> bool:
         folder, _, name = span.shard.path.rpartition("/")
         if name not in self._sizes.get(folder, ()):
             self._sizes[folder] = self._store.list(folder)
@@ -237,7 +231,7 @@ class Ledger:
         try:
             if self._sizes[folder][name].size < 0:
                 return False  # Removed, as `gc` does; no cause for a warning.
-            if reads_block or self._sizes[folder][name].size < span.offset + span.size:
+            if self._reads_blocks or self._sizes[folder][name].size < span.offset + span.size:
                 self._reader.cached(span)
         except CorruptError as error:
             if not self._has_warned:
@@ -263,8 +257,7 @@ class Ledger:
                 inputs = self._reused_inputs.current(record.shared)
                 if inputs is None or self._reused_inputs.is_refused(inputs, build):
                     continue
-                if self._are_sound(record.units[0].spans, record.has_old_digests):
+                if self._are_sound(record.units[0].spans):
                     self._reused_inputs.adopt_source(inputs)
-                    record.units[0] = self._fit(record.units[0], record.has_old_digests)
                     return path, record
         return None

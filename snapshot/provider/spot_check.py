@@ -16,7 +16,7 @@ from snapshot.keys.recipe import Recipe
 from snapshot.provider.pipeline import PipelineProvider
 from snapshot.readers.comparison import NOTHING, difference
 from snapshot.readers.summary import brief
-from snapshot.views.stored import StoredSupply, StoredView
+from snapshot.views.stored import StoredView
 from snapshot.writers.pipeline.source import iterable_of
 from snapshot.writers.pipeline.uncached import uncached
 from snapshot.writers.reuse.survey import SampleKeeper, Survey
@@ -24,10 +24,10 @@ from snapshot.writers.reuse.survey import SampleKeeper, Survey
 
 def differences(provider: PipelineProvider, count: int) -> list[str]:
     """Items are drawn anew each time. Where one may depend on those before it, the first elements are taken."""
-    if (view := StoredSupply(provider).current()) is None:
+    if (view := provider.current()) is None:
         raise NotFoundError(f"There is no snapshot to check: {provider.explain().summary}. Call materialize() first.")
     provider.use_up_source()
-    recipe, manifest = provider.recipe, view.stored.version.manifest
+    recipe, manifest = provider.recipe, view.version.manifest
     has_state = any(note.path.startswith("state") for note in manifest.inputs.of_kind(BLIND_SPOT))
     if not (has_state or manifest.inputs.of_kind(SIDE_EFFECT)) and manifest.landmarks:
         found = _of_batches(provider, view, count) if recipe.batch else _of_items(recipe, view, count)
@@ -38,7 +38,7 @@ def differences(provider: PipelineProvider, count: int) -> list[str]:
 
 
 def _of_items(recipe: Recipe, view: StoredView, count: int) -> list[str]:
-    landmarks = view.stored.version.manifest.landmarks
+    landmarks = view.version.manifest.landmarks
     items, position, found = iter(iterable_of(recipe.source, has_preprocess=True)), 0, list[str]()
     for landmark in sorted(random.Random().sample(landmarks, min(count, len(landmarks)))):
         value = next(islice(items, landmark.position - position, None), NOTHING)
@@ -63,7 +63,7 @@ def _of_batches(provider: PipelineProvider, view: StoredView, count: int) -> lis
     survey = Survey(provider.recipe, lookup.fingerprint, lookup.inspector, lookup.reader).with_stored_records()
     for finding in survey.findings():
         sampler.add(finding)
-    skipped = [failure.position for failure in view.stored.version.manifest.failures]
+    skipped = [failure.position for failure in view.version.manifest.failures]
     found: list[str] = []
     for items in (sample.items for sample in sampler.samples()):
         batch = replace(provider.recipe, source=[item.value for item in items], batch=len(items))
@@ -86,4 +86,5 @@ def _compare(elements: Iterator[Any], view: StoredView, numbers: range, subject:
 
 def _stored(view: StoredView, number: int) -> Any:
     """From its block, since a few elements are no reason to start a local copy."""
-    return view.stored.reader.element(view.spans, number)
+    with closing(view.opened.reader.runs(view.opened.spans, number, number + 1)) as runs:
+        return next(next(runs)[1])

@@ -4,26 +4,26 @@ from collections.abc import Sized
 from typing import Any
 
 from snapshot.keys.origins import packages
-from snapshot.views.stored import StoredSupply
-from snapshot.views.supply import Supply
+from snapshot.provider.base import Provider
+from snapshot.provider.pipeline import PipelineProvider
 
 # A trainer or a loader that finds these would drive the source with them, and not us.
 _OF_A_POSITION = ("state_dict", "load_state_dict", "set_epoch")
 
 
-def _source_of(supply: Supply) -> Any:
+def _source_of(provider: Provider) -> Any:
     """None unless it is an object whose elements are ours."""
-    if not isinstance(supply, StoredSupply) or not supply.pipelines:
+    if not isinstance(provider, PipelineProvider):
         return None
-    recipe = supply.pipelines[0].recipe
+    recipe = provider.recipe
     source = recipe.source if recipe.preprocess is None else recipe.dataset
     return None if packages.of_module(type(source).__module__) == packages.PYTHON else source
 
 
-def read(supply: Supply, name: str) -> Any:
+def read(provider: Provider, name: str) -> Any:
     missing = f"'SnapshotDataset' object has no attribute {name!r}"
-    if (source := _source_of(supply)) is None or name in _OF_A_POSITION:
-        is_view = not isinstance(supply, StoredSupply)
+    if (source := _source_of(provider)) is None or name in _OF_A_POSITION:
+        is_view = bool(provider.parents)
         hint = (
             ". A view has other elements than its source, so it has none of the source's attributes" if is_view else ""
         )
@@ -32,8 +32,8 @@ def read(supply: Supply, name: str) -> Any:
         value = getattr(source, name)
     except AttributeError as error:
         raise AttributeError(f"{missing}, and nor has its source") from error
-    may_have_gaps = supply.pipelines[0].recipe.skips and _count(value) == len(source)
-    if may_have_gaps and (supply.current() is None or supply.failures()):
+    may_have_gaps = isinstance(provider, PipelineProvider) and provider.recipe.skips and _count(value) == len(source)
+    if may_have_gaps and (provider.current() is None or provider.failures()):
         raise AttributeError(
             f'{missing}. That of its source has an entry for each item, and on_error="skip" leaves items out. '
             "Call materialize(). If `failures` then lists any, take those entries out yourself."

@@ -1,4 +1,4 @@
-"""Work over all the elements of a view, such as a filter's, whose result is kept as a snapshot of its own.
+"""Work over all the elements of a view, as the source of a pipeline.
 
 Its key is the view's content and the user's functions, so it is as safe from going stale as any other pipeline.
 """
@@ -10,21 +10,13 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
-from snapshot.formats.shard import Format
 from snapshot.formats.wire import Array
-from snapshot.inputs import activity, callers
+from snapshot.inputs import callers
 from snapshot.keys.recipe import Recipe
 from snapshot.keys.walk.reach import Reach
 from snapshot.keys.walk.upstream import Upstream
-from snapshot.provider.base import Provider
-from snapshot.provider.pipeline import PipelineProvider, Settings
-from snapshot.storage import layout
-from snapshot.storage.locations import default_root, open_store
 from snapshot.views.base import View
 from snapshot.views.passes import runs_of
-from snapshot.views.stored import StoredSupply
-
-_FORMAT = Format("zstd:-2", 64 << 20, False)  # Quick to write, since a stage is cheap to make again.
 
 callers.calls_pipelines(__name__)
 
@@ -72,29 +64,6 @@ def joined(parts: list[tuple[str, list[type], list[Reach]]]) -> tuple[str, list[
         [cls for each in classes for cls in each],
         [reach for each in reaches for reach in each],
     )
-
-
-def stage(job: Job, providers: list[Provider], description: str) -> StoredSupply:
-    """It lies beside the first of the snapshots under it that may be written to, and else in the default root."""
-    writable = [p for p in providers if isinstance(p, PipelineProvider) and p.mode != "read"]
-    first = (writable or providers)[0]
-    is_scratch = any(provider.mode == "passthrough" for provider in providers)
-    settings = Settings(
-        mode="passthrough" if is_scratch else "auto",
-        format=_FORMAT,
-        workers=0,
-        shows_progress=writable[0].settings.shows_progress if writable else None,
-        storage_options=writable[0].settings.storage_options if writable else None,
-        trust=frozenset().union(*(provider.trust for provider in providers)),
-        cache=first.cache,
-    )
-    with activity.paused():
-        root = writable[0].root if writable else open_store(default_root())
-    recipe = Recipe(
-        job, job.finish, fingerprint=None if job.functions else "1"
-    )  # Only the user's code needs observing.
-    name = layout.stage_name(first.name, job.kind, description)
-    return StoredSupply(PipelineProvider(recipe, root, name, settings))
 
 
 def array_of(view: View, dtype: type) -> Array:

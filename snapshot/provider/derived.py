@@ -1,33 +1,34 @@
-"""The supply of a view that is made from other datasets. It follows them when they change."""
+"""The provider of a view that is made from other datasets. It follows them when they change."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from snapshot.errors import UsageError
 from snapshot.formats.values.classes import Resolver
 from snapshot.inputs import activity
 from snapshot.keys.walk.reach import Reach
+from snapshot.provider import stages
 from snapshot.provider.base import Provider
 from snapshot.provider.explanation import Explanation
-from snapshot.views import stages
+from snapshot.provider.pipeline import PipelineProvider
+from snapshot.provider.stored import StoredProvider, stored_under
 from snapshot.views.base import View
 from snapshot.views.derived.base import Derived
+from snapshot.views.jobs import job as jobs
 from snapshot.views.operations import Operation
-from snapshot.views.passes import runs_of
-from snapshot.views.stored import StoredSupply
-from snapshot.views.supply import Supply
 
 MAX_DEPTH = 64  # Each level takes a few frames of the stack, in reading and in pickling.
 MAX_SIZE = 100_000  # A view that is used twice counts twice, so a few levels can hold very many.
 
 
-class Following(Supply):
-    def __init__(self, operation: Operation, parents: list[Supply]) -> None:
+class DerivedProvider(Provider):
+    def __init__(self, operation: Operation, parents: list[Provider]) -> None:
         super().__init__()
-        self._operation, self._parents = operation, parents
+        self._operation, self.parents = operation, parents
         self._last: Derived | None = None  # Kept, since making one may take a pass over its numbers.
         self._passed: list[View] = []  # What was fixed under it when a pass of its own moved on from that.
+        modes = {parent.mode for parent in parents}
+        self.mode = next(mode for mode in ("passthrough", "write", "auto", "read") if mode in modes)
         self.can_change = any(parent.can_change for parent in parents) or any(map(callable, operation.arguments))
         self.depth = 1 + max(parent.depth for parent in parents)
         self.size = 1 + sum(parent.size for parent in parents)
@@ -43,34 +44,27 @@ class Following(Supply):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_last": None}
 
-    @property
-    def providers(self) -> list[Provider]:
-        return list(dict.fromkeys(provider for parent in dict.fromkeys(self._parents) for provider in parent.providers))
-
-    def _made(self, get: Callable[[Supply], View | None], computes: bool) -> View | None:
+    def _made(self, get: Callable[[Provider], View | None], computes: bool) -> View | None:
         """From the views that `get` gives of the parents."""
-        found = {parent: get(parent) for parent in dict.fromkeys(self._parents)}
-        parents = [view for parent in self._parents if (view := found[parent]) is not None]
-        if len(parents) < len(self._parents):
+        found = {parent: get(parent) for parent in dict.fromkeys(self.parents)}
+        parents = [view for parent in self.parents if (view := found[parent]) is not None]
+        if len(parents) < len(self.parents):
             return None
         kept: View | None = None
-        if (stage := self._stage(parents)) is not None and (
-            kept := stage.finished() if computes else stage.current()
-        ) is None:
-            return None
+        if (stage := self._stage(parents)) is not None:
+            kept = stage.finished() if computes else stage.current()
+            if kept is None:
+                return None
         rests_on, view = parents if kept is None else [*parents, kept], self._last
         if view is None or [v.token for v in view.rests_on] != [v.token for v in rests_on]:
             view = self._operation.view(parents, kept)
             view.rests_on, self._last = rests_on, view
         return view
 
-    def _stage(self, parents: list[View]) -> StoredSupply | None:
-        job = self._operation.job(parents)
-        return (
-            None
-            if job is None
-            else stages.stage(job, self.providers, self._operation.describe_job(self._descriptions(None)))
-        )
+    def _stage(self, parents: list[View]) -> PipelineProvider | None:
+        if (job := self._operation.job(parents)) is None:
+            return None
+        return stages.stage(job, self, self._operation.describe_job(self._descriptions(None)))
 
     def current(self, known: View | None = None) -> View | None:
         view = self._made(lambda parent: parent.current(), computes=False)
@@ -78,10 +72,10 @@ class Following(Supply):
 
     def for_indexes(self, known: View | None) -> View | None:
         """A parent whose version is fixed serves that here too, until a pass over this view finds it outdated."""
-        if self._passed and self._passed == [supply.indexing.fixed for supply in self._fixed_below()]:
+        if self._passed and self._passed == [provider.indexing.fixed for provider in self._fixed_below()]:
             return self.current(known) or self.finished()
 
-        def get(parent: Supply) -> View | None:
+        def get(parent: Provider) -> View | None:
             if parent.indexing.fixed is not None and not activity.downstream():
                 return parent.indexing.for_length()
             return parent.for_indexes(None) or parent.finished()
@@ -95,52 +89,46 @@ class Following(Supply):
         assert view is not None
         return view
 
-    def materialized(self, retries: bool) -> View | None:
-        return self._made(lambda parent: parent.materialized(retries), computes=True)
-
-    def runs(self) -> Generator[Iterator[Any], None, None]:
-        view = self.finished()
-        view.note_use()
-        with closing(runs_of(view)) as runs:
-            yield from runs
+    def materialize(self, retries: bool) -> View | None:
+        return self._made(lambda parent: parent.materialize(retries), computes=True)
 
     def before_pass(self) -> None:
         """The parents stay fixed, since a training run may be indexing them, or their other views."""
         super().before_pass()
-        below = [supply.indexing for supply in self._fixed_below()]
+        below = [provider.indexing for provider in self._fixed_below()]
         if any(indexing.is_outdated() for indexing in below):
             self._passed = [indexing.fixed for indexing in below if indexing.fixed is not None]
 
-    def _fixed_below(self) -> Iterator[Supply]:
-        for parent in dict.fromkeys(self._parents):
+    def _fixed_below(self) -> Iterator[Provider]:
+        for parent in dict.fromkeys(self.parents):
             if parent.indexing.fixed is not None:
                 yield parent
-            elif isinstance(parent, Following):
+            elif isinstance(parent, DerivedProvider):
                 yield from parent._fixed_below()
 
     def _upstream(self) -> tuple[str, list[type], list[Reach]]:
         arguments = self._operation.arguments
         own = f"{type(self._operation).__name__} {[None if callable(value) else value for value in arguments]!r}"
-        functions = map(stages.key_of_function, filter(callable, arguments))
-        found = {parent: parent._upstream() for parent in dict.fromkeys(self._parents)}
-        return stages.joined([(own, [], []), *functions, *map(found.__getitem__, self._parents)])
+        functions = map(jobs.key_of_function, filter(callable, arguments))
+        found = {parent: parent._upstream() for parent in dict.fromkeys(self.parents)}
+        return jobs.joined([(own, [], []), *functions, *map(found.__getitem__, self.parents)])
 
     def key(self, view: View | None = None) -> str:
         with activity.paused():
             return self._upstream()[0]
 
     def resolver(self) -> Resolver:
-        resolvers = [provider.resolver() for provider in self.providers]
+        resolvers = [provider.resolver() for provider in stored_under(self)]
         return Resolver.of_all(resolvers)
 
     def explain(self) -> Explanation:
-        found = {parent: parent.explain() for parent in dict.fromkeys(self._parents)}
-        views = [view for parent in self._parents if found[parent].complete and (view := parent.current()) is not None]
-        if len(views) == len(self._parents) and (stage := self._stage(views)) is not None:
+        found = {parent: parent.explain() for parent in dict.fromkeys(self.parents)}
+        views = [view for parent in self.parents if found[parent].complete and (view := parent.current()) is not None]
+        if len(views) == len(self.parents) and (stage := self._stage(views)) is not None:
             found[stage] = stage.explain()
         reasons = (
-            reason if isinstance(supply, Following) else f"{supply.providers[0].name}: {reason}"
-            for supply, explanation in found.items()
+            f"{provider.name}: {reason}" if isinstance(provider, StoredProvider) else reason
+            for provider, explanation in found.items()
             for reason in explanation.reasons
         )
         paths = dict.fromkeys(explanation.path for explanation in found.values() if explanation.path)
@@ -156,8 +144,8 @@ class Following(Supply):
         return self._operation.describe(self._descriptions(view), view)
 
     def _descriptions(self, view: View | None) -> list[str]:
-        views: Sequence[View | None] = view.rests_on if isinstance(view, Derived) else [None] * len(self._parents)
-        return [parent.describe(own) for parent, own in zip(self._parents, views)]
+        views: Sequence[View | None] = view.rests_on if isinstance(view, Derived) else [None] * len(self.parents)
+        return [parent.describe(own) for parent, own in zip(self.parents, views)]
 
     def summary(self, view: View | None) -> str:
         size = "not finished" if view is None else f"{view.count:,} elements"

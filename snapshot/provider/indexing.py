@@ -3,19 +3,29 @@
 import sys
 from contextlib import suppress
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from snapshot._process import held
 from snapshot.errors import SnapshotError, warn
 from snapshot.inputs import activity
+from snapshot.provider.explanation import Explanation
 from snapshot.views.base import View
-
-if TYPE_CHECKING:
-    from snapshot.views.supply import Supply
 
 # Checking the key takes far longer than reading one element. A check of a fixed view can only warn, so it gets less.
 _FREE_SECONDS, _FREE_SECONDS_IF_FIXED, _CHECK_SHARE = 0.25, 0.05, 0.02
 _NOTE_SECONDS = 60.0  # With nothing to check, so often the view's use is noted.
+
+
+class Indexed(Protocol):
+    """What `Indexing` needs of its provider."""
+
+    mode: str
+    can_change: bool
+
+    def current(self, known: View | None = None) -> View | None: ...
+    def for_indexes(self, known: View | None) -> View | None: ...
+    def explain(self) -> Explanation: ...
+    def describe(self, view: View | None = None) -> str: ...
 
 
 class _Allowance:
@@ -33,8 +43,8 @@ class _Allowance:
 
 
 class Indexing:
-    def __init__(self, supply: "Supply") -> None:
-        self._supply = supply
+    def __init__(self, provider: Indexed) -> None:
+        self._provider = provider
         self.fix(None)
 
     def fix(self, view: View | None) -> None:
@@ -50,18 +60,18 @@ class Indexing:
     def __getstate__(self) -> tuple[Any, ...]:
         import multiprocessing.context
 
-        if multiprocessing.context.get_spawning_popen() is None or self._supply.mode == "passthrough":
-            return self._supply, self.fixed, True
-        return self._supply, self._served, False  # A data loader's workers must index the view that their parent has.
+        if multiprocessing.context.get_spawning_popen() is None or self._provider.mode == "passthrough":
+            return self._provider, self.fixed, True
+        return self._provider, self._served, False  # A data loader's workers must index the view that their parent has.
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._supply, view, is_checked = state
+        self._provider, view, is_checked = state
         self.fix(view)
         self._is_checked = is_checked or view is None
 
     def is_outdated(self) -> bool:
         """Whether a pass would give other elements than the fixed ones, if any are."""
-        return self.fixed is None or self._supply.mode == "write" or not self._is_current(self.fixed)
+        return self.fixed is None or self._provider.mode == "write" or not self._is_current(self.fixed)
 
     def for_length(self) -> View | None:
         return self._checked(self._for_length)
@@ -80,11 +90,11 @@ class Indexing:
         follows = self.fixed is None or (bool(readers) and self._is_checked)
         view = self._followed if follows else self.fixed
         if view is None or started >= allowance.due or (follows and readers != self._checked_for):
-            if view is not None and not (self._is_checked and self._supply.can_change):
+            if view is not None and not (self._is_checked and self._provider.can_change):
                 allowance.due = started + _NOTE_SECONDS
             else:
                 if follows:
-                    view = self._followed = self._supply.for_indexes(view or self.fixed)
+                    view = self._followed = self._provider.for_indexes(view or self.fixed)
                 elif view is not None and not _is_loader_worker():
                     self._warn_if_outdated(view)
                 allowance.charge(started)
@@ -97,7 +107,7 @@ class Indexing:
 
     def _is_current(self, view: View) -> bool:
         with suppress(SnapshotError, OSError):
-            now = self._supply.current(view)
+            now = self._provider.current(view)
             return now is view or (now is not None and (now.count, now.digest) == (view.count, view.digest))
         return False
 
@@ -106,14 +116,14 @@ class Indexing:
             return
         self._has_warned = True
         warn(
-            f"{self._supply.describe()} is outdated: {self.reason()}. `len` and indexes go on serving the "
+            f"{self._provider.describe()} is outdated: {self.reason()}. `len` and indexes go on serving the "
             f"{view.count:,} elements that materialize() fixed. Call it again to get the present ones."
         )
 
     def reason(self) -> str:
         """Why there is no current view, or why the fixed one is not it."""
         try:
-            explanation = self._supply.explain()
+            explanation = self._provider.explain()
         except (SnapshotError, OSError) as error:
             return f"it cannot be checked ({error})"
         return "a newer version has other elements" if explanation.complete else explanation.summary
