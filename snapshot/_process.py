@@ -70,6 +70,7 @@ class Held:
         self.pickling = threading.Lock()  # cloudpickle's list of modules to pickle by value is global.
         self.unpacking = threading.Lock()  # Of a worker's setup.
         self.saves: dict[str, Future[Any]] = {}  # By folder: those in the background that nobody has waited for.
+        self.saving_turns: dict[str, int] = {}  # The thread of each saver that has or wants a folder, by its lease.
         self.team: Any = None  # The connections to other ranks, for collective checkpoints.
 
     def let_go(self) -> None:

@@ -8,7 +8,7 @@ from snapshot.checkpoint.files import read_checkpoint, write_checkpoint
 from snapshot.checkpoint.merge import merge_checkpoints
 from snapshot.checkpoint.state import names
 from snapshot.checkpoint.state.flatten import GRAPH_KEY
-from snapshot.checkpoint.state.saved import Saved, read_tree
+from snapshot.checkpoint.state.saved import Saved, arrays_of_other_ranks, read_tree
 from snapshot.checkpoint.tensors import Checkpoint
 from snapshot.cli import tensor_files
 from snapshot.cli.destinations import check_free
@@ -76,6 +76,11 @@ def _paths(saved: Saved, above: tuple[str, ...]) -> Iterator[tuple[tuple[str, ..
 def _under_plain_names(tensors: Mapping[str, Array], only: str) -> dict[str, Array]:
     """The arrays below the path `only`, named from there on as `load_state_dict` wants them."""
     if isinstance(tensors, Checkpoint) and GRAPH_KEY in tensors:
+        if others := [path for path in arrays_of_other_ranks(tensors) if path.startswith(only)]:
+            raise UsageError(
+                f"The ranks that saved it had different entries, such as {others[0]!r}. Restore it on as many ranks, "
+                "and join those there."
+            )
         paths = list(_paths(read_tree(tensors, Resolver()).root, ()))
     else:
         paths = [((key,), key) for key in tensors]

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -14,7 +15,7 @@ import torch
 from snapshot import Saver
 from snapshot.checkpoint import writing
 from snapshot.errors import CheckpointError, StorageError
-from tests.support import assert_same, environment
+from tests.support import assert_same, environment, run
 
 
 @pytest.fixture
@@ -133,3 +134,22 @@ def test_a_saver_that_gets_no_turn_says_so(gate, monkeypatch):
         Saver("run").save(2)
     gate.set(), first.join()
     assert Saver("run").restore() == 1
+
+
+def test_a_last_save_at_exit_is_written(tmp_path):
+    run(tmp_path, "import atexit, snapshot; atexit.register(snapshot.Saver('run').save, 7, wait=False)")
+    assert Saver("run").restore() == 7
+
+
+def test_a_signal_handler_saves_in_the_middle_of_a_save(monkeypatch):
+    def preempted(*_):
+        monkeypatch.setattr(writing, "write_data", write)
+        Saver("run").save(99, 99)
+        sys.exit()
+
+    write, before = writing.write_data, signal.signal(signal.SIGUSR1, preempted)
+    monkeypatch.setattr(writing, "write_data", lambda *_: signal.raise_signal(signal.SIGUSR1))
+    with pytest.raises(SystemExit):
+        Saver("run").save(1, 1)
+    signal.signal(signal.SIGUSR1, before)
+    assert Saver("run").restore() == 99

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch import nn
 
-from snapshot import Saver, read_checkpoint
+from snapshot import Saver, read_checkpoint, write_checkpoint
 from snapshot.errors import CheckpointError, CorruptError, UnsupportedValueError
 from tests.support import assert_same, flip
 
@@ -194,12 +194,58 @@ class Measured(torch.Tensor):
 
 def test_tensors_keep_their_class_and_attributes():
     plain, special, trained = torch.ones(2), torch.ones(2).as_subclass(Measured), nn.Parameter(torch.ones(2))
+    plain.hook = len
     plain.rate, special._unit, trained.decays = 16_000, "m", False
     saver = saved(plain=plain, special=special, trained=trained)
     target = {"plain": torch.zeros(2), "special": torch.zeros(2), "trained": nn.Parameter(torch.zeros(2))}
     for found in (saver.restore(), saver.restore(target)):
         assert (found["plain"].rate, found["special"]._unit, found["trained"].decays) == (16_000, "m", False)
         assert type(found["special"]) is Measured and found["trained"].tolist() == [1, 1]
-    plain.hook = len
+    plain.owner = object()
     with pytest.raises(UnsupportedValueError, match="plain"):
         saver.save({"plain": plain})
+
+
+def test_loading_code_that_resets_the_module_first():
+    class Resetting(nn.Linear):
+        def _load_from_state_dict(self, *arguments):
+            self.reset_parameters()
+            super()._load_from_state_dict(*arguments)
+
+    source, target = nn.Sequential(Resetting(2, 2)), nn.Sequential(Resetting(2, 2))
+    saved(model=source).restore({"model": target})
+    assert_same(weights(target), weights(source))
+
+
+def test_extra_state_may_change_its_shape():
+    class Seen(nn.Module):
+        rows = torch.zeros(0)
+
+        def get_extra_state(self):
+            return self.rows
+
+        def set_extra_state(self, rows):
+            self.rows = rows
+
+    (source := Seen()).rows = torch.ones(3)
+    assert saved(model=source).restore({"model": Seen()})["model"].rows.tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("wait", [False, True])
+def test_tensors_can_still_be_resized(wait):
+    (model := nn.Module()).register_buffer("counts", torch.ones(1))
+    (saver := Saver("run")).save({"model": model}, wait=wait)
+    saver.restore({"model": model})
+    assert model.counts.resize_(500).shape == (500,)
+
+
+def test_a_checkpoint_of_names_gets_the_same_checks():
+    source, tied = blocks(2), blocks(2)
+    prefix = write_checkpoint("names", source.state_dict())
+    with pytest.raises(CheckpointError, match=r"1.weight: not in the target"):
+        Saver("run").restore(blocks(1), prefix)
+    compiled = Saver("run").restore(nn.ModuleDict({"_orig_mod": blocks(2)}), prefix)
+    assert_same(weights(compiled["_orig_mod"]), weights(source))
+    tied[1].weight = tied[0].weight
+    once = {name: tensor for name, tensor in source.state_dict().items() if name != "1.weight"}
+    assert torch.equal(Saver("run").restore(tied, write_checkpoint("once", once))[1].weight, source[0].weight)

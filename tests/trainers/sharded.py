@@ -156,6 +156,7 @@ def failures():
         "apart": refusal(lambda: snapshot.Saver(f"apart{RANK}", collective=True).save(state)),
         "save alone": refusal(lambda: snapshot.Saver("alone").save(state)),
         "restore alone": refusal(lambda: snapshot.Saver("failing").restore(state)),
+        "no template": refusal(lambda: saver.restore({"model": {}})),
         "listed": len(saver.checkpoints),
     }
     dist.barrier()

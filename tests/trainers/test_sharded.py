@@ -42,8 +42,9 @@ def test_each_plan_restores_under_each_on_a_disk_and_on_s3(seen):
 
 def test_what_is_equal_is_written_once_and_what_differs_is_kept(seen, folder):
     assert seen["own"] == [[[rank] * 2, [3, 3], [rank] * 2, True, True] for rank in range(2)]
-    with pytest.warns(SnapshotWarning, match="different values in 2 tensors"):
+    with pytest.warns(SnapshotWarning) as said:
         assert snapshot.Saver(folder / "own").restore()["own"].tolist() == [0, 0]
+    assert "'only on 1'" in str(said[0].message) and "different values in 2 tensors" in str(said[1].message)
 
 
 def test_a_failure_on_one_rank_is_raised_on_all(seen):
@@ -55,6 +56,7 @@ def test_a_failure_on_one_rank_is_raised_on_all(seen):
             "DTensor" in rank[name] and "collective=True" in rank[name] for name in ("save alone", "restore alone")
         )
         assert rank["damaged"].startswith("CorruptError") and rank["untouched"] and rank["listed"] == 1
+        assert "the target has none there" in rank["no template"]
 
 
 def test_a_rank_that_dies_in_a_save_is_noticed_at_once():

@@ -1,5 +1,6 @@
 """What one restore has found so far: the reads and loads that it needs, and what does not fit."""
 
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache
@@ -9,7 +10,7 @@ import numpy as np
 
 from snapshot.checkpoint.restoring.reads import Filling, TensorReads
 from snapshot.checkpoint.state import jax_values, torch_values
-from snapshot.checkpoint.state.saved import Saved, Tree
+from snapshot.checkpoint.state.saved import Saved, Tree, shown
 from snapshot.checkpoint.tensors import Checkpoint
 from snapshot.errors import UsageError
 from snapshot.formats import slices
@@ -60,6 +61,7 @@ class Fitting:
         self.trials: list[TrialLoad] = []
         self.loads: list[Load] = []
         self.keys: set[str] = set()  # Of the tensors that are read.
+        self.gathered: list[str] = []  # Of those, the DTensors that are read whole, for want of one in the target.
         self._wholes: dict[Saved, Later] = {}
 
     def is_optional(self, route: Route, below: Route | None = None) -> bool:
@@ -74,14 +76,22 @@ class Fitting:
             if saved.children is not None:
                 children = [self.whole(child) for child in saved.children.values()]
                 self._wholes[saved] = cache(lambda: saved.make([child() for child in children]))
+            elif saved.key is None:
+                self._wholes[saved] = saved.make
             else:
-                self._wholes[saved] = saved.make if saved.key is None else self._new(saved, saved.make)
+                self._wholes[saved] = self._new(saved, saved.make)
+                if saved.was_distributed:
+                    self.gathered.append(saved.key)
         return self._wholes[saved]
 
     def _key_for(self, saved: Saved, box: Box) -> str:
         assert saved.key is not None
         self.keys.add(saved.key)
-        return saved.own_key if saved.own_key and self.checkpoint._has_piece(saved.own_key, box) else saved.key
+        if saved.own_key is None or saved.own_key not in self.checkpoint:
+            return saved.key
+        if not self.checkpoint._has_piece(saved.own_key, box):
+            self.problems.append(f"{shown(saved.key)}: it differed between its replicas, so it needs the same mesh")
+        return saved.own_key
 
     def _new(self, saved: Saved, make: Callable[[Array], Any], box: Box | None = None) -> Later:
         box = box or slices.whole(self.shape_of(saved))
@@ -133,6 +143,11 @@ class Fitting:
             lambda array: torch_values.distributed_like(template, torch_values.as_tensor(array).to(local.device)),
             box,
         )
+
+    def replicated(self, mesh: Any, saved: Saved) -> Later:
+        """A DTensor of which every rank holds all."""
+        from_local = sys.modules["torch.distributed.tensor"].DTensor.from_local
+        return self._new(saved, lambda array: from_local(saved.make(array), mesh))
 
     def into(self, tensor: Any, saved: Saved, route: Route) -> Filling | None:
         """None if the tensor's memory cannot simply be overwritten. Their shapes are equal."""

@@ -2,7 +2,7 @@
 
 import sys
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from itertools import chain
 from typing import Any
 
@@ -39,10 +39,11 @@ class ModuleLoad:
         for name, child in entries.items():
             if name in current:
                 self._values[name] = self._value(name, child, hand_over)
-            elif not fitting.is_optional((*route, name)):
+            elif not self._is_optional(name):
                 self._doubts[name], self._values[name] = "not in the target", fitting.whole(child)
         for name in (name for name in current if name not in entries):
-            if fitting.is_optional((*route, name)):
+            # Other libraries store tied weights under only one of their names.
+            if self._is_optional(name) or (not fitting.tree.is_exact and self._is_tied_to_one_of(name, entries)):
                 self._values[name] = _constant(current[name])
             else:
                 self._doubts[name] = "not in the checkpoint"
@@ -59,17 +60,29 @@ class ModuleLoad:
 
     def _value(self, name: Any, saved: Saved, hand_over: Handover) -> Later:
         fitting, tensor, route = self._fitting, self._current[name], (*self._route, name)
-        if not arrays.is_tensor(tensor) or torch_values.is_lazy(tensor):
+        if not arrays.is_tensor(tensor) or torch_values.is_lazy(tensor) or str(name).endswith("_extra_state"):
             return hand_over(tensor, saved, route)
         if tensor.is_meta:
             fitting.problems.append(f"{name_of(route)}: on the meta device, which holds nothing. Call to_empty() first")
         elif misfit := fitting.misfit(tensor, saved):
             self._doubts[name] = misfit
             return fitting.whole(saved)
-        elif _address(tensor) in self._own_memory and (filling := fitting.into(tensor, saved, route)):
+        elif self._may_be_filled(name) and (filling := fitting.into(tensor, saved, route)):
             self._fillings.append(filling)
             return _constant(tensor)
         return hand_over(tensor, saved, route)
+
+    def _may_be_filled(self, name: Any) -> bool:
+        """Other code than torch's may clear or change the module's tensor before it copies the saved one."""
+        return _address(self._current[name]) in self._own_memory and all(map(_is_torchs, self._loading_code(name)))
+
+    def _is_tied_to_one_of(self, name: Any, others: Collection[Any]) -> bool:
+        def memory(key: Any) -> Any:
+            tensor = self._current.get(key)
+            is_dense = arrays.is_tensor(tensor) and torch_values.is_dense(tensor)
+            return torch_values.memory_of(tensor) if is_dense else key
+
+        return memory(name) in map(memory, others)
 
     def _state(self, values: dict[Any, Any]) -> Any:
         state: Any = OrderedDict(values)
@@ -79,7 +92,7 @@ class ModuleLoad:
 
     def _plan_trial(self) -> None:
         doubts = [f"{name_of((*self._route, name))}: {doubt}" for name, doubt in self._doubts.items()]
-        if not all(map(self._may_take, self._doubts)):
+        if not all(map(self._loading_code, self._doubts)):
             self._fitting.problems += doubts
         elif doubts:
             before = dict(self._current)
@@ -99,17 +112,23 @@ class ModuleLoad:
                 offered[name] = self._values[name]()
         self._module.load_state_dict(self._state(offered))
 
-    def _may_take(self, name: Any) -> bool:
-        """Whether code other than torch's own sees the entry as it is loaded."""
+    def _loading_code(self, name: Any) -> list[Any]:
+        """The functions that see the entry as it is loaded, besides those of every module."""
         base = sys.modules["torch"].nn.Module
-        if type(self._module).load_state_dict is not base.load_state_dict:
-            return True
-        return any(
-            type(module)._load_from_state_dict is not base._load_from_state_dict
-            or module._load_state_dict_pre_hooks
-            or module._load_state_dict_post_hooks
-            for module in _on_the_way(self._module, str(name))
-        )
+        found = [type(self._module).load_state_dict]
+        for module in _on_the_way(self._module, str(name)):
+            found.append(type(module)._load_from_state_dict)
+            found += [*module._load_state_dict_pre_hooks.values(), *module._load_state_dict_post_hooks.values()]
+        return [code for code in found if code not in (base.load_state_dict, base._load_from_state_dict)]
+
+    def _is_optional(self, name: Any) -> bool:
+        return any(self._fitting.is_optional((*self._route, each)) for each in (name, names.uncompiled(str(name))))
+
+
+def _is_torchs(code: Any) -> bool:
+    while (inner := getattr(code, "hook", None) or getattr(code, "func", None)) is not None:
+        code = inner
+    return str(getattr(code, "__module__", "")).startswith("torch.")
 
 
 def _on_the_way(module: Any, name: str) -> Iterator[Any]:
@@ -132,13 +151,13 @@ def _renamed(entries: dict[Any, Saved], current: Mapping[Any, Any]) -> dict[Any,
 class OptimizerLoad:
     """It gets the saved state and nothing of its own, so that one that has gone further is rolled back."""
 
-    def __init__(self, fitting: Fitting, optimizer: Any, current: Mapping[Any, Any], route: Route) -> None:
-        self._fitting, self._optimizer, self._current, self._route = fitting, optimizer, current, route
+    def __init__(self, fitting: Fitting, optimizer: Any, route: Route) -> None:
+        self._fitting, self._optimizer, self._route = fitting, optimizer, route
         self._groups = [group["params"] for group in optimizer.param_groups]
         self._used_memory = set(map(_address, chain.from_iterable(self._groups)))
         self._fillings: list[Filling] = []
 
-    def plan(self, saved: Saved, hand_over: Handover) -> None:
+    def plan(self, saved: Saved) -> None:
         fitting, entries, route = self._fitting, saved.children or {}, self._route
         groups = (entries["param_groups"].children or {}).values()
         numbers = [_plain_value((group.children or {})["params"]) for group in groups]
@@ -149,11 +168,7 @@ class OptimizerLoad:
             )
             return
         parameters = dict(zip(chain.from_iterable(numbers), chain.from_iterable(self._groups)))
-        values = {
-            name: hand_over(self._current.get(name), child, (*route, name))
-            for name, child in entries.items()
-            if name != "state"
-        }
+        values = {name: fitting.whole(child) for name, child in entries.items() if name != "state"}
         values["state"] = _each(entries["state"], lambda number, own: self._of(parameters.get(number), number, own))
         state = _each(saved, lambda name, _: values[name])
         fitting.loads.append(Load(route, self._optimizer.load_state_dict, state, self._fillings))
@@ -179,11 +194,9 @@ class OptimizerLoad:
             return fitting.like(live, saved, route)
         if route[-1] != "step" and not fitting.misfit(parameter, saved):
             return fitting.like(parameter, saved, route)
-        whole = fitting.whole(saved)
         if saved.was_distributed and torch_values.is_distributed(parameter):
-            from_local = sys.modules["torch.distributed.tensor"].DTensor.from_local
-            return lambda: from_local(whole(), parameter.device_mesh)  # Every rank holds all of it.
-        return whole
+            return fitting.replicated(parameter.device_mesh, saved)
+        return fitting.whole(saved)
 
 
 def _each(saved: Saved, plan: Callable[[Any, Saved], Later]) -> Later:

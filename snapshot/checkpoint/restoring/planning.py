@@ -10,7 +10,7 @@ from snapshot.checkpoint.restoring.fitting import Fitting, Later, Load, Route, i
 from snapshot.checkpoint.restoring.generators import GeneratorLoads
 from snapshot.checkpoint.restoring.modules import ModuleLoad, OptimizerLoad, is_usual_optimizer
 from snapshot.checkpoint.state import jax_values, stateful, torch_values
-from snapshot.checkpoint.state.flatten import MAX_DEPTH
+from snapshot.checkpoint.state.flatten import GRAPH_KEY, MAX_DEPTH
 from snapshot.checkpoint.state.saved import Saved
 from snapshot.checkpoint.state.stateful import Access, StateKind
 from snapshot.errors import UsageError
@@ -102,7 +102,9 @@ class TargetWalk:
     def _object(self, target: Any, access: Access, saved: Saved | None, route: Route) -> None:
         """What we saved of an object goes to its own `load_state_dict` to be judged. Anything else must fit it."""
         fitting, kind = self._fitting, access.kind
-        if saved is None or not self._tree.is_exact or kind is StateKind.NNX:
+        if kind is StateKind.MODULE and (named := self._tensors_named_below(route)) is not None:
+            ModuleLoad(fitting, target, access.get(), route).plan(named, partial(self._handed_over, owner=route))
+        elif saved is None or not self._tree.is_exact or kind is StateKind.NNX:
             self._by_its_state(access, saved, route)
         elif kind is StateKind.GENERATOR:
             before = set(fitting.keys)
@@ -110,6 +112,8 @@ class TargetWalk:
             self.keys_of_generators |= fitting.keys - before
         elif kind is StateKind.ITERATOR:  # It refuses other data only as it loads, so it goes before all else.
             fitting.loads.insert(0, Load(route, access.set, fitting.whole(saved)))
+        elif kind is StateKind.OPTIMIZER and is_usual_optimizer(saved):
+            OptimizerLoad(fitting, target, route).plan(saved)
         else:
             current, hand_over = access.get(), partial(self._handed_over, owner=route)
             is_torchs = kind is not StateKind.OTHER and isinstance(current, Mapping)
@@ -117,13 +121,21 @@ class TargetWalk:
                 self._problem(route, _NO_CONTAINER)
             elif is_torchs and kind is StateKind.MODULE:
                 ModuleLoad(fitting, target, current, route).plan(saved, hand_over)
-            elif is_torchs and is_usual_optimizer(saved):
-                OptimizerLoad(fitting, target, current, route).plan(saved, hand_over)
             elif is_torchs and not (saved.children or {}).keys() & current.keys():
                 self._problem(route, "the checkpoint has no state of such an optimizer here")
             else:
                 state = hand_over(current, saved, route)
                 fitting.loads.append(Load(route, access.set, state))
+
+    def _tensors_named_below(self, route: Route) -> Saved | None:
+        """In a checkpoint that has only names, as one from safetensors. None in any other, or if there are none."""
+        if GRAPH_KEY in self._fitting.checkpoint:
+            return None
+        start, found = "".join(f"{key}.".replace("/", ".") for key in route), {}
+        for key in self._tree.by_name:
+            if (name := key.replace("/", ".")).startswith(start):
+                found[name.removeprefix(start)] = Saved(torch_values.as_tensor, key, library="torch")
+        return Saved(list, children=found) if found else None
 
     def _by_its_state(self, access: Access, saved: Saved | None, route: Route) -> None:
         fitting, keys = self._fitting, len(self._fitting.keys)

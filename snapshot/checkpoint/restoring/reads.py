@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from snapshot import _threads
-from snapshot.checkpoint import files
 from snapshot.checkpoint.state import torch_values
 from snapshot.checkpoint.tensors import Checkpoint
 from snapshot.formats.slices import Box
@@ -98,7 +97,7 @@ class TensorReads:
         return bool(self._checkpoint.spec(filling.key).dtype.name == arrays.tensor_dtype(tensor))
 
     def _read_into(self, filling: Filling) -> None:
-        self._checkpoint._read_box(filling.key, filling.box, files.to_array(filling.tensor))
+        self._checkpoint._read_box(filling.key, filling.box, torch_values.as_array(filling.tensor))
 
 
 def _on_threads(function: Callable[[Filling], T], fillings: Iterable[Filling]) -> Iterator[T]:

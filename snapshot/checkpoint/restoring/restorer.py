@@ -7,7 +7,7 @@ from typing import Any
 from snapshot.checkpoint import team
 from snapshot.checkpoint.restoring.fitting import Fitting, Load, name_of
 from snapshot.checkpoint.restoring.planning import TargetWalk, walk
-from snapshot.checkpoint.state.saved import OF_RANK, ranks_of, read_tree
+from snapshot.checkpoint.state.saved import OF_RANK, arrays_of_other_ranks, ranks_of, read_tree, shown
 from snapshot.checkpoint.tensors import Checkpoint
 from snapshot.errors import CheckpointError, SnapshotError, warn
 from snapshot.formats.values.classes import Resolver
@@ -28,6 +28,11 @@ class Restorer:
         self._fitting = fitting = Fitting(checkpoint, tree, optional, is_collective)
         walker = TargetWalk(fitting, target, rank)
         result = walker.fit(target, tree.root, ())
+        if fitting.gathered and target is not None and is_collective and team.world_size() > 1:
+            fitting.problems.append(
+                f"{shown(fitting.gathered[0])}: it was a DTensor, and the target has none there to say how it is "
+                "divided. If it belongs to an optimizer, put that into the state itself"
+            )
         if fitting.problems:
             raise self._misfit(fitting.problems + [doubt for trial in fitting.trials for doubt in trial.doubts])
         if not has_same_ranks:
@@ -80,8 +85,13 @@ class Restorer:
 
 def _warn_of_other_ranks(checkpoint: Checkpoint, used: set[str], count: int) -> None:
     """Plain numbers, such as each rank's loss, are no reason to."""
+    if others := arrays_of_other_ranks(checkpoint):
+        warn(
+            f"{checkpoint.prefix} has {len(others)} tensors that only other ranks than the first had, such as "
+            f"{others[0]!r}. They are restored only on {count} ranks."
+        )
     differing = {key.split("/", 2)[-1] for key in checkpoint if key.startswith(OF_RANK)}
-    if names := sorted(key.partition("/.ATTRIBUTES")[0].replace("..", ".") for key in differing & used):
+    if names := sorted(map(shown, differing & used)):
         warn(
             f"The {count} ranks that saved {checkpoint.prefix} had different values in {len(names)} tensors, such as "
             f"{names[0]!r}. On another number of ranks, all get those of the first. That suits running statistics. "

@@ -18,8 +18,13 @@ from snapshot._process import held
 
 
 def start(folder: str, write: Callable[[], object]) -> None:
-    _wait_at_exit(os.getpid())
-    held.saves[folder] = _threads.in_thread("save", write)
+    """Once the process has begun to exit, nothing would wait for the save, so this call does."""
+    with suppress(RuntimeError):  # It is too late for that.
+        _wait_at_exit(os.getpid())
+    if threading._SHUTTING_DOWN:  # type: ignore[attr-defined]
+        write()
+    else:
+        held.saves[folder] = _threads.in_thread("save", write)
 
 
 def wait(folder: str) -> None:

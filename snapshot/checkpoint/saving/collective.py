@@ -14,7 +14,7 @@ from xxhash import xxh3_128, xxh3_128_hexdigest
 from snapshot.checkpoint import writing
 from snapshot.checkpoint.saving.folder import Addition
 from snapshot.checkpoint.state.flatten import Flat
-from snapshot.checkpoint.state.saved import key_of_rank
+from snapshot.checkpoint.state.saved import key_of_rank, shown
 from snapshot.checkpoint.team import Team
 from snapshot.checkpoint.writing import Pieces, Publication
 from snapshot.errors import CheckpointError
@@ -149,6 +149,6 @@ def _check_cover(firsts: dict[str, HeldPiece], places: list[tuple[str, Box]]) ->
     for key, own in boxes.items():
         if sum(box.size for box in own) != slices.whole(firsts[key].shape).size or slices.overlapping(own):
             raise CheckpointError(
-                f"The slices that the ranks hold of {key.partition('/.ATTRIBUTES')[0]!r} overlap or leave a gap, so "
+                f"The slices that the ranks hold of {shown(key)!r} overlap or leave a gap, so "
                 "nothing was saved. Give every rank that holds a part of it the same state."
             )

@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import Self
 
 from snapshot import _threads
+from snapshot._process import held
 from snapshot.errors import CheckpointError
 from snapshot.storage.base import Entry, Store
 from snapshot.storage.lease import BEAT_SECONDS, Lease, Onlooker
@@ -29,7 +30,9 @@ class SavingTurn:
         self._is_over = threading.Event()
 
     def _rivals(self, entries: dict[str, Entry]) -> list[str]:
-        others = (name for name in entries if _is_lease(name) and name != self._name)
+        """A save that a signal handler has interrupted on this thread is none: it could not end while we wait."""
+        own = threading.get_ident()
+        others = (name for name in entries if _is_lease(name) and held.saving_turns.get(name) != own)
         return [name for name in others if self._onlooker.is_alive(name, entries[name])]
 
     def _try(self) -> Lease | None:
@@ -52,6 +55,7 @@ class SavingTurn:
         return lease
 
     def __enter__(self) -> Self:
+        held.saving_turns[self._name] = threading.get_ident()
         deadline = time.monotonic() + PATIENCE_SECONDS
         lease = self._try()
         while lease is None:
@@ -86,3 +90,4 @@ class SavingTurn:
         self._is_over.set()
         self._renewing.join()
         self._lease.close()
+        held.saving_turns.pop(self._name, None)

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from snapshot.checkpoint import files
 from snapshot.checkpoint.state import jax_values, stateful, torch_values
 from snapshot.checkpoint.state.staging import Staging
 from snapshot.checkpoint.writing import Pieces
@@ -131,7 +130,10 @@ class _Flattener:
     def _take(self, value: Any, memory: Any, node: _Node) -> Array:
         """The values of an array or a dense tensor. Those that are one give the same array, which is stored once."""
         if memory not in self._taken:
-            array = files.to_array(value) if self._staging is None else self._staging.take(node.key, value)
+            if self._staging is not None:
+                array = self._staging.take(node.key, value)
+            else:
+                array = value if isinstance(value, np.ndarray) else torch_values.as_array(value)
             self._taken[memory] = value, array
         return self._taken[memory][1]
 

@@ -35,6 +35,22 @@ def ranks_of(checkpoint: Checkpoint) -> range:
         return range(first, first + count)
 
 
+def shown(key: str) -> str:
+    """The path in the state that a key stands for."""
+    return key.partition("/.ATTRIBUTES")[0].replace("..", ".")
+
+
+def arrays_of_other_ranks(checkpoint: Checkpoint) -> list[str]:
+    """The paths of those that rank 0 did not have, as under pipeline parallelism."""
+    if len(ranks_of(checkpoint)) == 1:
+        return []
+    with parsing(f"{checkpoint.prefix}: the object graph"):
+        nodes = TrackableObjectGraph.FromString(checkpoint[GRAPH_KEY].item()).nodes
+    known = {attribute.checkpoint_key for node in nodes for attribute in node.attributes}
+    others = (key for key in checkpoint if key.endswith(VALUE) and key not in known and not key.startswith(OF_RANK))
+    return [shown(key) for key in others if checkpoint.spec(key).shape]
+
+
 @dataclass(eq=False)
 class Saved:
     """A tensor if it has a `key`, a container if it has `children`, and else a plain value."""

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from snapshot import _threads
-from snapshot.checkpoint import files
 from snapshot.checkpoint.state import torch_values
 from snapshot.formats.wire import Array
 
@@ -34,10 +33,12 @@ class Staging:
         self._used[key] = buffer
         if not is_array and not value.is_cpu:
             torch_values.as_tensor(buffer).copy_(value)  # On this thread, after the work that it has queued there.
-        elif buffer.nbytes < _THREADED_BYTES:
-            np.copyto(buffer, files.to_array(value))
+            return buffer
+        source = value if is_array else torch_values.as_array(value)
+        if buffer.nbytes < _THREADED_BYTES:
+            np.copyto(buffer, source)
         else:
-            self._copies.append((buffer, files.to_array(value)))
+            self._copies.append((buffer, source))
         return buffer
 
     def finish(self) -> None:

@@ -75,6 +75,25 @@ def numpy_type(tensor: Any) -> np.dtype[Any]:
     return dtypes.named(arrays.tensor_dtype(tensor))
 
 
+class _SharedMemory:
+    def __init__(self, tensor: Any) -> None:
+        self._tensor, size = tensor, tensor.element_size()
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": f"|V{size}",
+            "data": (tensor.data_ptr(), False),
+            "shape": tuple(tensor.shape),
+            "strides": tuple(stride * size for stride in tensor.stride()),
+        }
+
+
+def as_array(tensor: Any) -> Array:
+    """Of a dense tensor, with no copy if it is on the CPU. After `numpy()` a tensor could never be resized again."""
+    if not tensor.numel():
+        return np.empty(tuple(tensor.shape), numpy_type(tensor))
+    return np.asarray(_SharedMemory(tensor.cpu().resolve_conj().resolve_neg())).view(numpy_type(tensor))
+
+
 def as_tensor(array: Array, device: str = "cpu") -> Any:
     name = array.dtype.name
     return arrays.to_tensor(array.view(arrays.tensor_carrier(name)), name, device)
@@ -83,4 +102,5 @@ def as_tensor(array: Array, device: str = "cpu") -> Any:
 def attributes_of(tensor: Any) -> dict[str, Any]:
     """A subclass keeps its state under any name. On a plain tensor, private names are the marks of libraries."""
     is_plain = type(tensor) in (sys.modules["torch"].Tensor, sys.modules["torch"].nn.Parameter)
-    return arrays.tensor_attributes(tensor) if is_plain or is_distributed(tensor) else dict(vars(tensor))
+    found = arrays.tensor_attributes(tensor) if is_plain or is_distributed(tensor) else vars(tensor)
+    return {name: value for name, value in found.items() if not callable(value)}  # Code is no state.
