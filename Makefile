@@ -85,9 +85,10 @@ lint: $(VENV)/.test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# All 200 kills and 10,000 mutations, of which `reliability` runs a few.
+# All 200 kills, 10,000 mutations and every pipeline without the extension, of which other targets run a part.
 stress: $(VENV)/.test
 	SNAPSHOT_STRESS=1 $(BIN)/python -m pytest -n 2 --timeout 3000 -s tests/reliability/test_kills.py tests/reliability/test_mutations.py tests/trainers/test_sharded.py
+	SNAPSHOT_STRESS=1 $(BIN)/python -m pytest -n 2 tests/pipelines -k without_the_extension
 
 bench: .venv-bench/.ready
 	.venv-bench/bin/python -m compileall -q snapshot

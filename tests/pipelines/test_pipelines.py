@@ -1,5 +1,6 @@
 """Ordinary pipelines, each edited once. None may be stale in silence, and few may compute more than they must."""
 
+import os
 import sys
 
 import pytest
@@ -47,11 +48,13 @@ CARRY_STATE = {
 }
 # Without the extension it cannot be told that the pipeline itself has written this one.
 NEVER_REPLAYED_WITHOUT = {"files: a file that h5py only writes"}
-# Those of `settings` concern only the key. Without the extension, Python 3.11 cannot observe code either.
+# The tables in which C libraries read files. `make stress` adds the others, but for `settings`, which concerns the key.
+READ_IN_C = ("files", "media", "models", "outside", "queries", "text")
 WITHOUT_EXTENSION = [
     name
     for name, case in CASES.items()
-    if not name.startswith("settings") and (sys.version_info >= (3, 12) or not case.needs_observer)
+    if name.startswith(READ_IN_C) or (os.environ.get("SNAPSHOT_STRESS") and not name.startswith("settings"))
+    if sys.version_info >= (3, 12) or not case.needs_observer  # Without it, Python 3.11 cannot observe code.
 ]
 
 
