@@ -20,7 +20,7 @@ COUNTS = {"rows": 5_600_000, "tokens": 380_000, "vectors": 270_000, "tinted": 8_
 TURN_SECONDS = 1.0
 
 
-def _rate(steps, count=len):
+def rate(steps, count=len):
     """Elements a second in one turn. Every array is read, since a mapped one costs nothing until then."""
     started, total = time.perf_counter(), 0
     for step in steps:
@@ -102,12 +102,12 @@ def _measure(scratch, workload, runs):
         ).materialize()
 
     def indexes(dataset):
-        return _rate(map(dataset.__getitem__, rng.integers(count, size=min(count, 500_000)).tolist()), lambda _: 1)
+        return rate(map(dataset.__getitem__, rng.integers(count, size=min(count, 500_000)).tolist()), lambda _: 1)
 
     def loader(dataset):
         batches = iter(DataLoader(dataset, 64, shuffle=True, collate_fn=_padded if workload == "tokens" else None))
         next(batches)  # The sampler's permutation is the same work for all.
-        return _rate(batches)
+        return rate(batches)
 
     def epoch(dataset):
         order = rng.permutation(count)
@@ -139,13 +139,21 @@ def _measure(scratch, workload, runs):
     batches = {name: peer.batches for name, peer in peers.items()}
     batches["snapshot"] = lambda: ours().iterate(shuffle="full", batch_size=BATCH, pad=0)
     batches["np.memmap"] = lambda: map(mapped.__getitem__, peers["Hugging Face"].order(count))
-    found["batches"] = medians(runs, **{name: lambda make=make: _rate(make()) for name, make in batches.items()})
+    found["batches"] = medians(runs, **{name: lambda make=make: rate(make()) for name, make in batches.items()})
     mapped.rows = sides = None  # A mapped page cannot be dropped.
 
     def cold(make):
         _forget(scratch)
         return indexes(make())
 
+    def cold_loader(make):
+        _forget(scratch)
+        return loader(make())
+
+    in_batches = partial(_hugging_face, peers["Hugging Face"].folder, workload)
+    found["cold loader"] = medians(
+        runs, **{"snapshot": partial(cold_loader, ours), "Hugging Face": partial(cold_loader, in_batches)}
+    )
     found["cold"] = medians(
         runs,
         **{
@@ -167,14 +175,15 @@ def run(scratch, options):
         "indexes": "`ds[i]`",
         "cold": "`ds[i]` from a cold page cache",
         "loader": "`DataLoader(ds, 64, shuffle=True)`",
+        "cold loader": "That loader from a cold page cache",
         "batches": 'Batches of 256 with `shuffle="full"`',
     }
     for metric, title in titles.items():
         each = [found[metric] for found in results.values()]
         names = sorted({name for rates in each for name in rates}, key=lambda name: (name != "snapshot", name))
         rows = [[name, *(rates[name] / 1e3 if name in rates else None for rates in each)] for name in names]
-        best = [max(rate for name, rate in rates.items() if name not in ("snapshot", "np.memmap")) for rates in each]
-        rows.append(["To the best peer", *(f"{rates['snapshot'] / rate:.2f}x" for rates, rate in zip(each, best))])
+        best = [max(found for name, found in rates.items() if name not in ("snapshot", "np.memmap")) for rates in each]
+        rows.append(["To the best peer", *(f"{rates['snapshot'] / peer:.2f}x" for rates, peer in zip(each, best))])
         table(f"{title}, thousands a second", list(results), rows)
     epochs = [found["epoch"] for found in results.values()]
     rows = [[name, *(times[name] for times in epochs)] for name in ("first", "filled", "replay")]

@@ -1,6 +1,7 @@
 """Workers beside a bare pool and Hugging Face, and what each item costs the driver."""
 
 import multiprocessing
+import tempfile
 import time
 from itertools import count
 
@@ -35,6 +36,13 @@ def _compare(scratch, runs):
     return medians(runs, **{name: lambda action=action: seconds(action) for name, action in actions.items()})
 
 
+def _first_element(scratch):
+    """In a process that has not yet started a worker."""
+    dataset = snapshot.SnapshotDataset(range(ITEMS), tempfile.mkdtemp(dir=scratch), preprocess=abs, workers=4)
+    elements = iter(dataset)
+    return seconds(lambda: next(elements))
+
+
 def _driver(scratch, items):
     def dataset(source):
         return snapshot.SnapshotDataset(
@@ -54,4 +62,6 @@ def run(scratch, options):
         ["Seconds", "Speed-up"],
         [[name, t, times["A plain loop"] / t] for name, t in times.items()],
     )
+    first = medians(options.runs, ours=lambda: apart(_first_element, scratch))["ours"]
+    table("Starting workers", ["Seconds"], [["To the first element, with `workers=4`", first]])
     table("The driver", ["CPU µs an item", "Peak MB"], [apart(_driver, scratch, 10**n) for n in (4, 5, 6)])

@@ -10,6 +10,7 @@ import os
 import threading
 import time
 import weakref
+from collections import deque
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, BinaryIO
@@ -41,6 +42,9 @@ class Learned:
         self.lazy_imports: dict[tuple[int, str], str] = {}  # What each name stood for, by the id of its namespace.
         self.lazy_modules: set[str] = set()  # Those that a key has met before their first use had loaded them.
         self.generators: dict[str, Any] = {}  # The global random ones that are loaded, by library.
+        self.memory_users: weakref.WeakSet[Any] = weakref.WeakSet()  # The versions that are unpacked in memory.
+        self.memory_blocks: deque[tuple[Any, int, int]] = deque()  # Each block there: its owner, number and size.
+        self.memory_bytes = 0
         self.memory_folders: dict[str, bool] = {}  # Whether each is kept in memory, and not on a disk.
         self.writable: dict[str, bool] = {}  # Whether each remote folder that was tried takes writes.
         self.reached: set[str] = set()  # The servers that have answered.

@@ -14,7 +14,7 @@ from snapshot.formats import shard
 from snapshot.formats.manifest import Failure
 from snapshot.formats.shard import Format
 from snapshot.inputs import activity
-from snapshot.iterator.tickets import Drawn, Ticket
+from snapshot.iterator.tagged_indexes import Drawn, TaggedIndex
 from snapshot.keys import key as keys
 from snapshot.keys.recipe import Recipe
 from snapshot.keys.walk.reach import Reach
@@ -331,17 +331,30 @@ class SnapshotDataset(Upstream):
     def __bool__(self) -> bool:
         return True
 
-    def __getitem__(self, index: int | slice) -> Any:
+    def __getitem__(self, index: int | slice | Sequence[int]) -> Any:
         view = self._provider.indexing.for_items() or self._indexed()
         if type(index) is int and 0 <= index < view.count:
             return view.element(index)
         if isinstance(index, slice):
             return _gathered(view, range(view.count)[index])
+        if isinstance(index, list | range) or getattr(index, "ndim", 0) == 1:
+            return _gathered(view, _numbers(index, view.count))
         return view.element(_number(index, view.count))
+
+    def read(self, index: int, field: Any = None, region: Any = None) -> Any:
+        """`self[index][field][region]`. Of a large element it reads little more than that.
+
+        Args:
+            index: The element's number.
+            field: A key or a position in it. None for an element that is itself an array.
+            region: What NumPy takes as an index, such as `numpy.s_[10:74, :, 5]`. None for the whole field.
+        """
+        view = self._indexed()
+        return view.read(_number(index, view.count), field, region)
 
     def __getitems__(self, indexes: Iterable[int]) -> list[Any]:
         """The elements at several indexes. A `DataLoader` fetches each batch with it."""
-        if type(indexes) is list and indexes and type(indexes[0]) is Ticket:
+        if type(indexes) is list and indexes and type(indexes[0]) is TaggedIndex:
             return Drawn(self._indexed(), indexes)
         if type(self).__getitem__ is not SnapshotDataset.__getitem__:  # A subclass's own must not be passed by.
             return [self[index] for index in indexes]
@@ -514,11 +527,18 @@ def _gathered(view: View, numbers: Sequence[int]) -> list[Any]:
     return [resolved(element) for element in elements] if view.functions else elements
 
 
+def _numbers(indexes: Any, count: int) -> list[int]:
+    listed = indexes.tolist() if hasattr(indexes, "tolist") else indexes
+    if any(isinstance(index, bool) for index in listed):
+        raise TypeError("A mask is no index. Use select(mask).")
+    return [_number(index, count) for index in listed]
+
+
 def _number(index: Any, count: int) -> int:
     try:
         number = operator.index(index)
     except TypeError:
-        remedy = "For a field, use select_columns()" if isinstance(index, str) else "For several, use select()"
+        remedy = "For a field, use select_columns()" if isinstance(index, str) else "For several, pass a list"
         raise TypeError(f"An index is a whole number or a slice, not {index!r:.80}. {remedy}.") from None
     if not -count <= number < count:
         raise IndexError(f"Index {number} is out of range for {count} elements.")

@@ -10,7 +10,8 @@ from snapshot.formats import digest
 from snapshot.formats import structure as st
 from snapshot.formats.structure import Leaf, Structure
 from snapshot.formats.values.encoder import encode
-from snapshot.formats.values.limits import MAX_ELEMENT_BYTES, Refusal
+from snapshot.formats.values.limits import MAX_ELEMENT_BYTES, Refusal, check_size
+from snapshot.formats.values.sizes import LARGE_BYTES, least_size, size_of_leaf
 
 BLOCK_BYTES = 512 << 10
 _TRACKED_STRUCTURES = 64
@@ -85,6 +86,7 @@ class RowBuffer:
             self.add = self._compile(structure)
 
     def _add_other(self, element: Any) -> None:
+        check_size(least_size(element))  # Before any of it is copied.
         try:
             structure, cells = st.flatten(element, self._allow_pickle)
         except Refusal:
@@ -114,6 +116,8 @@ class RowBuffer:
             "split": st.split,
             "cell_of": st.cell_of,
             "size_of": st.cell_size,
+            "least_size": least_size,
+            "size_of_leaf": size_of_leaf,
             "ndarray": np.ndarray,
             "Refusal": Refusal,
             "allow_pickle": self._allow_pickle,
@@ -187,12 +191,16 @@ def _leaf_lines(leaf: Leaf, v: str, constant: Callable[[Any], str]) -> list[str]
     if leaf == st.INT:
         return [f"if type({v}) is int:", f"    if not {-(1 << 63)} <= {v} < {1 << 63}: break", else_none]
     if leaf == st.STR:
-        return [f"if type({v}) is str: {v} = {v}.encode(); size += len({v})", else_none]
+        is_short = f"type({v}) is str and len({v}) < {LARGE_BYTES} - size"
+        return [f"if {is_short}: {v} = {v}.encode(); size += len({v})", else_none]
     if leaf.kind == "scalar":
         return [f"if type({v}) is not {constant(leaf.carrier.type)} and {v} is not None: break"]
-    general = [
-        f"if {v} is not None:",
-        *([f"    if split({v}) is not None: break"] if leaf == st.VALUE else []),
+    general = [f"if {v} is not None:"]
+    if leaf == st.VALUE:
+        general.append(f"    if split({v}) is not None or size + least_size({v}) > {LARGE_BYTES}: break")
+    elif leaf.kind == "tensor":
+        general.append(f"    if size + size_of_leaf({v}) > {LARGE_BYTES}: break")
+    general += [
         f"    leaf, {v} = cell_of({v}, allow_pickle)",
         f"    if leaf != {constant(leaf)}{' and leaf is not EMPTY_LIST' if leaf.kind == 'list' else ''}: break",
         f"    size += size_of({v})",
@@ -202,7 +210,7 @@ def _leaf_lines(leaf: Leaf, v: str, constant: Callable[[Any], str]) -> list[str]
     return [
         f"if type({v}) is ndarray and {v}.dtype is {constant(leaf.carrier)} and {v}.ndim == {int(leaf.ndim)}:",
         f"    size += {v}.nbytes",
-        f"    if size > {MAX_ELEMENT_BYTES}: break",
+        f"    if size > {LARGE_BYTES}: break",
         f"    {v} = {v}.tobytes()" + (f", {v}.shape" if leaf.ndim > 1 else ""),
         "el" + general[0],
         *general[1:],

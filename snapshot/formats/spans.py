@@ -52,9 +52,9 @@ def extend(spans: list[Span], more: Iterable[Span]) -> None:
     """Appends, joining a span to the last one where it continues the same block."""
     for span in more:
         last = spans[-1] if spans else None
-        if last is not None and last.first + last.rows == span.first and last[:2] == span[:2]:
+        if last is not None and last.first + last.rows == span.first and last.block == span.block:
             joined = digest.concatenate(last.digest, last.rows, span.digest)
-            spans[-1] = Span(*last[:6], last.rows + span.rows, last.weight + span.weight, joined)
+            spans[-1] = last._replace(rows=last.rows + span.rows, weight=last.weight + span.weight, digest=joined)
         else:
             spans.append(span)
 

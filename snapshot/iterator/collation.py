@@ -99,10 +99,13 @@ def _containers(values: list[Any], parts: list[Any], pad: Padding, place: str, n
     for index, part in enumerate(parts):
         if part is None or record is None:
             raise _mismatch(values, next(i for i, p in enumerate(parts) if bool(p) != bool(record)), place, numbers)
-        if part[0][:3] == record[:3]:
-            rows.append(part[1])
-        elif (part[0].kind, part[0].cls, set(part[0].keys)) == (record.kind, record.cls, set(record.keys)):
-            rows.append([*map(dict(zip(part[0].keys, part[1])).get, record.keys)])
+        own, children = part
+        is_same_kind = (own.kind, own.cls) == (record.kind, record.cls)
+        if is_same_kind and own.keys == record.keys:
+            rows.append(children)
+        elif is_same_kind and set(own.keys) == set(record.keys):
+            by_key = dict(zip(own.keys, children))
+            rows.append([by_key[key] for key in record.keys])
         else:
             raise _mismatch(values, index, place, numbers)
     columns = [

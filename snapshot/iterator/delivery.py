@@ -16,7 +16,7 @@ from snapshot.iterator.collation import Padding
 from snapshot.iterator.options import Options
 from snapshot.readers.rows import Rows, elements_of, resolved
 from snapshot.views.jobs.lengths import length_of
-from snapshot.views.orders.chance import derive
+from snapshot.views.orders.permutations import derive
 
 
 class Skipped:

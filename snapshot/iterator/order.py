@@ -13,7 +13,7 @@ import numpy as np
 from snapshot.formats.wire import Array
 from snapshot.iterator.options import Options
 from snapshot.views.base import View
-from snapshot.views.orders.chance import derive, permutation, permuted
+from snapshot.views.orders.permutations import derive, permutation, permuted
 
 Intervals: TypeAlias = list[tuple[int, int]]  # Of positions in the epoch's sequence.
 

@@ -13,7 +13,7 @@ from snapshot.errors import UsageError
 from snapshot.formats.wire import Array
 from snapshot.iterator.options import Options
 from snapshot.views.jobs.lengths import Lengths
-from snapshot.views.orders.chance import derive, permutation
+from snapshot.views.orders.permutations import derive, permutation
 
 _POOL_BATCHES = 512  # So many are sorted together. Fewer would pad more where a few elements are far the longest.
 

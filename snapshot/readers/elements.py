@@ -1,4 +1,4 @@
-"""The elements of a finished snapshot, in order or by number."""
+"""Reading in order: the elements of spans, block by block."""
 
 import os
 import threading
@@ -17,7 +17,7 @@ from snapshot.storage.base import Store
 
 _RUN_ROWS = 2048  # The objects of more rows at once would take fresh pages from the system each time.
 _SMALL_SHARE = 8  # Arrays that take less than this part of a block are copied, so that keeping one keeps little.
-_CACHE_BYTES = 64 << 20  # Of blocks that single elements were taken from.
+_CACHE_BYTES = 64 << 20  # Of the blocks from which a build takes earlier results, which come in any order.
 
 
 class _Cached(NamedTuple):
@@ -72,9 +72,5 @@ class ElementReader:
             self._cache[span.block] = entry
         return entry.rows
 
-    def copies(self, span: Span, rows: slice = slice(None)) -> Iterator[Any]:
-        return self.decode(span, self.cached(span).select(rows).copied())
-
-    def element(self, spans: SpanTable, number: int) -> Any:
-        index, row = spans.locate(number)
-        return next(self.copies(spans[index], slice(row, row + 1)))
+    def copies(self, span: Span) -> Iterator[Any]:
+        return self.decode(span, self.cached(span).copied())

@@ -7,6 +7,7 @@ and the next begins, so two versions share all files but those around an edit.
 import os
 import weakref
 from collections import Counter
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from snapshot.storage.local_cache import LocalCache, NoRoom, OpenFile
 
 _FILES = 128  # For one version, at most and on average, so that all can stay open.
 _FEWEST_BLOCKS, _MOST_BLOCKS = 4, 2048  # In a file, on average.
+_FILLED = 0.95
 _EVICTIONS = 3  # A file that others have evicted so often is given up: they do not all fit.
 
 
@@ -59,7 +61,8 @@ class Slots:
         each = min(max(1 << (len(sizes) // _FILES).bit_length(), _FEWEST_BLOCKS), _MOST_BLOCKS)
         numbers = np.arange(len(sizes))
         is_first = (checksums % np.uint64(each) == 0) | (numbers == 0)
-        is_first |= (numbers - np.maximum.accumulate(numbers * is_first)) % (3 * each) == 0
+        latest_firsts = np.maximum.accumulate(np.where(is_first, numbers, 0))
+        is_first |= (numbers - latest_firsts) % (3 * each) == 0
         self._file_of, self._sizes = is_first.cumsum() - 1, sizes
         firsts, starts = np.flatnonzero(is_first), sizes.cumsum() - sizes
         self._offsets = starts - starts[firsts][self._file_of]
@@ -75,6 +78,28 @@ class Slots:
 
     def __getitem__(self, block: int) -> Slot:
         return Slot(self._paths[self._file_of[block]], self._offsets.item(block), self._sizes.item(block))
+
+    def has_room(self, times: int) -> bool:
+        """For so many times its size. It does not warn."""
+        with activity.paused(), suppress(OSError):
+            return times * sum(self._file_sizes.values()) <= self._cache.capacity(self._cache.copies())
+        return False
+
+    def are_filled(self) -> bool:
+        """Judged by the room that its files take on the disk, which is a little less than is set aside."""
+        with activity.paused(), suppress(OSError):
+            filled = sum(os.stat(path).st_blocks * 512 for path in self._file_sizes)
+            return filled >= _FILLED * sum(self._file_sizes.values())
+        return False
+
+    def expect(self, blocks: list[int]) -> None:
+        """Has the disk fetch the starts of these slots all at once, unless the last is in memory."""
+        last = self[blocks[-1]]
+        if (file := self.file(last.path)) is None or file.is_in_memory(last.offset):
+            return
+        for slot in map(self.__getitem__, blocks):
+            if (file := self.file(slot.path)) is not None:
+                file.expect(slot.offset, 1)
 
     def all_fit(self) -> bool:
         """If not, it warns."""
@@ -97,7 +122,8 @@ class Slots:
             return file
         try:
             with activity.paused():
-                self._evictions[path] += path in self._opened and not os.path.exists(path)
+                if path in self._opened and not os.path.exists(path):
+                    self._evictions[path] += 1
                 if self._evictions[path] > _EVICTIONS and self._is_crowded():
                     raise NoRoom
                 file = self._cache.open(path, self._file_sizes[path], self.spared)

@@ -28,7 +28,9 @@ class _Brief(reprlib.Repr):
         pairs = [
             f"{self.repr1(k, level - 1)}: {self.repr1(v, level - 1)}" for k, v in list(value.items())[:32] if level > 0
         ]
-        return "{" + ", ".join(pairs + ["..."] * (len(pairs) < len(value))) + "}"
+        if len(pairs) < len(value):
+            pairs.append("...")
+        return "{" + ", ".join(pairs) + "}"
 
 
 _BRIEF = _Brief()

@@ -1,4 +1,4 @@
-"""Holds the blocks of many elements in one piece of memory, so that any of them can be gathered by column."""
+"""Reading a window: it holds the blocks of many elements in one piece of memory, to be gathered by column."""
 
 import os
 from collections import defaultdict
@@ -130,7 +130,7 @@ class _Cursor:
     def start(self, held: "_Held | None", budget: int) -> None:
         if held is not None:
             self._gather = held.gather
-        elif self.is_random and self.opened.picker.holds_all():
+        elif self.is_random and self.opened.picker.unpacked.holds_all():
             self._gather = self.opened.picker.columns
         else:
             elements = chain.from_iterable(_scattered(self.opened, self.numbers, budget))

@@ -22,12 +22,14 @@ from snapshot.storage.locations import local_path
 
 if sys.platform != "win32":
     import fcntl
+    import resource
 
 VARIABLE = "SNAPSHOT_LOCAL_CACHE"
 _DEFAULT_LIMIT = 100 << 30
 _SHARE_OF_DISK, _SHARE_OF_MEMORY = 2, 8  # Without a given limit, the part of the free space that it may take.
 _SPARE_SHARE, _MOST_SPARE = 20, 10 << 30  # Whatever the limit, a twentieth of the disk stays free, or this much.
-_OPEN_FILES = 384  # In one process, whose limit is often 1,024.
+_OPEN_FILES, _SHARE_OF_DESCRIPTORS = 384, 4  # In one process: at most so many, and this part of its limit.
+_AROUND_BYTES = 256 << 10
 _LOCK_SECONDS = 30.0  # A lock only saves work, and its holder may have been stopped.
 _is_ours = re.compile(r"[0-9a-f]{32}\.(?:entries|blocks)").fullmatch
 
@@ -59,6 +61,22 @@ class OpenFile:
     @property
     def is_removed(self) -> bool:
         return not os.fstat(self.descriptor).st_nlink
+
+    def is_in_memory(self, offset: int) -> bool:
+        """Whether the system has this byte in its cache. True where it does not tell."""
+        try:
+            os.preadv(self.descriptor, [bytearray(1)], offset, os.RWF_NOWAIT)
+        except BlockingIOError:
+            return False
+        except (OSError, AttributeError):
+            pass
+        return True
+
+    def expect(self, offset: int, size: int) -> None:
+        """Starts the disk on a range, and on its surroundings, which cost it little more."""
+        if hasattr(os, "posix_fadvise"):
+            start, stop = offset - offset % _AROUND_BYTES, offset + size + -(offset + size) % _AROUND_BYTES
+            os.posix_fadvise(self.descriptor, start, stop - start, os.POSIX_FADV_WILLNEED)
 
     def write(self, data: Any, offset: int) -> None:
         view = memoryview(data)
@@ -153,7 +171,7 @@ class LocalCache:
             except FileNotFoundError:
                 file = self._create(path, size, spared)
             held.cache_files[path] = file
-            for oldest in list(held.cache_files)[:-_OPEN_FILES]:
+            for oldest in list(held.cache_files)[: -most_open_files()]:
                 held.cache_files.pop(oldest, None)
             return file
 
@@ -181,6 +199,11 @@ class LocalCache:
             file = OpenFile(os.open(path, flags, 0o600))
             os.ftruncate(file.descriptor, size)
             return file
+
+
+def most_open_files() -> int:
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return _OPEN_FILES if limit < 0 else min(max(limit // _SHARE_OF_DESCRIPTORS, 1), _OPEN_FILES)
 
 
 def _temporary_folder() -> str:

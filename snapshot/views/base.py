@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from snapshot.errors import CorruptError
 from snapshot.formats.columns import Columns
@@ -10,12 +10,13 @@ from snapshot.formats.values.classes import Resolver
 from snapshot.formats.wire import Array
 from snapshot.readers.opened import Opened
 from snapshot.readers.rows import Cursor, resolved
-from snapshot.views.orders.chance import hashed
+from snapshot.views.fields import field_of, region_of
 
 if TYPE_CHECKING:
     from snapshot.readers.windows import Window
 
 T = TypeVar("T")
+Fields: TypeAlias = tuple[Any, ...] | None  # If given, the only ones that the caller needs. Others may be None.
 
 _REPAIRS = 3  # In one pass. A store that keeps damaging what is written must not cause an endless loop.
 
@@ -60,15 +61,21 @@ class View(ABC):
         return resolved(self.gather([number])[0])
 
     @abstractmethod
-    def gather(self, numbers: Sequence[int]) -> list[Any]:
+    def gather(self, numbers: Sequence[int], fields: Fields = None) -> list[Any]:
         """A few elements, which are the caller's own to edit. Some may be `Pending`."""
 
-    def origins(self, numbers: Array) -> Array:
-        """A hash for each of these elements, which is the same wherever one stored element comes again."""
-        return hashed(numbers, self.digest % 2**64)
+    def read(self, number: int, field: Any, region: Any) -> Any:
+        """`element[field][region]`, where None for either means the whole."""
+        value = resolved(self.gather([number], None if field is None else (field,))[0])
+        value = value if field is None else field_of(value, field, "read")
+        return value if region is None else region_of(value, region)
+
+    def traced(self, numbers: Array, measure: Callable[["View", Array], Array]) -> Array:
+        """What `measure` says of each element, given the stored version that it comes from and its number there."""
+        return measure(self, numbers)
 
     @abstractmethod
-    def cursor(self, numbers: Array, window: "Window", is_random: bool) -> Cursor:
+    def cursor(self, numbers: Array, window: "Window", is_random: bool, fields: Fields = None) -> Cursor:
         """For many elements, once `window` is loaded. `is_random` says that they do not lie in long runs."""
 
     @abstractmethod

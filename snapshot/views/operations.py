@@ -119,10 +119,8 @@ class Split(Operation):
         """All sides share `checked`, so that each warning comes once for the same data."""
         self._checked = checked
         self._fractions, self._side, self._by = dict(fractions), side, by
-        self._shares, self._seed = (
-            list(shares_of("fractions", fractions, fractions).values()),
-            whole_number("seed", seed, None),
-        )
+        self._shares = list(shares_of("fractions", fractions, fractions).values())
+        self._seed = whole_number("seed", seed, None)
         self.arguments = self._shares, side, by, self._seed
 
     @classmethod
@@ -159,8 +157,12 @@ class Split(Operation):
         return Selection(parent, np.flatnonzero(sides == self._side))
 
     def describe(self, parents: list[str], view: View | None) -> str:
-        options = f", by={_name_of(self._by)}" * (self._by is not None) + f", seed={self._seed}" * bool(self._seed)
-        return f"{parents[0]}.split({self._fractions}{options})[{list(self._fractions)[self._side]!r}]"
+        arguments = [str(self._fractions)]
+        if self._by is not None:
+            arguments.append(f"by={_name_of(self._by)}")
+        if self._seed:
+            arguments.append(f"seed={self._seed}")
+        return f"{parents[0]}.split({', '.join(arguments)})[{list(self._fractions)[self._side]!r}]"
 
 
 class Pack(Operation):
@@ -178,8 +180,14 @@ class Pack(Operation):
 
     def describe(self, parents: list[str], view: View | None) -> str:
         length, fields, whole, overlong = self.arguments
-        options = f", fields={list(fields or ())}" * bool(fields) + ", whole=True" * whole
-        return f"{parents[0]}.pack({length}{options}{f', overlong={overlong!r}' * (overlong != 'error')})"
+        arguments = [str(length)]
+        if fields:
+            arguments.append(f"fields={list(fields)}")
+        if whole:
+            arguments.append("whole=True")
+        if overlong != "error":
+            arguments.append(f"overlong={overlong!r}")
+        return f"{parents[0]}.pack({', '.join(arguments)})"
 
 
 class Concat(Operation):
@@ -192,13 +200,11 @@ class Concat(Operation):
 
 class Mixing(Operation):
     def __init__(self, names: Sequence[Any], weights: Any, is_named: bool, size: Any, seed: Any) -> None:
-        given = (
-            weights
-            if isinstance(weights, Mapping)
-            else dict(enumerate(weights))
-            if isinstance(weights, Iterable) and not isinstance(weights, set | frozenset)
-            else {}
-        )
+        given: Mapping[Any, Any] = {}
+        if isinstance(weights, Mapping):
+            given = weights
+        elif isinstance(weights, Iterable) and not isinstance(weights, set | frozenset):
+            given = dict(enumerate(weights))
         if is_named != isinstance(weights, Mapping) or given.keys() != set(names):
             wanted = f"a dict with the keys {list(names)}" if is_named else f"a list of {len(names)} numbers"
             raise UsageError(f"weights must be {wanted}, one for each dataset, not {brief(weights)}.")
@@ -216,5 +222,5 @@ class Mixing(Operation):
             facts = f"{float(share) * 100:.4g}%"
             if isinstance(view, Mix):
                 facts += f", {view.counts[index] / max(view.parents[index].count, 1):.3g} times through"
-            parts.append(f"{name!r}: " * self._is_named + f"{parent} ({facts})")
+            parts.append(f"{name!r}: {parent} ({facts})" if self._is_named else f"{parent} ({facts})")
         return f"mix({', '.join(parts)})"

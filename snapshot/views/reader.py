@@ -15,7 +15,13 @@ from snapshot.views.base import View
 
 _SEQUENTIAL_BYTES = 8 << 20  # In one window. More would leave the processor's cache before it is gathered.
 _CHUNK_ROWS = 8192  # In a step. The objects of more rows at once would take fresh pages from the system.
+_SKEW = 8  # Where some blocks have elements of so many times the average, counts of elements say little of bytes.
 _BATCHES_BYTES, _ELEMENTS_BYTES = 2 << 20, 512 << 10  # In a step. Its elements' arrays share one piece of memory.
+
+
+def _weights(stored: View, numbers: Array) -> Array:
+    (opened,) = stored.versions
+    return opened.weights.take(opened.spans.starts.searchsorted(numbers, "right") - 1)
 
 
 class RowReader:
@@ -29,6 +35,8 @@ class RowReader:
         self._pool = _threads.Pool("read", max(opened.reader.blocks.threads for opened in versions))
         is_remote = any(opened.reader.blocks.source.is_remote for opened in versions)
         self._windows = [Window(self._pool) for _ in range(6 if is_remote else 3)]
+        heaviest = max(int(opened.weights.max(initial=0)) for opened in versions)
+        self._is_skewed = heaviest > _SKEW * view.average
         self._downloads = any(opened.downloads for opened in versions)
 
     def in_order(self, intervals: list[tuple[int, int]], size: int | None) -> Generator[Rows, None, None]:
@@ -60,13 +68,15 @@ class RowReader:
     def _steps(
         self, loaded: Generator[tuple[Array, Cursor], None, None], size: int | None
     ) -> Generator[Rows, None, None]:
-        chunk = min(max((_BATCHES_BYTES if size else _ELEMENTS_BYTES) // self.view.average, 1), _CHUNK_ROWS)
-        step = size or chunk
+        limit = _BATCHES_BYTES if size else _ELEMENTS_BYTES
+        most = min(max(limit // self.view.average, 1), _CHUNK_ROWS)
         held = Rows(np.empty(0, np.int64), [])
         with closing(loaded):
             for numbers, cursor in loaded:
                 at = 0
                 while at < len(numbers):
+                    chunk = self._within(numbers[at : at + most], limit) if self._is_skewed else most
+                    step = size or chunk
                     whole = min(chunk, len(numbers) - at) // step * step if not held.parts else 0
                     chosen = numbers[at : at + (whole or step - len(held.numbers))]
                     part = cursor.take(len(chosen))
@@ -82,12 +92,19 @@ class RowReader:
         if held.parts:
             yield held
 
+    def _within(self, numbers: Array, limit: int) -> int:
+        """How many of the first of these elements take no more bytes than that. At least one."""
+        return max(int(self.view.traced(numbers, _weights).cumsum().searchsorted(limit, "right")), 1)
+
     def _stretches(self, intervals: list[tuple[int, int]], multiple: int) -> Iterator[Array]:
         """Stretches of whole batches that grow from one batch to a few megabytes."""
         limit = 0
         for start, stop in intervals:
             while start < stop:
-                count = max(limit // self.view.average // multiple, 1) * multiple
+                count = limit // self.view.average
+                if self._is_skewed and count:
+                    count = self._within(np.arange(start, min(start + count, stop)), limit)
+                count = max(count // multiple, 1) * multiple
                 yield np.arange(start, min(start + count, stop))
                 start, limit = start + count, min(4 * limit + (1 << 20), _SEQUENTIAL_BYTES, self._buffer_bytes)
 
@@ -100,9 +117,9 @@ class RowReader:
         turn = 0
         try:
             while True:
-                while (
-                    len(pending) < ahead and (numbers := coming.pop() if coming else next(stretches, None)) is not None
-                ):
+                while len(pending) < ahead:
+                    if (numbers := coming.pop() if coming else next(stretches, None)) is None:
+                        break
                     window, turn = self._windows[turn % ahead], turn + 1
                     pending.append((numbers, self.view.cursor(numbers, window, is_random)))
                     window.load(budget)

@@ -17,9 +17,10 @@ from snapshot.inputs.checking.vouching import Vouching
 from snapshot.keys.key import Fingerprint
 from snapshot.readers import digests, format1
 from snapshot.readers.catalog import Version
+from snapshot.readers.cursors import EntryCursor
 from snapshot.readers.opened import Opened
 from snapshot.readers.rows import Cursor
-from snapshot.views.base import View
+from snapshot.views.base import Fields, View
 
 if TYPE_CHECKING:
     from snapshot.readers.windows import Window
@@ -83,13 +84,23 @@ class StoredView(View):
             self.repair(damage)
         return self.opened.picker.element(number)
 
-    def gather(self, numbers: Sequence[int]) -> list[Any]:
-        return self.repairing(lambda: self.opened.picker.elements(numbers)) if len(numbers) else []
+    def gather(self, numbers: Sequence[int], fields: Fields = None) -> list[Any]:
+        return self.repairing(lambda: self.opened.picker.elements(numbers, fields)) if len(numbers) else []
 
-    def cursor(self, numbers: Array, window: "Window", is_random: bool) -> Cursor:
+    def read(self, number: int, field: Any, region: Any) -> Any:
+        found = None if region is None else self.repairing(lambda: self.opened.picker.region(number, field, region))
+        return super().read(number, field, region) if found is None else found
+
+    def cursor(self, numbers: Array, window: "Window", is_random: bool, fields: Fields = None) -> Cursor:
+        if fields is not None and self.opened.prefers_copy(skips_fields=True):
+            return EntryCursor(self.opened, numbers, fields)
+        if self.opened.prefers_copy():
+            return EntryCursor(self.opened, numbers, None)
         return window.cursor(self.opened, numbers, is_random)
 
     def runs(self, start: int, stop: int) -> Generator[tuple[int, Iterator[Any]], None, None]:
+        if self.opened.prefers_copy():
+            return self.opened.picker.runs(start, stop)
         return self.opened.reader.runs(self.opened.spans, start, stop)
 
     def columns(self) -> Iterator[Columns]:

@@ -48,7 +48,7 @@ def test_a_part_is_used_up_before_it_repeats_and_then_comes_in_a_new_order(alone
 
 @pytest.mark.parametrize("count", [5, 257, 300])
 def test_every_element_is_as_likely_to_come_first(count):
-    from snapshot.views.orders.chance import in_rounds
+    from snapshot.views.orders.permutations import in_rounds
 
     firsts = np.bincount(in_rounds(np.arange(200 * count) * count, count, 1), minlength=count)
     assert ((firsts - 200) ** 2 / 200).mean() < 2.5 if count == 5 else 0.7 < ((firsts - 200) ** 2 / 200).mean() < 1.3

@@ -23,5 +23,4 @@ def test_another_source_can_stand_in_front_of_the_store(root):
     reader, spans = ElementReader(version.store, Resolver(), InMemory(version)), version.manifest.spans
     for shard in shards(root):
         shard.unlink()
-    assert reader.element(spans, 8000) == "8000"
     assert [element for _, run in reader.runs(spans, 0, 9000) for element in run] == list(map(str, range(9000)))

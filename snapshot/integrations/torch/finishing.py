@@ -15,7 +15,7 @@ from snapshot.formats.values import arrays, records
 from snapshot.formats.values.classes import Resolver
 from snapshot.iterator.delivery import Delivery, Failed, Skipped
 from snapshot.iterator.options import Options
-from snapshot.iterator.tickets import Drawn
+from snapshot.iterator.tagged_indexes import Drawn
 from snapshot.readers.rows import Rows
 from snapshot.views.base import View
 from snapshot.writers.workers import shipping

@@ -20,7 +20,7 @@ from snapshot.integrations.torch.finishing import Finisher, Task
 from snapshot.iterator.delivery import Failed, Skipped
 from snapshot.iterator.reading import Reading
 from snapshot.readers.rows import Part, Rows
-from snapshot.views.orders.chance import derive
+from snapshot.views.orders.permutations import derive
 
 
 class _Tasks:

@@ -14,7 +14,7 @@ from snapshot.integrations.torch.ranks import WHOLE, Share
 from snapshot.iterator.by_parts import StreamedEpochs
 from snapshot.iterator.by_share import SharedEpochs
 from snapshot.iterator.epochs import Epochs
-from snapshot.iterator.tickets import Draw, Ticket, tickets
+from snapshot.iterator.tagged_indexes import Draw, TaggedIndex, tagged
 
 
 class Sampler:
@@ -114,7 +114,7 @@ class BatchSampler:
             share = self._state.ranks.found_share()
         return epochs.of_rank(*share).length(epoch) * share.world_size
 
-    def __iter__(self) -> Iterator[list[Ticket]]:
+    def __iter__(self) -> Iterator[list[TaggedIndex]]:
         state, count = self._state, self.sampler.prepared_count
         prepared = Prepared.running_over(self.sampler)
         if prepared is None:
@@ -135,7 +135,7 @@ class BatchSampler:
             if number % together == 0:  # A state that is saved in the middle of a step is from before it.
                 state.advance(run, consumed)
             is_empty = False
-            yield from _as_tickets(step, draw)
+            yield from _tagged_batches(step, draw)
         if state.is_running(run):
             state.finish(run)
             if prepared is not None:
@@ -179,12 +179,12 @@ class BatchSampler:
         return [elements[start : start + size] for start in range(0, len(elements), size)]
 
 
-def _as_tickets(step: list[list[int]], draw: Draw) -> Iterator[list[Ticket]]:
+def _tagged_batches(step: list[list[int]], draw: Draw) -> Iterator[list[TaggedIndex]]:
     """A batch that stands in for others is made only once."""
-    last, made = None, list[Ticket]()
+    last, made = None, list[TaggedIndex]()
     for numbers in step:
         if numbers is not last:
-            last, made = numbers, tickets(numbers, draw)
+            last, made = numbers, tagged(numbers, draw)
         yield made
 
 

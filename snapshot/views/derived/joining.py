@@ -1,7 +1,7 @@
 """Views of the elements of several views: one after another, or mixed."""
 
 from abc import abstractmethod
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from fractions import Fraction
 from functools import cached_property
@@ -16,9 +16,9 @@ from snapshot.formats.columns import Columns
 from snapshot.formats.wire import Array
 from snapshot.readers.rows import Cursor, Part, elements_of
 from snapshot.readers.windows import Window
-from snapshot.views.base import View
+from snapshot.views.base import Fields, View
 from snapshot.views.derived.base import Derived, share_of
-from snapshot.views.orders import chance
+from snapshot.views.orders import permutations
 from snapshot.views.orders.interleaving import MAX_SIZE, divided, interleaved
 from snapshot.views.orders.shares import apportioned
 
@@ -53,21 +53,27 @@ class Joined(Derived):
             owners[at : at + _CHUNK], inner[at : at + _CHUNK] = self._route(numbers[at : at + _CHUNK])
         return owners, {owner: inner[own] for owner, own in by_owner(owners)}
 
-    def origins(self, numbers: Array) -> Array:
+    def traced(self, numbers: Array, measure: Callable[[View, Array], Array]) -> Array:
         owners, inner = self._route(numbers)
         found = np.empty(len(numbers), np.uint64)
         for owner, own in by_owner(owners):
-            found[own] = self.parents[owner].origins(inner[own])
+            found[own] = self.parents[owner].traced(inner[own], measure)
         return found
 
-    def gather(self, numbers: Sequence[int]) -> list[Any]:
+    def gather(self, numbers: Sequence[int], fields: Fields = None) -> list[Any]:
         owners, each = self._routed(np.array(numbers, np.int64))
-        found = {owner: iter(self.parents[owner].gather(wanted.tolist())) for owner, wanted in each.items()}
+        found = {owner: iter(self.parents[owner].gather(wanted.tolist(), fields)) for owner, wanted in each.items()}
         return [next(found[owner]) for owner in owners.tolist()]
 
-    def cursor(self, numbers: Array, window: Window, is_random: bool) -> Cursor:
+    def read(self, number: int, field: Any, region: Any) -> Any:
+        owners, inner = self._route(np.array([number], np.int64))
+        return self.parents[owners.item()].read(inner.item(), field, region)
+
+    def cursor(self, numbers: Array, window: Window, is_random: bool, fields: Fields = None) -> Cursor:
         owners, each = self._routed(numbers)
-        cursors = {owner: self.parents[owner].cursor(wanted, window, is_random) for owner, wanted in each.items()}
+        cursors = {
+            owner: self.parents[owner].cursor(wanted, window, is_random, fields) for owner, wanted in each.items()
+        }
         return _Interleaving(self, owners, cursors)
 
 
@@ -145,9 +151,9 @@ class Mix(Joined):
         numbers: Array = places - places // count * count
         cut = np.flatnonzero(places >= first)
         if len(cut):
-            strata, key = numbers[cut], chance.derive(self._seed, owner, 5)
+            strata, key = numbers[cut], permutations.derive(self._seed, owner, 5)
             starts, rest = divided(strata, count, 0, sample)
             widths = count // sample + (rest >= sample - count % sample)
-            within = (chance.hashed(strata, key) >> np.uint64(1)).view(np.int64) % widths
+            within = (permutations.hashed(strata, key) >> np.uint64(1)).view(np.int64) % widths
             numbers[cut] = (starts + within + key % count) % count
         return numbers

@@ -1,22 +1,21 @@
 """Views that change each element of another as it is read."""
 
 import copy
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any
 
-from snapshot.errors import UsageError
 from snapshot.formats import structure as st
 from snapshot.formats.columns import Column, Columns
-from snapshot.formats.values import records
+from snapshot.formats.entries import WIDE_BYTES
 from snapshot.formats.values.records import Record
 from snapshot.formats.wire import Array
-from snapshot.readers.rows import Cursor, Part, Pending, elements_of
-from snapshot.readers.summary import brief
+from snapshot.readers.rows import Cursor, Part, Pending, elements_of, resolved
 from snapshot.readers.windows import Window
-from snapshot.views.base import View
+from snapshot.views.base import Fields, View
 from snapshot.views.derived.base import Derived
+from snapshot.views.fields import field_of
 
 MAPPINGS = ("dict", "ordered", "mapping")  # Among the kinds of container.
 
@@ -34,14 +33,18 @@ class Mapped(Derived):
         vars(other).pop("digest", None)
         return other
 
-    def origins(self, numbers: Array) -> Array:
-        return self._parent.origins(numbers)
+    def traced(self, numbers: Array, measure: Callable[[View, Array], Array]) -> Array:
+        return self._parent.traced(numbers, measure)
 
     def element(self, number: int) -> Any:
         return self._function(self._parent.element(number))
 
-    def gather(self, numbers: Sequence[int]) -> list[Any]:
-        return list(map(self._later(), self._parent.gather(numbers)))
+    def gather(self, numbers: Sequence[int], fields: Fields = None) -> list[Any]:
+        return list(map(self._later(), self._parent.gather(numbers, self._needed(fields))))
+
+    def _needed(self, fields: Fields) -> Fields:
+        """Of the parent's elements, for these of its own."""
+        return None
 
     def _later(self) -> Callable[[Any], Any]:
         return partial(Pending, self._function) if self.functions else self._function
@@ -49,8 +52,8 @@ class Mapped(Derived):
     def changed(self, part: Part) -> Part:
         return list(map(self._later(), elements_of(part, self.resolver)))
 
-    def cursor(self, numbers: Array, window: Window, is_random: bool) -> Cursor:
-        return _Changing(self, self._parent.cursor(numbers, window, is_random))
+    def cursor(self, numbers: Array, window: Window, is_random: bool, fields: Fields = None) -> Cursor:
+        return _Changing(self, self._parent.cursor(numbers, window, is_random, self._needed(fields)))
 
     def runs(self, start: int, stop: int) -> Generator[tuple[int, Iterator[Any]], None, None]:
         with closing(self._parent.runs(start, stop)) as runs:
@@ -88,6 +91,23 @@ class Projection(Mapped):
         if not self.functions:  # A wrong name is refused at the first use.
             self.repairing(lambda: [list(run) for _, run in self.runs(0, min(self.count, 1))])
 
+    def _needed(self, fields: Fields) -> Fields:
+        return fields or self._names
+
+    def _skips_much(self) -> bool:
+        return any(opened.prefers_copy(skips_fields=True) for opened in self.versions)
+
+    def element(self, number: int) -> Any:
+        if self.average < WIDE_BYTES:
+            return super().element(number)
+        return resolved(self.gather([number])[0])
+
+    def read(self, number: int, field: Any, region: Any) -> Any:
+        return self._parent.read(number, field, region) if field in self._names else super().read(number, field, region)
+
+    def runs(self, start: int, stop: int) -> Generator[tuple[int, Iterator[Any]], None, None]:
+        return Derived.runs(self, start, stop) if self._skips_much() else super().runs(start, stop)
+
     def changed(self, part: Part) -> Part:
         if not isinstance(part, Columns) or (fields := fields_of(part)) is None or not fields.keys() >= {*self._names}:
             return super().changed(part)
@@ -105,15 +125,5 @@ def fields_of(columns: Columns) -> dict[Any, tuple[st.Structure, list[Column]]] 
     }
 
 
-def field(element: Any, name: Any, option: str) -> Any:
-    """A key of a mapping, a position in a tuple, or an attribute of a record. `option` is what asks for it."""
-    if isinstance(element, Mapping) and name in element:
-        return element[name]
-    if (parts := records.split(element)) is not None and name in parts[0].keys:
-        return parts[1][parts[0].keys.index(name)]
-    has = f"has the fields {brief(list(parts[0].keys))}" if parts else f"has no fields: {brief(element)}"
-    raise UsageError(f"{option} names the field {name!r}, but an element {has}.")
-
-
 def _only(names: tuple[Any, ...], element: Any) -> dict[Any, Any]:
-    return {name: field(element, name, "select_columns") for name in names}
+    return {name: field_of(element, name, "select_columns") for name in names}

@@ -1,6 +1,6 @@
 """Views of some of another view's elements."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from snapshot.formats.wire import Array
 from snapshot.readers.rows import Cursor
 from snapshot.readers.summary import brief
 from snapshot.readers.windows import Window
-from snapshot.views.base import View
+from snapshot.views.base import Fields, View
 from snapshot.views.derived.base import Derived, share_of
 
 _PASSES = 8  # Numbers that go through the parent more often than this come back to its blocks again and again.
@@ -38,14 +38,17 @@ class Selection(Derived):
     def element(self, number: int) -> Any:
         return self._parent.element(int(self._numbers[number]))
 
-    def gather(self, numbers: Sequence[int]) -> list[Any]:
-        return self._parent.gather(self._inner(np.array(numbers, np.int64)).tolist())
+    def gather(self, numbers: Sequence[int], fields: Fields = None) -> list[Any]:
+        return self._parent.gather(self._inner(np.array(numbers, np.int64)).tolist(), fields)
 
-    def origins(self, numbers: Array) -> Array:
-        return self._parent.origins(self._inner(numbers))
+    def read(self, number: int, field: Any, region: Any) -> Any:
+        return self._parent.read(int(self._numbers[number]), field, region)
 
-    def cursor(self, numbers: Array, window: Window, is_random: bool) -> Cursor:
-        return self._parent.cursor(self._inner(numbers), window, is_random or self._is_random)
+    def traced(self, numbers: Array, measure: Callable[[View, Array], Array]) -> Array:
+        return self._parent.traced(self._inner(numbers), measure)
+
+    def cursor(self, numbers: Array, window: Window, is_random: bool, fields: Fields = None) -> Cursor:
+        return self._parent.cursor(self._inner(numbers), window, is_random or self._is_random, fields)
 
     def runs(self, start: int, stop: int) -> Generator[tuple[int, Iterator[Any]], None, None]:
         chosen = self._numbers[start:stop]

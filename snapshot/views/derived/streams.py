@@ -13,7 +13,7 @@ from snapshot.formats.wire import Array
 from snapshot.views.base import View
 from snapshot.views.derived.joining import Joined, Mix, by_owner
 from snapshot.views.derived.mapping import Mapped
-from snapshot.views.orders import chance
+from snapshot.views.orders import permutations
 from snapshot.views.orders.interleaving import MAX_SIZE, counts_before, interleaved
 from snapshot.views.orders.shares import apportioned
 
@@ -106,7 +106,7 @@ class _Streamed(Joined):
     def __init__(self, mix: Mix, stream: MixStream) -> None:
         self._since, self._parts, parents = stream.since, stream.drawn, _parents_by_name(mix)
         self._keys = [
-            chance.derive(stream.seed, xxh3_64_intdigest(p.name.encode(errors="replace")), 9) for p in self._parts
+            permutations.derive(stream.seed, xxh3_64_intdigest(p.name.encode(errors="replace")), 9) for p in self._parts
         ]
         super().__init__([parents[part.name] for part in self._parts], MAX_SIZE, MAX_SIZE * mix.average, "parts")
 
@@ -114,5 +114,5 @@ class _Streamed(Joined):
         owners, places = interleaved([part.weight for part in self._parts], numbers - np.int64(self._since))
         for owner, own in by_owner(owners):
             part = self._parts[owner]
-            places[own] = chance.in_rounds(places[own] + part.taken, part.elements, self._keys[owner])
+            places[own] = permutations.in_rounds(places[own] + part.taken, part.elements, self._keys[owner])
         return owners, places

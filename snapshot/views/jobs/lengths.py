@@ -19,7 +19,8 @@ from snapshot.inputs import callers
 from snapshot.readers.rows import Part, elements_of, resolved
 from snapshot.readers.summary import brief
 from snapshot.views.base import View
-from snapshot.views.derived.mapping import field, fields_of
+from snapshot.views.derived.mapping import fields_of
+from snapshot.views.fields import field_of
 from snapshot.views.passes import parts_of, runs_of
 
 _UNMEASURED = (1 << 32) - 1  # The element's transform raised.
@@ -184,7 +185,7 @@ def length_of(element: Any, name: Any) -> int:
     """Along the first axis: of the field `name`, or with None of the longest list or array."""
     if name is None:
         return max((shape[0] for _, shape in _shapes(element, ())), default=0)
-    value = field(element, name, "bucket_by")
+    value = field_of(element, name, "bucket_by")
     try:
         return len(value)
     except TypeError:

@@ -20,7 +20,7 @@ from snapshot.formats.values.limits import Refusal
 from snapshot.formats.wire import Array
 from snapshot.inputs import callers
 from snapshot.views.base import View
-from snapshot.views.derived.mapping import field
+from snapshot.views.fields import field_of
 from snapshot.views.passes import runs_of
 
 P = ParamSpec("P")
@@ -64,7 +64,7 @@ def _verdict(result: Any) -> bool:
 @_in_even_pieces
 def groups(view: View, by: Any) -> Iterator[Array]:
     for run in runs_of(view):
-        values = [by(element) if callable(by) else field(element, by, "by=") for element in run]
+        values = [by(element) if callable(by) else field_of(element, by, "by=") for element in run]
         try:
             yield np.array([xxh3_64_intdigest(encode(_plain(value))) for value in values], np.uint64)
         except Refusal as refusal:

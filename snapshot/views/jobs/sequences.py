@@ -13,8 +13,9 @@ from snapshot.formats.wire import Array
 from snapshot.readers.rows import Part, elements_of, resolved
 from snapshot.readers.summary import brief, leaf_type
 from snapshot.views.base import View
-from snapshot.views.derived.mapping import field, fields_of
+from snapshot.views.derived.mapping import fields_of
 from snapshot.views.derived.positions import MASK, POSITIONS
+from snapshot.views.fields import field_of
 from snapshot.views.passes import parts_of, runs_of
 
 RESTARTS = object()
@@ -140,7 +141,7 @@ class SequenceReader:
         for element in (element for run in runs_of(view) for element in run):
             self.has_keys = fields is not None or isinstance(element, Mapping)
             if fields is not None:
-                values = {name: field(element, name, "fields=") for name in fields}
+                values = {name: field_of(element, name, "fields=") for name in fields}
             elif self.has_keys:
                 values = {name: value for name, value in element.items() if name not in _MARKS}
             else:
@@ -237,7 +238,7 @@ class SequenceReader:
         # Each is copied before the next is made, since the view's function may return the same buffer again.
         for row, element in enumerate(map(resolved, elements_of(part, self._view.resolver))):
             for name, sequences in each.items():
-                if (pair := _leaf_and_items(field(element, name, "pack") if self.has_keys else element)) is None:
+                if (pair := _leaf_and_items(field_of(element, name, "pack") if self.has_keys else element)) is None:
                     raise self._no_sequence(name, element)
                 sequences.append(self._checked(name, *pair))
             marks.append(self._marks(element, row))

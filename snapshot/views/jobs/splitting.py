@@ -12,20 +12,20 @@ from snapshot.views.base import View
 from snapshot.views.derived.base import Derived
 from snapshot.views.derived.joining import Mix
 from snapshot.views.derived.positions import Packs
-from snapshot.views.orders import chance
+from snapshot.views.orders import permutations
 from snapshot.views.orders.shares import apportioned
 
 
 def by_chance(count: int, shares: list[Fraction], seed: int) -> Array:
     sides = np.empty(count, np.min_scalar_type(len(shares)))
     in_turn = np.arange(len(shares), dtype=sides.dtype).repeat(apportioned(count, shares))
-    sides[chance.permutation(count, chance.derive(seed, 6))] = in_turn
+    sides[permutations.permutation(count, permutations.derive(seed, 6))] = in_turn
     return sides
 
 
 def by_group(groups: Array, shares: list[Fraction], seed: int) -> Array:
     """`groups` has a hash for each element, and nothing else decides its side."""
-    points = (chance.hashed(groups, chance.derive(seed, 7)) >> np.uint64(2)).view(np.int64)
+    points = (permutations.hashed(groups, permutations.derive(seed, 7)) >> np.uint64(2)).view(np.int64)
     ends = [int(total * (1 << 62)) for total in accumulate(shares)]
     return np.searchsorted(ends, points, "right")
 
@@ -44,7 +44,9 @@ def warn_of_repeats(sides: Array, view: View) -> None:
     if not isinstance(view, Derived):
         return
     remedy = "Split each dataset first, and then mix or repeat the training sides."
-    origins = view.origins(np.arange(view.count))
+    origins = view.traced(
+        np.arange(view.count), lambda stored, numbers: permutations.hashed(numbers, stored.digest % 2**64)
+    )
     order = origins.argsort()
     origins, sides = origins[order], sides[order]
     is_torn = (origins[1:] == origins[:-1]) & (sides[1:] != sides[:-1])

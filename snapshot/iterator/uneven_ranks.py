@@ -32,7 +32,7 @@ class Drift(NamedTuple):
 
     def after(self, leg: Leg) -> "Drift":
         legs = list(self.legs)
-        if legs and legs[-1][:3] == leg[:3]:
+        if legs and legs[-1]._replace(steps=leg.steps) == leg:
             leg = leg._replace(steps=legs.pop().steps + leg.steps)
         return self._replace(legs=[*legs, leg] if leg.steps else legs)
 

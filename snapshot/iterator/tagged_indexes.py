@@ -1,42 +1,46 @@
 """How an epoch travels with its indexes, through a loader that a trainer has rebuilt from `dataset` and samplers."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from snapshot.errors import StateError
 from snapshot.readers.rows import resolved
 from snapshot.views.base import View
-from snapshot.views.derived.streams import MixStream, streamed
+
+if TYPE_CHECKING:  # `import snapshot` loads this module, and no derived view.
+    from snapshot.views.derived.streams import MixStream
 
 
 class Draw(NamedTuple):
     epoch: int
     digest: int  # Of the view.
     skips: bool  # Whether an element whose transform raises is left out.
-    stream: MixStream | None  # If the indexes are places in one.
+    stream: "MixStream | None"  # If the indexes are places in one.
 
 
-class Ticket(int):
+class TaggedIndex(int):
     """An index that knows its draw. To everyone else it is the number."""
 
     draw: Draw
 
 
 class Drawn(list[Any]):
-    """The elements for some tickets. To everyone else it is a list."""
+    """The elements for some indexes. To everyone else it is a list."""
 
-    def __init__(self, view: View, tickets: Sequence[Ticket]) -> None:
-        self.draw, self.numbers = tickets[0].draw, list(map(int, tickets))
+    def __init__(self, view: View, indexes: Sequence[TaggedIndex]) -> None:
+        self.draw, self.numbers = indexes[0].draw, list(map(int, indexes))
         if self.draw.digest != view.digest:
             raise StateError("The dataset changed in the middle of an epoch. Call materialize() only between epochs.")
         if self.draw.stream is not None:
+            from snapshot.views.derived.streams import streamed
+
             view = streamed(view, self.draw.stream)
         elements = view.gather(self.numbers)
         super().__init__(elements if self.draw.skips else [resolved(element) for element in elements])
 
 
-def tickets(numbers: list[int], draw: Draw) -> list[Ticket]:
-    made = list(map(Ticket, numbers))
-    for ticket in made:
-        ticket.draw = draw
+def tagged(numbers: list[int], draw: Draw) -> list[TaggedIndex]:
+    made = list(map(TaggedIndex, numbers))
+    for index in made:
+        index.draw = draw
     return made
