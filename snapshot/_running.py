@@ -20,6 +20,7 @@ class Running:
         self.ident = ident
         self.attention = WATCHED
         self.is_ours = False
+        self.reports_for = 0  # The thread whose doings in C it is reporting just now, if any.
         self.quoted: set[str] = set()  # Source files that a traceback is about to open.
         self.host = ""  # The name that it last looked up.
 

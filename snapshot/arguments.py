@@ -4,7 +4,7 @@ import functools
 import inspect
 import os
 from collections.abc import Iterable
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
 from snapshot import libraries
@@ -15,6 +15,8 @@ from snapshot.keys.entries.lookups import is_map_style
 from snapshot.storage.local_cache import LocalCache
 
 _MODES = ("auto", "read", "write", "passthrough")
+_ASYNC_CONCURRENCY = 16
+_MOST_CONCURRENCY = 4096  # Each call has a thread, which an async one leaves asleep.
 
 
 def check_choices(has_items: bool, on_error: Any, mode: Any, fingerprint: Any) -> None:
@@ -29,6 +31,31 @@ def check_choices(has_items: bool, on_error: Any, mode: Any, fingerprint: Any) -
         raise UsageError(f"mode must be one of {', '.join(map(repr, _MODES))}, not {mode!r}.")
     if not isinstance(fingerprint, str | None):
         raise UsageError(f'fingerprint must be a string such as "v1", not {type(fingerprint).__name__}.')
+
+
+def concurrency(given: Any, preprocess: Any, workers: Any) -> int:
+    """The calls of `preprocess` that one process has in flight."""
+    if isinstance(workers, ThreadPoolExecutor):
+        if given is not None:
+            raise UsageError("A pool of threads as workers already sets the concurrency. Pass only one of them.")
+        return workers._max_workers
+    if given is None:
+        return _ASYNC_CONCURRENCY if _is_async(preprocess) else 1
+    if preprocess is None:
+        raise UsageError(
+            "concurrency needs `preprocess`: one generator cannot be divided. Split it into a cheap source and the "
+            "call for one item: SnapshotDataset(prompts, preprocess=ask, concurrency=64)."
+        )
+    if (count := whole_number("concurrency", given, 1)) > _MOST_CONCURRENCY:
+        raise UsageError(f"concurrency is above the limit of {_MOST_CONCURRENCY:,}. For more calls, add workers=.")
+    return count
+
+
+def _is_async(function: Any) -> bool:
+    while isinstance(function, functools.partial):
+        function = function.func
+    candidates = [function, type(function).__call__, inspect.getattr_static(function, "__wrapped__", None)]
+    return any(inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each) for each in candidates)
 
 
 def watched(inputs: Any) -> tuple[str, ...]:
@@ -67,7 +94,12 @@ def check_pipeline(source: Any, preprocess: Any, batch: Any, workers: Any) -> No
             f"The source is a {type(source).__name__}. Pass a generator function or a collection of items as the "
             "source, and the cache's location second; `load` opens a stored snapshot."
         )
-    if not (callable(source) or hasattr(source, "__iter__") or hasattr(source, "__getitem__")):
+    if inspect.isasyncgen(source) or inspect.iscoroutine(source):
+        raise UsageError(
+            "Pass the async function itself as the source, and not what a call of it returns. For arguments, write "
+            "lambda: make(arguments)."
+        )
+    if not (callable(source) or any(hasattr(source, name) for name in ("__iter__", "__getitem__", "__aiter__"))):
         raise UsageError(f"The source must be a function or an iterable, not {type(source).__name__}.")
     if inspect.isgenerator(source) and inspect.getgeneratorstate(source) != inspect.GEN_CREATED:
         raise UsageError("This generator has already started, so its first elements are gone. Pass its function.")

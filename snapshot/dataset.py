@@ -80,6 +80,7 @@ class SnapshotDataset(Upstream):
         local_cache: A folder on this machine for copies of blocks, which make indexes fast and spare downloads.
             Default: `$SNAPSHOT_LOCAL_CACHE`, or else a temporary folder for indexes only. False: no copies.
         local_cache_bytes: The limit of that folder. Default: half of the free space, and at most 100 GiB.
+        concurrency: How many calls of `preprocess` each process has in flight. Default: 16 for an `async def`, else 1.
     """
 
     def __init__(
@@ -104,6 +105,7 @@ class SnapshotDataset(Upstream):
         trust: Iterable[str] | str = (),
         local_cache: Location | Literal[False] | None = None,
         local_cache_bytes: int | None = None,
+        concurrency: int | None = None,
     ) -> None:
         arguments.check_pipeline(source, preprocess, preprocess_batch, workers)
         shard.level_of(compression)
@@ -116,6 +118,7 @@ class SnapshotDataset(Upstream):
             ignore=arguments.ignored(ignore),
             skips=on_error == "skip",
         ).by_index()
+        recipe.concurrency = arguments.concurrency(concurrency, recipe.preprocess, workers)
         arguments.check_choices(recipe.preprocess is not None, on_error, mode, fingerprint)
         settings = Settings(
             mode=mode,

@@ -5,7 +5,7 @@ import inspect
 import sys
 import threading
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -41,6 +41,7 @@ class Recipe(Upstream):
     skips: bool = False  # Whether an item whose `preprocess` raises is left out.
     is_anonymous: bool = False  # Its snapshot is never looked up, so nothing needs to be hashed.
     trust: frozenset[str] = frozenset()  # The kinds of blind spot that the user vouches for. It is in no key.
+    concurrency: int = 1  # The calls of `preprocess` that one process has in flight. It is in no key.
     limit: int | None = None  # For a check: only so many items of the source are taken.
     spent: Fingerprint | None = field(default=None, repr=False)  # Set once a source that runs only once has started.
 
@@ -64,7 +65,9 @@ class Recipe(Upstream):
     @property
     def runs_once(self) -> bool:
         given = [self.source, *(value for value, _ in _call(self.source)[1].values())]
-        return any(isinstance(value, Iterator) and not hasattr(value, "load_state_dict") for value in given)
+        return any(
+            isinstance(value, Iterator | AsyncIterator) and not hasattr(value, "load_state_dict") for value in given
+        )
 
     @property
     def ignored_paths(self) -> list[str]:
@@ -105,6 +108,10 @@ class Recipe(Upstream):
                 found.follow_imports(takes_unfinished=True)
         except FingerprintError:
             return None
+        except RuntimeError:
+            if self.concurrency == 1:
+                raise
+            return None  # Another call has changed the size of a container that was being walked.
         return found
 
     def unmatched(self, found: Fingerprint) -> list[Any]:
@@ -242,7 +249,10 @@ class _Walks(NamedTuple):
     plan: IndexPlan | None = None
 
 
-_SOURCE_METHODS = ("__call__", "__iter__", "__next__", "__len__", "__getitem__", "state_dict", "load_state_dict")
+_SOURCE_METHODS = (
+    *("__call__", "__iter__", "__next__", "__len__", "__getitem__", "state_dict", "load_state_dict"),
+    *("__aiter__", "__anext__"),
+)
 
 
 def _is_collection(source: Any) -> bool:

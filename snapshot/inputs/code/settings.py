@@ -4,6 +4,7 @@ import importlib
 import sys
 from collections.abc import Container, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from typing import Any
 
 from snapshot import libraries
@@ -46,9 +47,14 @@ class StartingSettings:
             return not setting.names or not setting.names.isdisjoint(names)
         return not setting.names.isdisjoint(own) and facts.value_of(setting) == self._value(setting.label)
 
+    @cached_property
+    def of_driver(self) -> dict[str, Any]:
+        """For other threads, which ask at every step."""
+        return self.for_workers()
+
     def for_workers(self) -> dict[str, Any]:
         """Those that are not at their defaults, by label."""
-        values = self._values.items()
+        values = self._values.copy().items()
         changed = {label: value for label, value in values if value and not isinstance(value, Unvouched)}
         return {label: value for label, value in changed.items() if facts.SETTINGS[label].applied is not None}
 

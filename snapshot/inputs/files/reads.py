@@ -24,6 +24,7 @@ from snapshot.inputs.checking import links, stamps, streams
 from snapshot.inputs.checking.memory import facts
 from snapshot.inputs.checking.stamps import Stamp
 from snapshot.inputs.files.caches import Caches
+from snapshot.inputs.files.calls import Calls
 from snapshot.inputs.files.findings import Findings, Inputs
 from snapshot.inputs.files.outputs import Outputs
 from snapshot.inputs.files.places import Locator
@@ -41,8 +42,11 @@ _ASK_IF_ABSENT = frozenset({"exists", "isfile", "is_file", "lexists", "FileNotFo
 
 
 class Reads:
-    def __init__(self, findings: Findings, places: Locator, outputs: Outputs, caches: Caches, discovers: bool) -> None:
+    def __init__(
+        self, findings: Findings, places: Locator, outputs: Outputs, caches: Caches, calls: Calls, discovers: bool
+    ) -> None:
         """Unless it `discovers`, it notes nothing but the pipeline's surroundings."""
+        self._calls = calls
         self._findings, self._places, self._outputs, self._caches = findings, places, outputs, caches
         self._inspector, self._discovers = places.inspector, discovers
         self._wants_times = self._wants_sizes = self._makes_if_absent = False
@@ -50,11 +54,18 @@ class Reads:
         self._names_at_start = self._inspector.observe(ENVIRONMENT, ALL_VARIABLES)  # A replay would set none.
         self._assigned: set[str] = set()  # Variables that the pipeline has set itself.
         self._logs: set[str] = set()  # Files that it has appended to. Whether they exist decides only a header.
-        self.of_item: Inputs | None = None  # While `preprocess` has control: where its reads are collected.
-        self.of_import: Inputs | None = None  # The same, while a module of the user's is imported.
+        self.of_import: Inputs | None = None  # While a module of the user's is imported: where its reads are collected.
         self.sources_of_import: dict[str, Input] = {}  # By path. They wait, since their modules may stand for them.
-        # What this step has tested, or named to a subprocess. It is an input unless the step goes on to change it.
-        self.pending: list[Input] = []
+
+    @property
+    def of_item(self) -> Inputs | None:
+        """Where the reads of `preprocess` are collected, if that is who is reading."""
+        call = self._calls.current()
+        return call.reads if call.is_running else None
+
+    @property
+    def pending(self) -> list[Input]:
+        return self._calls.current().pending
 
     def expect(self, used: set[str]) -> None:
         """`used` are the names in the pipeline's code. A call of `stat` does not show which answer is wanted."""
@@ -261,7 +272,8 @@ class Reads:
         if is_log:
             self._logs.add(path)
         if self._makes_if_absent:  # Failing to open it was a test of whether it exists.
-            self.pending += [item._replace(kind=ENTRY) for item in self._outputs.opened_at(path) if item.size == ABSENT]
+            missed = (item for item in self._outputs.opened_at(path) if item.size == ABSENT)
+            self.pending.extend(item._replace(kind=ENTRY) for item in missed)
 
     def _made(self, missed: Input) -> Input | None:
         """Adds a file that it makes only because there is none. Another pass would read it, edits and all."""

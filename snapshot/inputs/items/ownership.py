@@ -7,11 +7,11 @@ A file belongs to the items that name it, and to those that open it. Where memor
 import os
 from collections import Counter
 from collections.abc import Iterable
-from typing import TypeAlias
 
 from snapshot.formats.inputs import ABSENT, ENTRY, FILE, FOLDER, PATHLESS, STATUS, UNTRUSTED, Input, InputId
 from snapshot.inputs.activity import paused
 from snapshot.inputs.files.caches import Caches
+from snapshot.inputs.files.calls import Call, Calls, Names
 from snapshot.inputs.files.findings import Findings, History, Inputs
 from snapshot.inputs.files.named import Finder
 from snapshot.inputs.files.outputs import Outputs
@@ -19,8 +19,6 @@ from snapshot.inputs.files.places import Locator
 from snapshot.inputs.guessing.guesser import SMALL_FOLDER, Guesser
 from snapshot.inputs.items.shared_files import SharedFiles, count_kinds, kind_of
 from snapshot.storage.locations import local_path
-
-Names: TypeAlias = tuple[str, ...]  # The strings in a source item.
 
 # A file that more items open is shared, which keeps records small. So is one that the
 # pipeline names and two items open.
@@ -30,7 +28,7 @@ _MOST_IN_A_BATCH = 1 << 14  # Each item of a batch owns all that the batch opene
 
 class Ownership:
     def __init__(
-        self, findings: Findings, places: Locator, outputs: Outputs, caches: Caches, finder: Finder | None
+        self, findings: Findings, places: Locator, outputs: Outputs, caches: Caches, calls: Calls, finder: Finder | None
     ) -> None:
         """Without a `finder`, items name no files."""
         self._findings, self._places, self._inspector = findings, places, places.inspector
@@ -38,9 +36,7 @@ class Ownership:
         self._history = findings.history or History()
         self._shared_files = SharedFiles(self._history.file_groups)
         self.guesser: Guesser | None = None
-        self.unsorted: Inputs = {}  # What `preprocess` has read for the items that it has.
-        self._in_flight: list[tuple[Names, Inputs]] = []  # Those items, each with its own inputs.
-        self._is_named_yet = False
+        self._calls = calls
         self._named: dict[str, tuple[Inputs, Names]] = {}  # By path, with the names of the first item that gave it.
         self._by_last_part: dict[str, set[str]] = {}  # Folders.
         for path in self._history.folders:
@@ -50,50 +46,55 @@ class Ownership:
         self._owners: Counter[InputId] = Counter()
         self.last_counts: dict[str, float] = {}  # The files of each kind that the last item opened without naming.
 
-    def begin(self, names: list[Names]) -> None:
+    def begin(self, call: Call, names: list[Names]) -> None:
         """`preprocess` is about to get one item or a batch. What is read unseen has to be stamped before that."""
-        self._is_named_yet = self.guesser is not None or "://" in "".join(map("".join, names))
-        self._in_flight = [(own, self.named_by(own) if self._is_named_yet else {}) for own in names]
+        call.is_named_yet = self.guesser is not None or "://" in "".join(map("".join, names))
+        call.items = [(own, self.named_by(own) if call.is_named_yet else {}) for own in names]
+
+    def _items_reading(self) -> list[tuple[Names, Inputs]]:
+        """Those for which this thread may be working."""
+        call = self._calls.current()
+        calls = self._calls.in_flight.copy() if call is self._calls.unclaimed else [call]
+        return [item for each in calls for item in each.items]
 
     def names_in_flight(self) -> list[str]:
-        return [name for names, _ in self._in_flight for name in names]
+        return [name for names, _ in self._items_reading() for name in names]
 
     def give(self, name: str, item: Input) -> bool:
         """To the items in flight that have this string. Returns whether there is any."""
-        owners = [owned for names, owned in self._in_flight if name in names]
+        owners = [owned for names, owned in self._items_reading() if name in names]
         for owned in owners:
             owned.update(self._take_up([item]))
         return bool(owners)
 
-    def end_one(self, names: Names) -> Inputs:
+    def end_one(self, call: Call, names: Names) -> Inputs:
         """Like `end`, for a single item. `begin` is needed only if it has names."""
-        read = self.unsorted
-        history = self._history
-        if not (history.file_groups or history.folders or self._caches.by_code or self._is_named_yet):
+        read, history = call.reads, self._history
+        if not (history.file_groups or history.folders or self._caches.by_code or call.is_named_yet):
             if not read and not (names and self.named_by(names)):
-                self._in_flight = []
+                call.items = []
                 return {}
             if len(read) == len(names) == 1 and (place := self._places.locate(names[0])) and (FILE, *place) in read:
                 identity, item = read.popitem()  # The usual case: an item is a path, and that is opened.
                 self._findings.owned.add(identity)
                 self._named_ids.add(identity)
-                self._in_flight = []
+                call.items = []
                 return {identity: item}
         if not names:
-            self._in_flight, self._is_named_yet = [((), {})], False
-        return self.end()[0]
+            call.items, call.is_named_yet = [((), {})], False
+        return self.end(call)[0]
 
-    def end(self) -> list[Inputs]:
+    def end(self, call: Call) -> list[Inputs]:
         """The inputs that are each item's own. The others that they read are now shared."""
-        items = self._in_flight
-        for names, owned in () if self._is_named_yet else items:
+        items = call.items
+        for names, owned in () if call.is_named_yet else items:
             owned.update(self.named_by(names))
-        found = [self.unsorted.pop(identity) for identity in list(self.unsorted)]
+        found = [call.reads.pop(identity) for identity in list(call.reads)]
         self._share_answers(items, found)
         self._assign(self._unnamed(found, items), [owned for _, owned in items])
         for names, owned in items:
             self._check_named(names, owned)
-        self._in_flight, self._is_named_yet = [], False
+        call.items, call.is_named_yet = [], False
         return [owned for _, owned in items]
 
     def share_unfinished(self, counts: dict[str, float] | None = None) -> None:
@@ -101,14 +102,30 @@ class Ownership:
 
         That is ruled out for a kind of which they opened as many, by their `counts`, themselves.
         """
-        in_flight, read = self._in_flight, self.unsorted.copy()
-        if read and in_flight is self._in_flight:
+        for call in (self._calls.of_driver, *self._calls.in_flight.copy()):
+            in_flight, read = call.items, call.reads.copy()
+            if not read or in_flight is not call.items:
+                continue
             items = [(names, owned.copy()) for names, owned in in_flight]
             unnamed = self._unnamed(list(read.values()), items)
             own_counts = count_kinds(unnamed, len(items) or 1)
             for item in unnamed:
                 if (counts or {}).get(kind_of(item), 0) < own_counts[kind_of(item)]:
                     self._findings.shared.setdefault(item.identity, item)
+
+    def assign_unclaimed(self) -> dict[InputId, Input]:
+        """Returns what a thread of no call has read, if it can be for the calls in flight alone. Else it is shared."""
+        reads = self._calls.unclaimed.reads
+        found = {identity: reads.pop(identity) for identity in list(reads)}
+        if not found:
+            return {}
+        names = [name for call in self._calls.in_flight for own, _ in call.items for name in own]
+        named = {path for path, _ in self._places.locate_all(names, self._finder.folders if self._finder else ())}
+        if all(item.path in named for item in found.values()):
+            self._findings.owned.update(found)
+            return found
+        self._share(found.values())
+        return {}
 
     def named_by(self, names: Names) -> Inputs:
         """The files that an item's strings name. They are its own, whether it opens them or not."""
@@ -145,7 +162,7 @@ class Ownership:
         findings, found = self._findings, Inputs()
         for item in items:
             identity = item.identity
-            found[identity] = item = findings.seen[identity] if identity in self.unsorted else item
+            found[identity] = item = findings.seen[identity] if identity in self._calls.current().reads else item
             findings.named.setdefault(identity, item)
             findings.owned.add(identity)
             self._named_ids.add(identity)
@@ -254,6 +271,10 @@ class Ownership:
         """
         opened = {item.identity for item in found}
         for cache in self._caches.take_answered():
+            if self._calls.are_concurrent:  # It may have answered any call.
+                unshared, cache.unshared = cache.unshared, {}
+                self._share(list(unshared.values()))
+                continue
             suspects = [item for identity, item in cache.unshared.items() if identity not in opened]
             unnamed = [item for item in suspects if item.identity not in self._named_ids]
             cache.has_unnamed |= bool(unnamed)

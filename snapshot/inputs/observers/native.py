@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from snapshot import _extension
 from snapshot._process import held, learned
+from snapshot._running import here
 from snapshot.formats.inputs import ENTRY, FILE, FOLDER
 from snapshot.inputs.checking import stamps
 from snapshot.inputs.checking.stamps import Stamp
@@ -58,7 +59,10 @@ class NativeObserver:
             with reporting(listener):
                 if not _extension.libc.take(self._backlog):
                     listener.missed(_ANYBODY, "touches more files than can be noted")
-                _report_all(listener, self._backlog, self.excused)
+                try:
+                    _report_all(listener, self._backlog, self.excused)
+                finally:
+                    here().reports_for = 0
             self._backlog.clear()
             _extension.libc.done()
 
@@ -68,9 +72,10 @@ def _report_all(listener: Listener, notes: "list[Note]", excused: dict[int, str]
     wanted = {thread: actor for thread, actor in actors.items() if listener.is_interested(actor)}
     # HDF5 opens a file for updating only to learn whether it is in use, before it replaces it.
     replaced = {path for what, flags, _, _, _, path, _ in notes if what == _OPENED and flags & os.O_TRUNC}
-    cwd = os.getcwd() if wanted else ""
+    cwd, running = os.getcwd() if wanted else "", here()
     # Listings come last, when what the pipeline has since added to their folders is known.
     for what, flags, error, thread, folder, text, found in sorted(notes, key=lambda n: n[0] in (_LISTED, _WALKED)):
+        running.reports_for = thread
         is_a_probe = what == _OPENED and flags & os.O_RDWR and not flags & os.O_TRUNC and text in replaced
         if what == _BLINDED:
             listener.missed(_ANYBODY, folder + text)

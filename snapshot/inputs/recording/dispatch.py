@@ -141,7 +141,7 @@ class _Dispatch:
     def connected(self, actor: Actor, address: str, url: str = "") -> None:
         is_a_c_librarys = actor.frame is None and actor.thread not in vars(threading)["_active"]
         for recorder in _nearest(actor, Standing.PERHAPS if is_a_c_librarys else Standing.LIKELY):
-            if (recorder.threads.stepping or not is_a_c_librarys) and _is_the_pipelines(actor):
+            if (recorder.threads.is_busy or not is_a_c_librarys) and _is_the_pipelines(actor):
                 recorder.note_connection(address, url, actor.frame)
 
     def missed(self, actor: Actor, deed: str) -> None:
@@ -226,7 +226,7 @@ def _touches_count(threads: Any, actor: Actor, kind: int) -> bool:
         return standing >= Standing.PERHAPS
     if standing == Standing.WORKING or not standing:
         return bool(standing)
-    return callers.is_in_a_pool(actor.frame) or (actor.frame is None and bool(threads.stepping))
+    return callers.is_in_a_pool(actor.frame) or (actor.frame is None and threads.is_busy)
 
 
 def _tell_who_runs() -> None:

@@ -26,9 +26,9 @@ def interest_in(code: CodeType) -> Interest:
         interest, threads = _NOT_NOW, recorder.threads
         if running.attention != WATCHED or (identity in ran.source.finished and not recorder.is_in_item):
             continue
-        if running.ident == threads.stepping or running.ident in threads.importers:
+        if threads.is_running_pipeline(running.ident) or running.ident in threads.importers:
             return _NOW
-        if running.ident != threads.driver and (identity, bool(threads.stepping)) not in threads.dismissed(running):
+        if running.ident != threads.driver and (identity, threads.is_busy) not in threads.dismissed(running):
             return _NOW
     return interest
 
@@ -49,13 +49,13 @@ def note_start(actor: Actor, body: Body, watch_calls: Any) -> bool:
             recorder.code.note_upstream_code(code, recorder.is_in_item)
         else:
             _note_users_code(recorder, actor, body, watch_calls)
-        if actor.thread != recorder.threads.stepping and recorder.threads.is_older_helper(actor.thread):
+        if not recorder.threads.is_running_pipeline(actor.thread) and recorder.threads.is_older_helper(actor.thread):
             _note_callers(recorder, actor)
     return all(id(code) in recorder.code.items.finished for recorder in recorders)
 
 
 def _note_users_code(recorder: Any, actor: Actor, body: Body, watch_calls: Any) -> None:
-    ran, is_a_helpers = recorder.code, actor.thread != recorder.threads.stepping
+    ran, is_a_helpers = recorder.code, not recorder.threads.is_running_pipeline(actor.thread)
     if (offsets := ran.note_users_code(body, recorder.is_in_item, is_a_helpers)) and not watch_calls(
         body.code, offsets
     ):

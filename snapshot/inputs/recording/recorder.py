@@ -78,10 +78,9 @@ class Recorder:
         self.threads, self.finder, self.connections = Threads(self._reaches), Finder(places), Connections()
         self.caches = Caches(inspector.cwd, fingerprint.ignored)
         self.outputs = Outputs(findings, places)
-        self.ownership = Ownership(
-            findings, places, self.outputs, self.caches, self.finder if scope.discovers else None
-        )
-        self.reads = Reads(findings, places, self.outputs, self.caches, scope.discovers)
+        calls, finder = self.threads.calls, self.finder if scope.discovers else None
+        self.ownership = Ownership(findings, places, self.outputs, self.caches, calls, finder)
+        self.reads = Reads(findings, places, self.outputs, self.caches, calls, scope.discovers)
         self.fetches = Fetches(self.finder, findings, self.reads, self.ownership, self.caches)
         self._strings = HeldStrings(findings, self.finder, places, self.ownership, self._note_unseen_reads)
         self.imports = Imports(fingerprint, self.reads, findings, inspector)
@@ -240,7 +239,7 @@ class Recorder:
 
     def steps(self, iterator: Iterator[T]) -> Iterator[T]:
         """Like `step(next, iterator)` again and again, but quicker."""
-        threads, pending, caches = self.threads, self.reads.pending, self.caches.by_code
+        threads, pending, caches = self.threads, self.threads.calls.of_driver.pending, self.caches.by_code
         properties = self.caches.results.awaited
         try:
             dispatch.collect()
@@ -259,16 +258,16 @@ class Recorder:
 
     def item_step(self, function: Callable[[Any], T], argument: Any) -> T:
         """Calls `preprocess`. What it reads waits for `ownership`."""
-        threads, reads = self.threads, self.reads
+        threads, call = self.threads, self.threads.calls.of_driver
         if unhandled[0]:
             dispatch.collect()
-        reads.of_item, threads.stepping = self.ownership.unsorted, here().ident
+        call.is_running, threads.stepping = True, here().ident
         try:
             return function(argument)
         finally:
-            if unhandled[0] or reads.pending or self.caches.by_code or self.caches.results.awaited:
+            if unhandled[0] or call.pending or self.caches.by_code or self.caches.results.awaited:
                 self._end_step()
-            reads.of_item, threads.stepping = None, 0
+            call.is_running, threads.stepping = False, 0
 
     def _end_step(self) -> None:
         dispatch.collect()

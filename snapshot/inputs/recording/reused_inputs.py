@@ -7,8 +7,8 @@ from snapshot._process import learned
 from snapshot.formats.inputs import FILE, GUESS, URL, Input
 from snapshot.formats.manifest import Work
 from snapshot.inputs.checking.memory import facts
+from snapshot.inputs.files.calls import Names
 from snapshot.inputs.items.coverage import Coverage
-from snapshot.inputs.items.ownership import Names
 from snapshot.inputs.recording.recorder import Recorder
 
 

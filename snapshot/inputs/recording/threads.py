@@ -13,6 +13,7 @@ from snapshot import libraries
 from snapshot._process import held
 from snapshot._running import Running, here
 from snapshot.inputs import callers
+from snapshot.inputs.files.calls import Calls
 from snapshot.inputs.observers import Actor
 from snapshot.keys.origins import definitions, packages
 from snapshot.keys.walk.reach import Body, Reach
@@ -35,6 +36,7 @@ class Threads:
         self.stepping = 0  # The thread that is running the pipeline's code, if any is.
         self.importers: list[int] = []  # Any that are importing a module which the pipeline's code would.
         self._reaches = reaches
+        self.calls = Calls(is_driver=lambda ident: ident in (self.stepping, self.driver))
         self.driver, self._owns_driver = 0, False
         self._born: weakref.WeakKeyDictionary[threading.Thread, bool] = (
             weakref.WeakKeyDictionary()
@@ -50,17 +52,35 @@ class Threads:
         """This thread drives. With `owns_thread` it is a worker's, and other passes keep off it."""
         self.driver, self._owns_driver = here().ident, owns_thread
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether the pipeline has control, or calls in flight."""
+        return bool(self.stepping or self.calls.in_flight)
+
+    def is_running_pipeline(self, ident: int) -> bool:
+        """Whether that thread is known to."""
+        return ident == self.stepping or ident in self.calls.by_thread
+
     def note_birth(self, child: threading.Thread, frame: FrameType) -> None:
         self._born[child] = self.standing(here().ident, frame) > Standing.PERHAPS
+        if self._born[child]:
+            self.calls.note_birth(child)
 
     def note_task(self, task: Any, actor: Actor) -> None:
         """For one that is handed to a pool. Only of the consumer's is it sure that they are not the pipeline's."""
         if (standing := self.standing(*actor)) > Standing.PERHAPS or actor.thread == self.driver:
             self._tasks[task] = standing > Standing.PERHAPS
+        if standing > Standing.PERHAPS:
+            self.calls.note_task(task)
+
+    def forget_dismissed(self, running: Running) -> None:
+        """That thread has taken up other work."""
+        self._dismissed.pop(running, None)
 
     def note_task_taken(self, task: Any) -> None:
         running = here()
-        self._dismissed.pop(running, None)
+        self.forget_dismissed(running)
+        self.calls.note_task_taken(task)
         if task is not None and task in self._tasks:
             self._at_tasks[running.ident] = self._tasks[task]
         else:
@@ -72,7 +92,7 @@ class Threads:
 
     def runs_for_pipeline(self, actor: Actor, body: Body, is_users: bool) -> bool:
         """Less is given the benefit of a doubt than with files, since code leads to all the values that it names."""
-        is_stepping, standing = bool(self.stepping), self.standing(*actor)
+        is_stepping, standing = self.is_busy, self.standing(*actor)
         thread = vars(threading)["_active"].get(actor.thread)
         if standing == Standing.PERHAPS:
             is_working = is_stepping and (is_users or thread is None or type(thread).__name__ == "_DummyThread")
@@ -104,7 +124,7 @@ class Threads:
 
     def standing(self, ident: int, frame: FrameType | None, may_build: bool = False) -> Standing:
         """Without a `frame`, the thread is judged by where it is now. With `may_build` it may drive another pass."""
-        if ident == self.stepping:
+        if self.is_running_pipeline(ident):
             return Standing.WORKING
         if ident in self.importers:
             return Standing.LIKELY
@@ -116,12 +136,15 @@ class Threads:
         thread = vars(threading)["_active"].get(ident)
         if thread is not None and self._born.get(thread):
             return Standing.WORKING
-        is_anothers = (ident in (c.driver, c.stepping) or (thread and c._born.get(thread)) for c in others)
+        is_anothers = (
+            ident == other.driver or other.is_running_pipeline(ident) or (thread and other._born.get(thread))
+            for other in others
+        )
         if not may_build and any(is_anothers):
             return Standing.OUTSIDE
         if thread is None or (frame := frame or sys._current_frames().get(ident)) is None:
             return Standing.PERHAPS  # It has ended, or is a C library's own.
-        if not self.stepping and thread in self._born:  # The consumer started it.
+        if not self.is_busy and thread in self._born:  # The consumer started it.
             return Standing.OUTSIDE
         return self._by_stack(thread, list(callers.frames(frame)))
 
@@ -138,7 +161,7 @@ class Threads:
             return Standing.LIKELY
         used = {module.partition(".")[0] for module in modules}
         is_a_used_librarys = any(not used.isdisjoint(reach.packages) for reach in self._reaches)
-        return Standing.PERHAPS if self.stepping and (has_event_loop or is_a_used_librarys) else Standing.OUTSIDE
+        return Standing.PERHAPS if self.is_busy and (has_event_loop or is_a_used_librarys) else Standing.OUTSIDE
 
     def _shares_an_object(self, stack: list[FrameType]) -> bool:
         """Work can only get to a thread through something that both sides hold, such as a queue."""

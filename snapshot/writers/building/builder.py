@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from itertools import islice
@@ -35,6 +36,7 @@ from snapshot.storage.base import Entry
 from snapshot.storage.lease import Lease
 from snapshot.writers.building import loops, publication, side_effects
 from snapshot.writers.building.changes import Changes
+from snapshot.writers.building.overlapping import OverlappingLoop
 from snapshot.writers.building.progress import Progress
 from snapshot.writers.building.request import Request
 from snapshot.writers.building.timer import Timer
@@ -42,6 +44,7 @@ from snapshot.writers.pipeline.carried import CarriedState
 from snapshot.writers.pipeline.computer import Computer
 from snapshot.writers.pipeline.draws import Draws
 from snapshot.writers.pipeline.feed import Feed
+from snapshot.writers.pipeline.overlap import Overlap
 from snapshot.writers.pipeline.source import Source
 from snapshot.writers.pipeline.states import States
 from snapshot.writers.reuse.compaction import Compaction
@@ -88,7 +91,7 @@ class Builder:
         self._schedule: Schedule | None = None
         self._reused = loops.Reused(request.reader, request.streams)
         self._lease: Lease | None = None
-        self._workers = ExitStack()
+        self._workers, self._calls = ExitStack(), ExitStack()
         self._driver: weakref.ref[Any] | None = None  # The timer must not keep a dropped iterator alive.
         self._settled: list[Input] | None = None  # The inputs, once they have been settled for the manifest.
         self._is_concluded = self._is_closed = self._is_disowned = False
@@ -162,6 +165,7 @@ class Builder:
         if self._is_concluded or self._is_disowned:
             return
         self._is_concluded, is_sound = True, False
+        self._calls.close()
         self._recorder.stop()
         has_one_setting = self._recorder.conclude(has_consumer=self._request.streams and not was_dropped)
         self._draws.note_unseeded()
@@ -276,9 +280,15 @@ class Builder:
         schedule.waits, journal.doubted = request.streams, state.doubted
         self._progress.begin(lambda: schedule.done, source.length, " items")
         # A daemon, such as a data loader's worker, may not start processes.
-        has_workers = request.workers and not (
-            isinstance(request.workers, int) and multiprocessing.current_process().daemon
-        )
+        is_barred = isinstance(request.workers, int) and multiprocessing.current_process().daemon
+        threads = request.workers if isinstance(request.workers, ThreadPoolExecutor) else None
+        has_workers = request.workers and not is_barred and threads is None
+        if not has_workers and (recipe.concurrency > 1 or threads is not None):
+            overlap = Overlap(journal.computer, self._recorder, recipe.concurrency, threads)
+            self._calls.callback(overlap.close)
+            self._changes.works_ahead = True
+            overlapping = OverlappingLoop(overlap, source, feed, self._writer, self._reused, self._looks())
+            return overlapping.elements(iter(schedule), recipe.batch or 1)
         steps = self._through_workers(schedule, source, feed, state) if has_workers else iter(schedule)
         loop = loops.ItemLoop(source, feed, journal.computer, self._reused, self._looks(), request.streams)
         if recipe.batch:
@@ -367,6 +377,8 @@ class Builder:
 
     def close(self) -> None:
         """Keeps finished work, and removes what nothing will ever name."""
+        if not self._is_disowned:
+            self._calls.close()
         self._recorder.stop()
         if self._is_closed or self._is_disowned:
             return

@@ -31,6 +31,8 @@ class Changes:
         self.end: Fingerprint | None = None  # Once concluded: the state in which the pipeline left itself,
         self.labels: set[str] = set()  # and the values that it has changed.
         self._looks, self._seconds = 0, 0.0
+        self.works_ahead = False  # Whether the pipeline's calls go on while the consumer has an element.
+        self._own: set[str] = set()  # Then: the names that have changed while the consumer had none.
         self._by_look: dict[int, dict[str, str]] = {}  # The source's parts after 1, 2, 4 ... looks at the pipeline.
 
     def _present(self) -> Fingerprint | None:
@@ -95,6 +97,8 @@ class Changes:
             try:
                 for element in elements:
                     if probe is not self._probe or not probe.is_same(seen):
+                        if self.works_ahead:
+                            self._own.update(variable.label for variable, _ in probe.changes(seen))
                         probe = self._probe
                         seen = probe.take()
                     yield element
@@ -106,6 +110,11 @@ class Changes:
                 raise
 
     def _consumer_changed(self, labels: list[str]) -> None:
+        if self.works_ahead:
+            stores = self._start.preprocess.reach.stores
+            labels = [label for label in labels if label not in self._own and label not in stores]
+            if not labels:
+                return
         if not self._is_mixed and ((now := self._present()) is None or not now.is_like(self._start)):
             self._refuse(labels, "")
 

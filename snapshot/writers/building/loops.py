@@ -14,7 +14,7 @@ from snapshot.formats.values.limits import Refusal
 from snapshot.readers.elements import ElementReader
 from snapshot.writers.pipeline.computer import Computer, SkippedItem
 from snapshot.writers.pipeline.draws import Draws
-from snapshot.writers.pipeline.failures import describe
+from snapshot.writers.pipeline.failures import refusal_of
 from snapshot.writers.pipeline.feed import Feed
 from snapshot.writers.pipeline.items import Item
 from snapshot.writers.pipeline.source import Source
@@ -40,16 +40,16 @@ class Reused:
     """Gives the elements that did not go through this process's writer, if they are wanted, and counts them."""
 
     def __init__(self, reader: ElementReader, streams: bool) -> None:
-        self._reader, self._streams = reader, streams
+        self._reader, self.streams = reader, streams
         self.count = 0
 
     def elements(self, spans: list[Span]) -> Generator[Any, None, None]:
         reader = self._reader
         self.count += sum(span.rows for span in spans)
-        if self._streams and len(spans) > 2:  # Worth threads. The next unit's few rows are likely in a cached block.
+        if self.streams and len(spans) > 2:  # Worth threads. The next unit's few rows are likely in a cached block.
             for span, columns in reader.blocks.stream(spans):
                 yield from reader.decode(span, columns)
-        elif self._streams:
+        elif self.streams:
             for span in spans:
                 yield from reader.copies(span)
 
@@ -124,9 +124,7 @@ class ItemLoop:
                         if streams:
                             yield element
             except Refusal as refusal:
-                error = refusal.error(f"element {self._reused.count + computer.rows}")
-                error.add_note(f"It was made from {describe(step)}.")
-                raise error from None
+                raise refusal_of(refusal, step, f"element {self._reused.count + computer.rows}") from None
             if marks:
                 looks.after_step(marks)
                 marks = []

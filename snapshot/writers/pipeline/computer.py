@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import partial
 from time import perf_counter
 from types import GeneratorType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from snapshot.errors import FingerprintError
 from snapshot.formats.inputs import Input, InputId
@@ -14,6 +14,7 @@ from snapshot.inputs.recording.recorder import Recorder
 from snapshot.keys.entries.plan import AtIndex
 from snapshot.keys.recipe import Recipe
 from snapshot.keys.walk import randomness
+from snapshot.writers.pipeline.awaiting import blocking
 from snapshot.writers.pipeline.batches import WrongCount, batch_results
 from snapshot.writers.pipeline.carried import CarriedState
 from snapshot.writers.pipeline.drafts import Drafts
@@ -24,6 +25,8 @@ from snapshot.writers.shards.writer import ShardWriter
 
 _GROUPED_TOGETHER = 48  # Items. The code that groups them then stays in the processor's cache.
 _END = object()
+
+Step: TypeAlias = Callable[[Callable[[Any], Any], Any], Any]  # Calls a function with an argument.
 
 for _module in (__name__, AtIndex.__module__, batch_results.__module__):
     callers.calls_pipelines(_module)
@@ -44,12 +47,18 @@ class Computer:
         is_in_worker: bool = False,
     ) -> None:
         assert recipe.preprocess is not None
-        self._preprocess, self._buffer = recipe.preprocess, writer.rows
+        self.has_batches, self._buffer = bool(recipe.batch), writer.rows
+        function = blocking(recipe.preprocess)
+        self._function = partial(batch_results, function) if recipe.batch else function
         self.skips, self._on_skipped, self._ignored = recipe.skips, on_skipped, {id(value) for value in recipe.ignore}
-        self._step, self._ownership = recorder.item_step, recorder.ownership
+        self._step, self._ownership, self._call = (
+            recorder.item_step,
+            recorder.ownership,
+            recorder.threads.calls.of_driver,
+        )
         self._note_blind_spot = recorder.note_blind_spot
         # A dataset's own generator is state like any other, as long as its items run in order.
-        may_draw = recipe.dataset is not None and not is_in_worker
+        may_draw = recipe.dataset is not None and not is_in_worker and recipe.concurrency == 1
         self.state, self._generators = state, [] if may_draw else state.reach.generators
         self._before: bytes | None = START  # The state before the call in flight,
         self._after: bytes | None = START  # and after it.
@@ -59,23 +68,33 @@ class Computer:
         self._ended = 0.0
         self.seconds = 0.0  # Of the item in flight, or the last one.
 
-    def _run(self, function: Callable[[Any], Any], argument: Any, items: Sequence[Item]) -> Any:
+    def _guarded(self, step: Step, function: Callable[[Any], Any], argument: Any, items: Sequence[Item]) -> Any:
         """`SkippedItem` if it raises and that is allowed."""
         marks = [randomness.mark(generator) for generator, _ in self._generators] if self._generators else None
-        started = perf_counter()
         try:
-            result = self._step(function, argument)
+            result = step(function, argument)
         except Exception as error:
             name_items(error, items)
             if not self.skips or isinstance(error, WrongCount):
                 raise
             result = SkippedItem(error)
-        finally:
-            self._ended = perf_counter()
-            self.seconds += self._ended - started
         if marks:
             self._check_generators(marks)
         return result
+
+    def _run(self, function: Callable[[Any], Any], argument: Any, items: Sequence[Item]) -> Any:
+        started = perf_counter()
+        result = self._guarded(self._step, function, argument, items)
+        self._ended = perf_counter()
+        self.seconds += self._ended - started
+        return result
+
+    def copy_of(self, value: Any) -> Any:
+        return detached(value, self._ignored, {})
+
+    def _values(self, items: list[Item]) -> list[Any]:
+        """A batch that may be tried again gets copies, which it may spoil."""
+        return [self.copy_of(item.value) if self.skips else item.value for item in items]
 
     def _check_generators(self, marks: list[Any]) -> None:
         for (generator, where), before in zip(self._generators, marks):
@@ -90,8 +109,8 @@ class Computer:
         """One element, already stored; a generator for `expand`; or `SkippedItem`."""
         self.seconds, self._before = 0.0, self.state.digest
         if item.names:
-            self._ownership.begin([item.names])
-        result = self._run(self._preprocess, item.value, (item,))
+            self._ownership.begin(self._call, [item.names])
+        result = self._run(self._function, item.value, (item,))
         if type(result) is SkippedItem:
             self._skip(item, self._end_one(item), result.error)
         elif type(result) is not GeneratorType:
@@ -114,34 +133,51 @@ class Computer:
         self._finish(item, self._end_one(item), start)
 
     def _end_one(self, item: Item) -> dict[InputId, Input]:
-        owned = self._ownership.end_one(item.names)
+        owned = self._ownership.end_one(self._call, item.names)
         self._after = self.state.after_call(item.position, item.position, self._ended)
         return owned
 
     def call_batch(self, items: list[Item]) -> list[Any]:
-        """A batch that fails is halved until the bad items are alone. It gets copies, which it may spoil."""
-        self.seconds, self._before = 0.0, self.state.digest
-        values = [detached(item.value, self._ignored, {}) if self.skips else item.value for item in items]
-        self._ownership.begin([item.names for item in items])
-        results = self._run(partial(batch_results, self._preprocess), values, items)
-        inputs, half = self._ownership.end(), len(items) // 2
-        self._after = self.state.after_call(items[0].position, items[-1].position, self._ended)
-        if half and self.state.can_change_back and self._after == self._before:
+        """A batch that fails is halved until the bad items are alone."""
+        self.seconds, before, half = 0.0, self.state.digest, len(items) // 2
+        self._ownership.begin(self._call, [item.names for item in items])
+        results = self._run(self._function, self._values(items), items)
+        self.keep(items, results, self._ownership.end(self._call), before, self.seconds)
+        if type(results) is not SkippedItem:
+            return results  # type: ignore[no-any-return]
+        return self.call_batch(items[:half]) + self.call_batch(items[half:]) if half else [results]
+
+    def apply(self, items: list[Item], step: Step) -> Any:
+        """On any thread: one call, which `step` makes. Nothing is stored."""
+        return self._guarded(step, self._function, self._values(items) if self.has_batches else items[0].value, items)
+
+    def keep(
+        self, items: list[Item], results: Any, inputs: list[dict[InputId, Input]], before: bytes | None, seconds: float
+    ) -> None:
+        """Stores an element for each item of a batch, or all those of one item. Of a failed batch nothing is kept."""
+        self._before, self.seconds = before, seconds / len(items)
+        self._after = self.state.after_call(items[0].position, items[-1].position, perf_counter())
+        if len(items) > 1 and self.state.can_change_back and self._after == before:
             self._after = None
         if type(results) is SkippedItem:
-            if half:
-                return self.call_batch(items[:half]) + self.call_batch(items[half:])
-            self._skip(items[0], inputs[0], results.error)
-            return [results]
+            if len(items) == 1:
+                self._skip(items[0], inputs[0], results.error)
+            return
+        if not self.has_batches:
+            self._add(items[0], results, inputs[0])
+            return
         if deed := self.state.padding.deed(results):
             self._note_blind_spot("state", deed)
-        self.seconds /= len(items)
         for offset, (item, result, owned) in enumerate(zip(items, results, inputs)):
             self.drafts.batches[item.position] = PlaceInBatch(items[0].position, offset, len(items))
-            self._buffer.add(result)
+            self._add(item, [result], owned)
+
+    def _add(self, item: Item, elements: list[Any], owned: dict[InputId, Input]) -> None:
+        start = self.rows
+        for element in elements:
+            self._buffer.add(element)
             self.rows += 1
-            self._finish(item, owned, self.rows - 1)
-        return results  # type: ignore[no-any-return]
+        self._finish(item, owned, start)
 
     def _skip(self, item: Item, owned: dict[InputId, Input], error: Exception) -> None:
         self.drafts.failures[item.position] = failure_of(item, error)

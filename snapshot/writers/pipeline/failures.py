@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from snapshot.formats.manifest import Failure
+from snapshot.formats.values.limits import Refusal
 from snapshot.readers.summary import brief
 from snapshot.writers.pipeline.items import Item
 
@@ -25,6 +26,13 @@ def name_items(error: BaseException, items: Sequence[Item]) -> None:
         f"Raised by the batch that starts at {describe(items[0])} and ends at {describe(items[-1])}: "
         f'{listed}. on_error="skip" finds the bad item.'
     )
+
+
+def refusal_of(refusal: Refusal, item: Item, element: str) -> Exception:
+    """The error for a value that cannot be stored."""
+    error = refusal.error(element)
+    error.add_note(f"It was made from {describe(item)}.")
+    return error
 
 
 def failure_of(item: Item, error: Exception) -> Failure:

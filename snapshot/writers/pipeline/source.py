@@ -4,6 +4,7 @@ import copy
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
+from types import CoroutineType
 from typing import Any
 
 from snapshot import libraries
@@ -13,6 +14,7 @@ from snapshot.formats.values.encoder import encode
 from snapshot.formats.values.limits import Refusal
 from snapshot.inputs import callers
 from snapshot.inputs.recording.recorder import Recorder
+from snapshot.writers.pipeline.awaiting import awaited
 
 # A source's state may be costly to take, so that gets this share of the time, after a free start.
 _STATE_SHARE, _STATE_ALLOWANCE_SECONDS = 0.03, 0.1
@@ -20,12 +22,19 @@ _STATE_SHARE, _STATE_ALLOWANCE_SECONDS = 0.03, 0.1
 callers.calls_pipelines(__name__)
 
 
+def _is_iterable(value: Any) -> bool:
+    return any(hasattr(type(value), name) for name in ("__iter__", "__getitem__", "__aiter__"))
+
+
 def iterable_of(source: Any, has_preprocess: bool) -> Iterable[Any]:
     cls = type(source)
-    if not hasattr(cls, "__iter__") and not hasattr(cls, "__getitem__") and callable(source):
+    if not _is_iterable(source) and callable(source):
         source = source()
+        source = awaited(source) if type(source) is CoroutineType else source
         cls = type(source)
         _check_result(source, has_preprocess)
+    if not hasattr(cls, "__iter__") and hasattr(cls, "__aiter__"):
+        return awaited(source)  # type: ignore[no-any-return]
     if not hasattr(cls, "__iter__") and hasattr(cls, "__len__"):
         return _Indexed(source)
     return source  # type: ignore[no-any-return]
@@ -43,7 +52,7 @@ def _check_result(result: Any, has_preprocess: bool) -> None:
         )
     if isinstance(result, str | bytes):
         raise UsageError(f"The source returned {cls.__name__}, which would give single characters. {whole}")
-    if not hasattr(cls, "__iter__") and not hasattr(cls, "__getitem__"):
+    if not _is_iterable(result):
         raise UsageError(f"The source returned {cls.__name__}, not an iterable. Is a `yield` missing?")
 
 

@@ -1,7 +1,11 @@
 """A pipeline with no storage involved, for mode="passthrough"."""
 
 import copy
+from collections import deque
 from collections.abc import Generator, Iterator
+from concurrent.futures import Future
+from contextlib import closing
+from functools import partial
 from itertools import islice
 from types import GeneratorType
 from typing import Any
@@ -10,10 +14,14 @@ from snapshot.errors import warn
 from snapshot.formats.manifest import Failure
 from snapshot.keys.recipe import Recipe
 from snapshot.readers.summary import count_of_failures
+from snapshot.writers.pipeline.awaiting import blocking
 from snapshot.writers.pipeline.batches import WrongCount, batch_results
+from snapshot.writers.pipeline.call_threads import CallThreads
 from snapshot.writers.pipeline.failures import FirstItems, failure_of, name_items
 from snapshot.writers.pipeline.items import UNKNOWN, Item, detached
 from snapshot.writers.pipeline.source import iterable_of
+
+_AHEAD = 4  # Rounds of calls that may be made before the consumer has asked for them.
 
 
 def uncached(recipe: Recipe, is_quiet: bool = False) -> Generator[Any, None, None]:
@@ -21,12 +29,12 @@ def uncached(recipe: Recipe, is_quiet: bool = False) -> Generator[Any, None, Non
     if recipe.preprocess is None:
         yield from values
         return
-    run, numbered = _Run(recipe), enumerate(values)
-    while items := [
-        Item(position, run.copy(value) if recipe.batch else value, UNKNOWN, ())
-        for position, value in islice(numbered, recipe.batch or 1)
-    ]:
-        yield from run.elements(items)
+    run = _Run(recipe)
+    if recipe.concurrency > 1:
+        yield from run.overlapping(run.calls(values))
+    else:
+        for items in run.calls(values):
+            yield from run.elements(items)
     if run.failures and not is_quiet:
         warn(count_of_failures(run.failures))
 
@@ -39,12 +47,40 @@ class _Run:
     def copy(self, value: Any) -> Any:
         return detached(value, self._ignored, {})
 
+    def calls(self, values: Iterator[Any]) -> Iterator[list[Item]]:
+        """The items of each call. They are copies if the source goes on before they are used."""
+        recipe, numbered = self._recipe, enumerate(values)
+        are_held = recipe.batch or recipe.concurrency > 1
+        while items := [
+            Item(position, self.copy(value) if are_held else value, UNKNOWN, ())
+            for position, value in islice(numbered, recipe.batch or 1)
+        ]:
+            yield items
+
+    def overlapping(self, calls: Iterator[list[Item]]) -> Iterator[Any]:
+        limit, answers = self._recipe.concurrency, deque[Future[list[Any]]]()
+        with closing(CallThreads(limit)) as threads:
+            for items in calls:
+                answers.append(Future())
+                threads.submit(partial(self._answer, items, answers[-1]))
+                while answers and (answers[0].done() or len(answers) > _AHEAD * limit):
+                    yield from answers.popleft().result()
+            while answers:
+                yield from answers.popleft().result()
+
+    def _answer(self, items: list[Item], answer: Future[list[Any]]) -> None:
+        try:
+            answer.set_result(list(map(self.copy, self.elements(items))))
+        except BaseException as error:
+            answer.set_exception(error)
+
     def _results(self, items: list[Item]) -> Any:
         recipe = self._recipe
         assert recipe.preprocess is not None
+        preprocess = blocking(recipe.preprocess)
         if recipe.batch:
-            return batch_results(recipe.preprocess, [self.copy(i.value) if recipe.skips else i.value for i in items])
-        if type(result := recipe.preprocess(items[0].value)) is not GeneratorType:
+            return batch_results(preprocess, [self.copy(i.value) if recipe.skips else i.value for i in items])
+        if type(result := preprocess(items[0].value)) is not GeneratorType:
             return [result]
         return list(map(copy.deepcopy, result)) if recipe.skips else result
 

@@ -49,7 +49,8 @@ class Compaction:
     def rewrite(self, home: str, settings: Format) -> Manifest | None:
         """None if there is no need, or if it fails: the original is sound, and only slower."""
         table = self._original.spans
-        if {shard.path.rpartition("/")[0] for shard in table.shards} <= {home}:
+        is_all_new = {shard.path.rpartition("/")[0] for shard in table.shards} <= {home}
+        if is_all_new and not table.bytes_read_again:  # Calls that overlap are stored as they end.
             return None
         with suppress(OSError, SnapshotError, Refusal):
             self._read_records()

@@ -61,6 +61,7 @@ class ShardWriter:
         self._health = health
         self.cuts = True  # Whether `take` may be asked to stop inside a block.
         self.sealed = self.taken = 0  # Rows that are in blocks, and rows whose spans `take` has given out.
+        self.bytes = 0  # Of the rows that are in blocks, before compression.
         self._store, self._settings, self._on_block = store, settings, on_block
         self._on_texts = on_texts
         self._stem, self._count = f"{home}/{os.urandom(6).hex()}", 0
@@ -127,6 +128,7 @@ class ShardWriter:
                 put = partial(self._put, self._compressors.submit(self._framer.frame, pieces, built.is_mostly_ints))
             done = self.later(self._write, self._shard, put, self.sealed, built.digests, built.weights)
             self.sealed += built.rows
+            self.bytes += size
             self._shard_bytes += size
             self._in_flight.append((done, max(size, _MIN_BLOCK_COST)))
             self._load += max(size, _MIN_BLOCK_COST)

@@ -17,7 +17,6 @@ from snapshot.formats.manifest import Unit
 from snapshot.formats.spans import Span
 from snapshot.inputs.recording.recorder import Recorder
 from snapshot.inputs.recording.reports import take_in
-from snapshot.storage import layout
 from snapshot.writers.pipeline.failures import describe
 from snapshot.writers.pipeline.feed import Feed
 from snapshot.writers.pipeline.items import UNKNOWN, Item
@@ -33,6 +32,7 @@ _TASK_SHARE = 0.4  # Of the time between two records, which is what a kill may c
 _OVERRUN = 2  # A task that takes so many times its planned time returns what it has.
 _GROWTH = 8  # A few quick items prove little about the next ones.
 _MAX_TASK_ITEMS, _MAX_TASK_BYTES = 1 << 15, 16 << 20  # Its items wait in the driver's memory.
+_ROUNDS = 8
 _RUNNING_PER_WORKER = 2  # So that a worker never waits for its next task.
 _WAITING_PER_WORKER, _MAX_WAITING = 8, 4096  # Tasks, and all entries, that may queue behind a slow one.
 _ATTEMPTS = 4  # A worker may die for reasons of its own, but hardly so often on one item.
@@ -99,6 +99,8 @@ class Dispatcher:
         self._elements = 0
         self._news = threading.Event()
         self._has_sent = False
+        if pool.setup.recipe.concurrency > 1:
+            self._resize(0, 0.0)
 
     def results(self) -> Iterator[Step]:
         items: list[Item] = []
@@ -177,9 +179,9 @@ class Dispatcher:
     def _send(self) -> None:
         if not self._unsent:
             return
-        if not self._has_sent:  # Workers look for this file, to know that they see the same store.
+        if not self._has_sent:
             self._has_sent, setup = True, self._pool.setup
-            self._health.attempt(lambda: setup.store.write(f"{setup.paths.home}/{layout.PROBE}", [], durable=False))
+            self._health.attempt(lambda: setup.store.write(setup.probe, [], durable=False))
         index = 0
         while (
             self._unsent and len(self._running) < _RUNNING_PER_WORKER * self._pool.size and not self._health.has_failed
@@ -271,12 +273,21 @@ class Dispatcher:
         size = min(done * self._seconds / max(seconds, 1e-6), max(_GROWTH * done, self._size), self._most)
         if self._length is not None:  # Smaller tasks toward the end, so that the workers finish together.
             size = min(size, max((self._length - self._feed.position) / (2 * self._pool.size), size / 4))
+        if (concurrency := self._pool.setup.recipe.concurrency) > 1:
+            size = max(size, self._size_for_overlap(concurrency * self._least))
         self._size = max(int(size) // self._least, 1) * self._least
         self._schedule.least = self._size * self._pool.size
+
+    def _size_for_overlap(self, in_flight: int) -> float:
+        """A task ends with its slowest call, so it needs several rounds of them to keep its worker busy."""
+        size = min(_ROUNDS * in_flight, max(self._most, in_flight))
+        return size if self._length is None else min(size, max(self._length / self._pool.size, 1))
 
     def _deliver(self, task: _Task, outcome: Outcome) -> Iterator[Step]:
         spans: list[Span] = []
         for draft in outcome.drafts:
+            if outcome.stop is not None and draft.position > outcome.stop.position:
+                break
             span_lists.extend(spans, draft.spans or ())
         self._schedule.state_of_workers = outcome.state
         yield Unit(UNKNOWN, UNKNOWN, len(task.items), outcome.seconds, spans, [])

@@ -1,10 +1,11 @@
 """Gets jobs to an executor, ours or the user's, and the build's setup to each of its workers once."""
 
 import os
-import sys
+import threading
 import time
 import weakref
-from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -22,6 +23,7 @@ from snapshot.writers.workers import shipping, worker
 from snapshot.writers.workers.setup import Setup, prepare
 from snapshot.writers.workers.worker import Assignment, Outcome
 
+_COLLECT_SECONDS = 3.0
 _RECOUNT_SECONDS = 5.0  # Counting a cluster's workers is a request to its scheduler.
 
 
@@ -75,12 +77,10 @@ class WorkerPool:
             return self._submit(items, seconds, with_payload)
 
     def _submit(self, items: list[Item], seconds: float, with_payload: bool) -> tuple[Future[Outcome | None], int]:
-        fields: Any = list(map(tuple, items))
-        if not isinstance(self._executor, ThreadPoolExecutor):
-            try:
-                fields = shipping.dumps(fields, self._modules)
-            except Exception as error:
-                raise UsageError(f"Source items cannot be sent to workers: {error}. Yield plain values.") from error
+        try:
+            fields = shipping.dumps(list(map(tuple, items)), self._modules)
+        except Exception as error:
+            raise UsageError(f"Source items cannot be sent to workers: {error}. Yield plain values.") from error
         payload: Any = self._payload if with_payload else None
         if self._has_workers:  # Else it waits in the queue, and a cluster may grow for it.
             payload = self._cluster.broadcast(self._payload)
@@ -105,7 +105,7 @@ class WorkerPool:
         except BrokenExecutor as error:
             (future := Future()).set_exception(error)
         self._futures.add(future)
-        return future, len(fields) if isinstance(fields, bytes) else len(items) * _weight(items[0].value)
+        return future, len(fields)
 
     def is_loss(self, error: BaseException) -> bool:
         """Whether a job was lost with its worker, and can be tried again."""
@@ -118,7 +118,19 @@ class WorkerPool:
             self._executor = None
             executor.shutdown(wait=True, kill_workers=True)  # type: ignore[call-arg]
 
+    def _collect_answers(self) -> None:
+        """Asks workers that have calls in flight for those that have ended. Each task's callback takes them in."""
+        with paused(), suppress(OSError):
+            self.setup.store.remove(self.setup.probe)
+        deadline = time.monotonic() + _COLLECT_SECONDS
+        for future in list(self._futures):
+            is_taken_in = threading.Event()
+            future.add_done_callback(partial(_set, is_taken_in))
+            is_taken_in.wait(max(deadline - time.monotonic(), 0))
+
     def close(self) -> None:
+        if self.setup.recipe.concurrency > 1 and not all(future.done() for future in list(self._futures)):
+            self._collect_answers()
         for future in () if self._own else list(self._futures):  # loky cannot fail a future that was cancelled.
             future.cancel()
         self.restart()
@@ -127,7 +139,5 @@ class WorkerPool:
         learned.worker_setups.pop(self._token, None)
 
 
-def _weight(value: Any) -> int:
-    parts = value.values() if type(value) is dict else value if type(value) in (list, tuple) else (value,)
-    sizes = ((getattr(part, "nbytes", None), part) for part in parts)
-    return 1 + sum(size if isinstance(size, int) else sys.getsizeof(part) for size, part in sizes)
+def _set(event: threading.Event, _: Future[Any]) -> None:
+    event.set()

@@ -95,6 +95,14 @@ class Setup:
     def reporters(self) -> dict[int, WorkerReporter]:
         return self.local.reporters
 
+    @property
+    def probe(self) -> str:
+        """A file that is there while the driver wants results. It also shows workers that they see its store."""
+        return f"{self.paths.home}/{layout.PROBE}"
+
+    def is_wanted(self) -> bool:
+        return self.store.exists(self.probe)
+
     def settings(self) -> AbstractContextManager[None]:
         """Those that the driver has given to libraries, which a worker must compute under too."""
         return library_settings.applied(self.handover.settings)
@@ -116,7 +124,7 @@ class Setup:
         """This thread's."""
         if threading.get_ident() not in self.reporters:
             root = self.store.at("..")
-            if not self.store.exists(f"{self.paths.home}/{layout.PROBE}"):
+            if not self.is_wanted():
                 raise UsageError(
                     f"The workers cannot see {root.where()}, which they must write to. Use a path on a "
                     "file system that every machine mounts at the same place, or a bucket."

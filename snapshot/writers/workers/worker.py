@@ -3,10 +3,10 @@
 import pickle
 import time
 import traceback
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from types import GeneratorType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from snapshot.errors import SnapshotError
 from snapshot.formats.values.limits import Refusal
@@ -17,17 +17,20 @@ from snapshot.writers.pipeline.computer import Computer
 from snapshot.writers.pipeline.drafts import Draft, settle_inputs
 from snapshot.writers.pipeline.draws import Draws
 from snapshot.writers.pipeline.items import Item
+from snapshot.writers.pipeline.overlap import Overlap, Slot
 from snapshot.writers.pipeline.states import StateChanges
 from snapshot.writers.shards.health import Health
 from snapshot.writers.shards.writer import ShardWriter
 from snapshot.writers.workers import shipping
 from snapshot.writers.workers.setup import Setup, take_up
 
+_LOOK_SECONDS = 0.2
+
 
 class Assignment(NamedTuple):
     token: str
     attempt: int  # Also keeps a scheduler from taking two jobs for one.
-    items: Any  # Pickled, unless the executor runs threads.
+    items: bytes  # Pickled.
     seconds: float  # After which it returns what it has.
 
 
@@ -75,7 +78,7 @@ def run(job: Assignment, payload: bytes | None) -> Outcome | None:
 
 def _run(job: Assignment, setup: Setup, reporter: WorkerReporter, state: CarriedState) -> Outcome:
     recorder, health, recipe = reporter.recorder, Health(setup.store, carries_on=False), setup.recipe
-    items = [Item(*fields) for fields in (pickle.loads(job.items) if isinstance(job.items, bytes) else job.items)]
+    items = [Item(*fields) for fields in pickle.loads(job.items)]
     writer = ShardWriter(
         setup.store, setup.paths.home, setup.format, health, on_texts=recorder.reads.working_folder.note_texts
     )
@@ -84,15 +87,22 @@ def _run(job: Assignment, setup: Setup, reporter: WorkerReporter, state: Carried
     marks = [] if setup.is_in_driver else draws.marks()  # The driver's other threads may draw too.
     recorder.start(owns_thread=True)
     try:
-        _compute(computer, recipe.batch, items, job.seconds, outcome)
+        started = time.perf_counter()
+        if recipe.concurrency > 1:
+            with closing(Overlap(computer, recorder, recipe.concurrency)) as overlap:
+                outcome.stop = _compute_at_once(overlap, setup, items)
+        else:
+            outcome.stop = _compute(computer, recipe.batch, items, job.seconds)
+        outcome.seconds = time.perf_counter() - started
         recorder.stop()
-        draws.note(marks, is_exact=setup.is_in_own_pool)
+        draws.note(marks, is_exact=setup.is_in_own_pool and recipe.concurrency == 1)
         draws.note_unseeded()
         state.check_if_cheap()
         outcome.drafts, outcome.state = computer.drafts.take(), state.digest
         outcome.changes, outcome.doubted = state.take_changes()
         writer.flush()
         writer.later(_locate, writer, outcome.drafts).result()
+        outcome.drafts.sort(key=lambda draft: draft.position)
     finally:
         recorder.stop()
         writer.close()
@@ -120,7 +130,7 @@ def _locate(writer: ShardWriter, drafts: list[Draft]) -> None:
         draft.spans = writer.take(draft.start, draft.stop)
 
 
-def _compute(computer: Computer, batch: int | None, items: list[Item], seconds: float, outcome: Outcome) -> None:
+def _compute(computer: Computer, batch: int | None, items: list[Item], seconds: float) -> Stop | None:
     started, index = time.perf_counter(), 0
     try:
         for index in range(0, len(items), batch or 1):
@@ -132,12 +142,33 @@ def _compute(computer: Computer, batch: int | None, items: list[Item], seconds: 
             if time.perf_counter() - started > seconds:
                 break
     except Exception as error:
-        route = error.route if isinstance(error, Refusal) else None
-        outcome.stop = Stop(_portable(error), traceback.format_exc(), items[index].position, computer.rows, route)
-    outcome.seconds = time.perf_counter() - started
+        return _stop(error, items[index], computer.rows)
+    return None
 
 
-def _portable(error: Exception) -> bytes:
+def _compute_at_once(overlap: Overlap, setup: Setup, items: list[Item]) -> Stop | None:
+    """It returns early, with the answers so far, if the driver no longer wants them."""
+    size, slots, looked_at = setup.recipe.batch or 1, [Slot(item) for item in items], time.monotonic()
+    for index in range(0, len(slots), size):
+        overlap.start(slots[index : index + size])
+    while not overlap.wait(lambda: overlap.is_idle):
+        if time.monotonic() - looked_at > _LOOK_SECONDS:
+            looked_at = time.monotonic()
+            with paused():
+                if not setup.is_wanted():
+                    break
+    if (failed := overlap.failed) is None or failed.error is None:
+        return None
+    earlier = (slot for slot in slots if slot.item.position < failed.item.position)
+    return _stop(failed.error, failed.item, sum(len(slot.elements) for slot in earlier))
+
+
+def _stop(error: BaseException, item: Item, row: int) -> Stop:
+    route = error.route if isinstance(error, Refusal) else None
+    return Stop(_portable(error), "".join(traceback.format_exception(error)), item.position, row, route)
+
+
+def _portable(error: BaseException) -> bytes:
     try:
         data = shipping.dumps(error, ())
         pickle.loads(data)
