@@ -75,6 +75,7 @@ class Held:
         self.unpacking = threading.Lock()  # Of a worker's setup.
         self.saves: dict[str, Future[Any]] = {}  # By folder: those in the background that nobody has waited for.
         self.saving_turns: dict[str, int] = {}  # The thread of each saver that has or wants a folder, by its lease.
+        self.fillers: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # Of each lazy dataset in use.
         self.event_loops: list[Any] = []  # For async code. Each after the first serves code that blocks the one before.
         self.starting_loop = threading.Lock()
         self.team: Any = None  # The connections to other ranks, for collective checkpoints.

@@ -12,6 +12,7 @@ from snapshot._checks import whole_number
 from snapshot.errors import UsageError
 from snapshot.inputs import activity, blind_spots
 from snapshot.keys.entries.lookups import is_map_style
+from snapshot.keys.recipe import Recipe
 from snapshot.storage.local_cache import LocalCache
 
 _MODES = ("auto", "read", "write", "passthrough")
@@ -33,6 +34,30 @@ def check_choices(has_items: bool, on_error: Any, mode: Any, fingerprint: Any) -
         raise UsageError(f'fingerprint must be a string such as "v1", not {type(fingerprint).__name__}.')
 
 
+def check_lazy(recipe: Recipe, mode: str) -> None:
+    if (reason := _why_not_lazy(recipe, mode)) is not None:
+        raise UsageError(f"lazy=True is not possible here: {reason}.")
+
+
+def _why_not_lazy(recipe: Recipe, mode: str) -> str | None:
+    cls = type(recipe.source)
+    has_indexes = hasattr(cls, "__len__") and hasattr(cls, "__getitem__") and not hasattr(cls, "keys")
+    if recipe.dataset is None and not has_indexes:
+        return (
+            f"the source, a {cls.__name__}, has no length and indexes from 0. Pass a list of items, such as paths, "
+            "and the work for one as `preprocess`"
+        )
+    if recipe.preprocess is None:
+        return "there is no work for each item. Pass it as `preprocess`, or pass a dataset that has no `__iter__`"
+    if any(inspect.isgeneratorfunction(f) or inspect.isasyncgenfunction(f) for f in _functions_in(recipe.preprocess)):
+        return "`preprocess` yields, so the length is not known beforehand. Return one element for each item"
+    if recipe.skips:
+        return 'on_error="skip" leaves items out, so the length is not known beforehand. Use only one of them'
+    if mode == "write":
+        return 'mode="write" computes everything again. Call materialize() with it and without lazy=True'
+    return None
+
+
 def concurrency(given: Any, preprocess: Any, workers: Any) -> int:
     """The calls of `preprocess` that one process has in flight."""
     if isinstance(workers, ThreadPoolExecutor):
@@ -51,11 +76,15 @@ def concurrency(given: Any, preprocess: Any, workers: Any) -> int:
     return count
 
 
-def _is_async(function: Any) -> bool:
+def _functions_in(function: Any) -> list[Any]:
+    """Those that a call of it may come down to."""
     while isinstance(function, functools.partial):
         function = function.func
-    candidates = [function, type(function).__call__, inspect.getattr_static(function, "__wrapped__", None)]
-    return any(inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each) for each in candidates)
+    return [function, type(function).__call__, inspect.getattr_static(function, "__wrapped__", None)]
+
+
+def _is_async(function: Any) -> bool:
+    return any(inspect.iscoroutinefunction(f) or inspect.isasyncgenfunction(f) for f in _functions_in(function))
 
 
 def watched(inputs: Any) -> tuple[str, ...]:

@@ -80,6 +80,8 @@ class SnapshotDataset(Upstream):
         local_cache: A folder on this machine for copies of blocks, which make indexes fast and spare downloads.
             Default: `$SNAPSHOT_LOCAL_CACHE`, or else a temporary folder for indexes only. False: no copies.
         local_cache_bytes: The limit of that folder. Default: half of the free space, and at most 100 GiB.
+        lazy: `len` and indexes work at once, and an item is computed when it is first asked for. The source needs a
+            length and indexes, and each item must give one element.
         concurrency: How many calls of `preprocess` each process has in flight. Default: 16 for an `async def`, else 1.
     """
 
@@ -105,6 +107,7 @@ class SnapshotDataset(Upstream):
         trust: Iterable[str] | str = (),
         local_cache: Location | Literal[False] | None = None,
         local_cache_bytes: int | None = None,
+        lazy: bool = False,
         concurrency: int | None = None,
     ) -> None:
         arguments.check_pipeline(source, preprocess, preprocess_batch, workers)
@@ -131,7 +134,13 @@ class SnapshotDataset(Upstream):
         )
         root = open_store(default_root() if path is None else path, storage_options)
         name = arguments.name_of(source) or arguments.name_of(preprocess) or "dataset" if name is None else name
-        self._use(PipelineProvider(recipe, root, name, settings))
+        if lazy:
+            from snapshot.provider.lazy import LazyProvider
+
+            arguments.check_lazy(recipe, mode)
+            self._use(LazyProvider(recipe, root, name, settings))
+        else:
+            self._use(PipelineProvider(recipe, root, name, settings))
 
     def _use(self, provider: Provider) -> None:
         self._provider = provider

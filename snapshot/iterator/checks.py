@@ -8,6 +8,7 @@ from snapshot.keys.key import ALGORITHM
 from snapshot.provider.base import Provider
 from snapshot.views.base import View
 from snapshot.views.derived.streams import NamedPart
+from snapshot.views.stored import StoredView, identity_of_key
 
 _OTHER_DATA = "Restore it on the data that it came from, or start the epochs afresh."
 _OTHER_VIEW = (
@@ -88,8 +89,21 @@ def check_prefix(view: View, count: int, digest: int) -> None:
         raise other_prefix((count, digest), (min(count, view.count), present))
 
 
-def check_data(state: State, options: Options, view: View, provider: Provider) -> None:
-    """For a state from a finished snapshot."""
+def _check_keys(state: State, view: View, provider: Provider) -> None:
+    """An edited input changes no key. After `adopt`, or under another key algorithm, only the length tells."""
+    if state.elements != view.count:
+        raise _mismatch("other data", f"{state.elements:,} elements", f"{view.count:,} elements", _OTHER_DATA)
+    present = identity_of_key(view.key) if isinstance(view, StoredView) else view.identity
+    if present == state.digest or state.key != f"{ALGORITHM}:" or provider.mode == "passthrough":
+        return
+    from snapshot.provider.adoption.adopting import has_adopted
+
+    if not has_adopted(provider):
+        remedy = _OTHER_DATA if provider.is_lazy else "It is from a dataset with lazy=True. Pass that here too."
+        raise _mismatch("another pipeline", f"digest {state.digest:016x}", f"digest {present:016x}", remedy)
+
+
+def _check_elements(state: State, view: View, provider: Provider) -> None:
     sides = (state.elements, state.digest), (view.count, view.digest_like(state.digest, view.count))
     if sides[0] != sides[1]:
         saved, present = (f"{count:,} elements with digest {digest:016x}" for count, digest in sides)
@@ -98,6 +112,14 @@ def check_data(state: State, options: Options, view: View, provider: Provider) -
         raise _mismatch(
             "other data", saved, present, remedy if path else _OTHER_VIEW if provider.depth else _OTHER_DATA
         )
+
+
+def check_data(state: State, options: Options, view: View, provider: Provider) -> None:
+    """For a state from a finished snapshot."""
+    if state.is_by_keys:
+        _check_keys(state, view, provider)
+    else:
+        _check_elements(state, view, provider)
     sizes = state.buffer_bytes, options.buffer_bytes
     if state.shuffle is True and sizes[0] != sizes[1] and view.weight > min(sizes) and state.has_begun:
         raise _other_option("buffer_bytes", *sizes)

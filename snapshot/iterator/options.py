@@ -111,6 +111,11 @@ class Options:
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
 
     @property
+    def needs_elements(self) -> bool:
+        """Whether the order depends on their sizes, so that even a lazy dataset must be finished first."""
+        return self.shuffle is True or self.is_planned
+
+    @property
     def needs_count(self) -> bool:
         """Whether the order depends on how many elements there are, so that the snapshot must be finished first."""
         return bool(self.shuffle) or self.world_size > 1 or self.is_planned

@@ -20,6 +20,10 @@ from snapshot.views.derived.streams import parts_of_mix
 from snapshot.views.reader import RowReader
 
 
+def _is_same(a: View, b: View) -> bool:
+    return (a.count, a.identity) == (b.count, b.identity)
+
+
 class Reading:
     """`steps` reads on from `position` without moving it. The caller moves it as each element or batch is used."""
 
@@ -44,6 +48,13 @@ class Reading:
             self._epochs = None
         position.next_epoch()
         self.first_pass.rewind(0)
+        if self._view is not None and self._view.is_unfinished:
+            self._use_if_same(self._provider.current())
+
+    def _use_if_same(self, view: View | None) -> None:
+        """A lazy dataset is read faster once it is finished."""
+        if view is not None and self._view is not None and _is_same(view, self._view):
+            self._view, self._reader = view, None
 
     def _mark_stream(self, epoch: int, is_given_up: bool) -> None:
         """The epoch begins where the stream stands, or after one that was given up, with what has never been read."""
@@ -87,7 +98,7 @@ class Reading:
         if not self.position.is_epoch_untouched:
             if self._view is None:
                 checks.check_prefix(view, self.position.consumed, self.consumed_digest or self.first_pass.digest)
-            elif (view.count, view.digest) != (self._view.count, self._view.digest):
+            elif not _is_same(view, self._view):
                 return
         self._view, self._reader = view, None
 
@@ -111,8 +122,12 @@ class Reading:
         if self._view is None:
             self.first_pass.run_to_end()
             is_written = self.first_pass.has_run and self._provider.mode == "write"
-            self._view = (self._provider.current() if is_written else None) or self._provider.finished()
+            self._view = (self._provider.current() if is_written else None) or self.readable_view()
         return self._view
+
+    def readable_view(self) -> View:
+        """The dataset's as it is now, finished as far as the options need."""
+        return self._provider.finished() if self.options.needs_elements else self._provider.indexable()
 
     @property
     def has_functions(self) -> bool:
@@ -139,7 +154,8 @@ class Reading:
     def steps(self, size: int | None) -> Generator[Step, None, None]:
         """The rest of this epoch. A step holds one or more batches of `size`, or without one any number of rows."""
         position, first_pass, consumed = self.position, self.first_pass, self.position.consumed
-        if self._view is None and not self.options.needs_count and not position.earlier_stages:
+        may_stream = not (self.options.needs_count or position.earlier_stages or self._provider.is_lazy)
+        if self._view is None and may_stream:
             begun = (self._provider.current() if first_pass.has_run else None) or self._provider.start()
             if isinstance(begun, Fresh):
                 if (reached := (yield from first_pass.steps(begun, position.epoch, consumed, size))) is None:
@@ -190,9 +206,12 @@ class Reading:
         if options.is_by_parts and isinstance(epochs := self.epochs(), StreamedEpochs):
             state.stream, state.place = epochs.stream(position), epochs.place(position)
             state.stages = [[1, position.taken_earlier + position.consumed * options.world_size]]
-        if (view := self._view) is None:
+        if self._view is None and not self._provider.is_lazy:
             return self._state_of_first_pass(state)
-        state.elements, state.digest = view.count, view.digest
+        view = self._view or self._provider.indexable()
+        state.elements, state.digest = view.count, view.identity
+        if self._provider.is_lazy:
+            state.key = f"{ALGORITHM}:"
         state.drifts = position.drifts if position.others_have_begun_epoch else []
         state.plan = options.plan_words if position.is_epoch_untouched else self.epochs().plan_words
         if self._may_drift and (drift := position.drift(options, view.count)) is not None:
@@ -218,16 +237,18 @@ class Reading:
         checks.check_order(state, self.options)
         view, epochs = self._view, None
         if state.stream is not None:
-            view = view or self._provider.finished()
+            view = view or self.readable_view()
             checks.check_parts(state.stream.parts_at(state.place), parts_of_mix(view))
         elif state.elements is not None:
-            view = view or self._provider.finished()
+            view = view or self.readable_view()
+            if view.is_unfinished and not state.is_by_keys:
+                view = self._provider.finished()
             checks.check_data(state, self.options, view, self._provider)
             if state.has_begun:
                 epochs = self._epochs_of(view, Position.of(state, self.options, self._may_drift))
                 checks.check_lengths(state, epochs)
         else:
-            if view is None and self.options.needs_count and state.consumed:
+            if state.consumed and (self._provider.is_lazy or (view is None and self.options.needs_count)):
                 view = self._provider.finished()
             elif view is None and self._provider.mode != "write":
                 view = self._provider.current()

@@ -24,7 +24,7 @@ class State:
     stages: list[list[int]]  # Of this epoch: the number of ranks, and the elements that each of them consumed.
     elements: int | None  # None during the first pass: then `digest` covers only what has been consumed.
     digest: int
-    key: str = ""  # During the first pass: the key's algorithm and the key.
+    key: str = ""  # During the first pass: the key's algorithm and the key. Of a lazy dataset: the algorithm.
     drifts: list[Drift] = field(default_factory=list)  # What ranks that were apart consumed before `stages`.
     plan: str = ""  # The options that made the batches, if `stages` count those.
     stream: MixStream | None = None  # Under shuffle="parts".
@@ -33,6 +33,11 @@ class State:
     @property
     def consumed(self) -> int:
         return self.stages[-1][1]
+
+    @property
+    def is_by_keys(self) -> bool:
+        """Whether `digest` covers the keys of lazy datasets, and not their elements."""
+        return self.elements is not None and bool(self.key)
 
     @property
     def has_begun(self) -> bool:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:  # `import snapshot` loads this module, and no derived view.
 
 class Draw(NamedTuple):
     epoch: int
-    digest: int  # Of the view.
+    identity: int  # Of the view.
     skips: bool  # Whether an element whose transform raises is left out.
     stream: "MixStream | None"  # If the indexes are places in one.
 
@@ -29,7 +29,7 @@ class Drawn(list[Any]):
 
     def __init__(self, view: View, indexes: Sequence[TaggedIndex]) -> None:
         self.draw, self.numbers = indexes[0].draw, list(map(int, indexes))
-        if self.draw.digest != view.digest:
+        if self.draw.identity != view.identity:
             raise StateError("The dataset changed in the middle of an epoch. Call materialize() only between epochs.")
         if self.draw.stream is not None:
             from snapshot.views.derived.streams import streamed

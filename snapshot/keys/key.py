@@ -88,7 +88,10 @@ class Fingerprint:
 
     def is_like(self, other: "Fingerprint") -> bool:
         """Whether the key is the same, and so is all that both have followed of imported modules."""
-        return self.key == other.key and all(map(_agree, self.reaches, other.reaches))
+        return self.key == other.key and self.agrees_with(other)
+
+    def agrees_with(self, other: "Fingerprint") -> bool:
+        return all(map(_agree, self.reaches, other.reaches))
 
 
 def _agree(a: Reach, b: Reach) -> bool:

@@ -1,7 +1,8 @@
 """What a dataset is behind its front door: something that provides its view.
 
-There are three kinds: `LoadedProvider`, `PipelineProvider` and `DerivedProvider`. Each answers three questions.
-`current` computes nothing, `finished` computes what is missing, and `start` may hand out elements as it computes them.
+There are three kinds: `LoadedProvider`, `PipelineProvider` and `DerivedProvider`. Each answers four questions.
+`current` computes nothing, `finished` computes what is missing, `start` may hand out elements as it computes them, and
+`indexable` may give a view that computes them as they are read.
 """
 
 from abc import ABC, abstractmethod
@@ -34,6 +35,7 @@ class Provider(Upstream, ABC):
     mode: str
     parents: Sequence["Provider"] = ()
     can_change = True  # Whether its view may be another tomorrow.
+    is_lazy = False  # Whether a dataset in it has lazy=True.
     depth, size = 0, 1  # Of the tree of providers in it.
 
     def __init__(self) -> None:
@@ -45,6 +47,9 @@ class Provider(Upstream, ABC):
 
     @abstractmethod
     def finished(self) -> View: ...
+
+    def indexable(self) -> View:
+        return self.finished()
 
     def start(self) -> View | Fresh:
         return self.finished()
@@ -64,7 +69,7 @@ class Provider(Upstream, ABC):
 
     def runs(self) -> Generator[Iterator[Any], None, None]:
         """One pass, as iterators to be chained."""
-        view = self.finished()
+        view = self.indexable()
         view.note_use()
         yield from runs_of(view)
 
@@ -82,6 +87,9 @@ class Provider(Upstream, ABC):
 
     @abstractmethod
     def explain(self) -> Explanation: ...
+
+    def put_away(self) -> None:
+        """Records what has been computed on demand in this process."""
 
     def failures(self) -> list[Failure]:
         view = self.current()

@@ -30,6 +30,7 @@ class DerivedProvider(Provider):
         modes = {parent.mode for parent in parents}
         self.mode = next(mode for mode in ("passthrough", "write", "auto", "read") if mode in modes)
         self.can_change = any(parent.can_change for parent in parents) or any(map(callable, operation.arguments))
+        self.is_lazy = any(parent.is_lazy for parent in parents)
         self.depth = 1 + max(parent.depth for parent in parents)
         self.size = 1 + sum(parent.size for parent in parents)
         if self.size > MAX_SIZE:
@@ -73,12 +74,15 @@ class DerivedProvider(Provider):
     def for_indexes(self, known: View | None) -> View | None:
         """A parent whose version is fixed serves that here too, until a pass over this view finds it outdated."""
         if self._passed and self._passed == [provider.indexing.fixed for provider in self._fixed_below()]:
-            return self.current(known) or self.finished()
+            return self.current(known) or self.indexable()
 
         def get(parent: Provider) -> View | None:
             if parent.indexing.fixed is not None and not activity.downstream():
-                return parent.indexing.for_length()
-            return parent.for_indexes(None) or parent.finished()
+                view = parent.indexing.for_length()
+            else:
+                view = parent.for_indexes(None) or parent.indexable()
+            lacks_elements = view is not None and view.is_unfinished and self._operation.has_job
+            return parent.finished() if lacks_elements else view
 
         if self.mode == "passthrough" and (known or self._last) is not None:  # Only a pass runs it again.
             return known or self._last
@@ -86,6 +90,13 @@ class DerivedProvider(Provider):
 
     def finished(self) -> View:
         view = self._made(lambda parent: parent.finished(), computes=True)
+        assert view is not None
+        return view
+
+    def indexable(self) -> View:
+        if self._operation.has_job:
+            return self.finished()
+        view = self._made(lambda parent: parent.indexable(), computes=True)
         assert view is not None
         return view
 

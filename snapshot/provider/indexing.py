@@ -36,7 +36,8 @@ class _Allowance:
         self.due = 0.0  # When there is time again.
 
     def charge(self, started: float) -> None:
-        left = min(self._left + _CHECK_SHARE * (started - self._updated), self._most)
+        most = 0.0 if _is_loader_worker() else self._most  # Each epoch would grant every worker a new start.
+        left = min(self._left + _CHECK_SHARE * (started - self._updated), most)
         self._updated = monotonic()
         self._left = left - (self._updated - started)
         self.due = 0.0 if self._left > 0 else self._updated - self._left / _CHECK_SHARE
@@ -71,7 +72,9 @@ class Indexing:
 
     def is_outdated(self) -> bool:
         """Whether a pass would give other elements than the fixed ones, if any are."""
-        return self.fixed is None or self._provider.mode == "write" or not self._is_current(self.fixed)
+        if self.fixed is None or self.fixed.is_unfinished or self._provider.mode == "write":
+            return True
+        return not self._is_current(self.fixed)
 
     def for_length(self) -> View | None:
         return self._checked(self._for_length)
@@ -106,6 +109,8 @@ class Indexing:
         return view
 
     def _is_current(self, view: View) -> bool:
+        if view.is_unfinished:  # It checks each element as it is read.
+            return True
         with suppress(SnapshotError, OSError):
             now = self._provider.current(view)
             return now is view or (now is not None and (now.count, now.digest) == (view.count, view.digest))

@@ -43,6 +43,7 @@ from snapshot.writers.building import progress
 if TYPE_CHECKING:  # Imported when a pass computes, which keeps `import snapshot` and replay quick.
     from snapshot.provider.adoption.offer import Offer
     from snapshot.writers.building.builder import Builder
+    from snapshot.writers.building.request import Request
 
 
 _MEND_FROM = 0.25  # The share of a replay's bytes that are read for a second time.
@@ -147,7 +148,6 @@ class PipelineProvider(StoredProvider):
 
     def _builder(self, lookup: Lookup, streams: bool, repairs: bool = False) -> "Builder":
         from snapshot.writers.building.builder import Builder
-        from snapshot.writers.building.request import Request
 
         self._check_can_run()
         shows = progress.is_watched() if self.settings.shows_progress is None else self.settings.shows_progress
@@ -156,12 +156,18 @@ class PipelineProvider(StoredProvider):
         with activity.paused(), tolerating(OSError):
             why = why or self._explain(lookup, every=False).summary
             offer = None if repairs or lookup.retries else self.offer(lookup, is_quick=True)
+        request = replace(self._request(lookup, streams, repairs), why=why, shows_progress=shows)
+        return Builder(request if offer is None else replace(request, advice=offer.advice, is_costly=offer.is_costly))
+
+    def _request(self, lookup: Lookup, streams: bool, repairs: bool) -> "Request":
+        """For a build that shows nothing."""
+        from snapshot.writers.building.request import Request
 
         def find() -> Version | None:
             view = None if repairs else self.look(lookup.fingerprint, lookup.retries).view
             return view.version if view else None
 
-        request = Request(
+        return Request(
             recipe=self.recipe,
             fingerprint=lookup.fingerprint,
             inspector=lookup.inspector,
@@ -169,11 +175,7 @@ class PipelineProvider(StoredProvider):
             format=self.settings.format,
             workers=self.settings.workers,
             name=self.name,
-            why=why,
-            advice="" if offer is None else offer.advice,
-            is_costly=offer is not None and offer.is_costly,
             warn=partial(self._warn_of_blind_spots, keys.original(lookup.fingerprint.key)),
-            shows_progress=shows,
             streams=streams,
             reuses=self.mode != "write",
             retries=lookup.retries,
@@ -181,7 +183,6 @@ class PipelineProvider(StoredProvider):
             newest=lookup.newest,
             find=find,
         )
-        return Builder(request)
 
     def fingerprint(self) -> Fingerprint:
         """Of the pipeline as it is now."""

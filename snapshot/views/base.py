@@ -27,6 +27,8 @@ class View(ABC):
     count: int
     weight: int  # The elements' size in bytes, which no layout or compression changes.
     functions: tuple[Callable[[Any], Any], ...] = ()  # The user's, which run on every read.
+    is_unfinished = False  # Whether reading it may compute elements. Its weight is then a guess.
+    at_once = 1  # Then: so many elements are best asked for together.
 
     @property
     def average(self) -> int:
@@ -36,7 +38,12 @@ class View(ABC):
     @property
     @abstractmethod
     def digest(self) -> int:
-        """Of the elements, in order. It ties an iterator's state to them."""
+        """Of the elements, in order."""
+
+    @property
+    def identity(self) -> int:
+        """What ties an iterator's state to it: the digest, with keys in place of the elements of lazy datasets."""
+        return self.digest
 
     def digest_like(self, saved: int, count: int) -> int:
         """Of the first `count` elements, to be compared with the digest that a state has `saved`."""

@@ -27,6 +27,7 @@ _ROUNDING = 1e-6  # By which fractions may miss 1.
 
 class Operation(ABC):
     arguments: tuple[Any, ...] = ()  # All that decides the result, as plain values and the user's functions.
+    has_job = False  # Then it needs every element of its parents.
 
     def job(self, parents: list[View]) -> Job | None:
         """What must be worked out and kept first."""
@@ -99,6 +100,8 @@ class WithTransform(Operation):
 
 
 class Filter(Operation):
+    has_job = True
+
     def __init__(self, predicate: Any) -> None:
         self.arguments = (_function("filter", predicate),)
 
@@ -121,6 +124,7 @@ class Split(Operation):
         self._fractions, self._side, self._by = dict(fractions), side, by
         self._shares = list(shares_of("fractions", fractions, fractions).values())
         self._seed = whole_number("seed", seed, None)
+        self.has_job = by is not None
         self.arguments = self._shares, side, by, self._seed
 
     @classmethod
@@ -148,7 +152,7 @@ class Split(Operation):
             sides = splitting.by_chance(parent.count, self._shares, self._seed)
         else:
             sides = splitting.by_group(array_of(kept, np.uint64), self._shares, self._seed)
-        if (identity := (parent.count, parent.digest)) not in self._checked:
+        if (identity := (parent.count, parent.identity)) not in self._checked:
             self._checked.add(identity)
             splitting.warn_of_empty_sides(
                 sides, dict(zip(self._fractions, self._shares)), by_group=self._by is not None
@@ -166,6 +170,8 @@ class Split(Operation):
 
 
 class Pack(Operation):
+    has_job = True
+
     def __init__(self, length: Any, fields: Any, whole: Any, overlong: Any) -> None:
         if overlong not in ("error", "truncate", "drop"):
             raise UsageError(f'overlong must be "error", "truncate" or "drop", not {overlong!r}.')

@@ -32,11 +32,11 @@ class RowReader:
 
     def __init__(self, view: View, buffer_bytes: int = 256 << 20) -> None:
         self.view, self._buffer_bytes, versions = view, buffer_bytes, view.versions
-        self._pool = _threads.Pool("read", max(opened.reader.blocks.threads for opened in versions))
+        self._pool = _threads.Pool("read", max((opened.reader.blocks.threads for opened in versions), default=1))
         is_remote = any(opened.reader.blocks.source.is_remote for opened in versions)
         self._windows = [Window(self._pool) for _ in range(6 if is_remote else 3)]
-        heaviest = max(int(opened.weights.max(initial=0)) for opened in versions)
-        self._is_skewed = heaviest > _SKEW * view.average
+        heaviest = max((int(opened.weights.max(initial=0)) for opened in versions), default=0)
+        self._is_skewed = heaviest > _SKEW * view.average and not view.is_unfinished
         self._downloads = any(opened.downloads for opened in versions)
 
     def in_order(self, intervals: list[tuple[int, int]], size: int | None) -> Generator[Rows, None, None]:
@@ -70,6 +70,8 @@ class RowReader:
     ) -> Generator[Rows, None, None]:
         limit = _BATCHES_BYTES if size else _ELEMENTS_BYTES
         most = min(max(limit // self.view.average, 1), _CHUNK_ROWS)
+        if self.view.is_unfinished:
+            most = self.view.at_once
         held = Rows(np.empty(0, np.int64), [])
         with closing(loaded):
             for numbers, cursor in loaded:

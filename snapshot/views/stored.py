@@ -6,6 +6,8 @@ from functools import cached_property
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, Protocol
 
+from xxhash import xxh3_64_intdigest
+
 from snapshot.errors import CorruptError
 from snapshot.formats import structure
 from snapshot.formats.block import to_columns
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
 
 class Origin(Protocol):
     """What a view asks of the provider that has found or made it."""
+
+    is_lazy: bool
 
     def announce(self, view: "StoredView") -> None: ...
     def report(self, view: "StoredView") -> None: ...
@@ -71,6 +75,10 @@ class StoredView(View):
     @cached_property
     def digest(self) -> int:
         return tagged(self.opened.spans.digest)
+
+    @property
+    def identity(self) -> int:
+        return identity_of_key(self.key) if self._origin.is_lazy else self.digest
 
     def digest_like(self, saved: int, count: int) -> int:
         if format1.is_of_a_state(saved):
@@ -120,6 +128,10 @@ class StoredView(View):
 
     def report(self) -> None:
         self._origin.report(self)
+
+
+def identity_of_key(key: str) -> int:
+    return tagged(xxh3_64_intdigest(f"lazy {key}".encode()))
 
 
 def by_structure(elements: Iterator[Any], allow_pickle: bool) -> Iterator[Columns]:

@@ -95,7 +95,7 @@ def test_a_newer_format_is_refused(root, monkeypatch):
 
 @pytest.mark.parametrize("path", ["../../secret.arrows", "/etc/passwd"])
 def test_a_manifest_cannot_point_outside_its_root(root, path):
-    version = snapshot.SnapshotDataset([1], root).materialize()._indexed().stored.version
+    version = snapshot.SnapshotDataset([1], root).materialize()._indexed().version
     version.manifest.spans.shards[0] = version.manifest.spans.shards[0]._replace(path=path)
     for name, data in zip(("index", "data-00000-of-00001"), version.manifest.to_bundle(version.home)):
         version.store.write(f"{version.home}/manifest.{name}", [data])

@@ -355,6 +355,6 @@ def test_a_stop_iteration_from_a_function_ends_no_reading(root, read):
 
 def test_an_index_of_another_kind_is_told_the_view_that_takes_it(root):
     dataset = rows(3, root).materialize()
-    for index, remedy in [("i", r"select_columns\("), ([0, 1], r"select\("), (np.arange(2), r"select\(")]:
+    for index, remedy in [("i", r"select_columns\("), ([True, False], r"select\("), ((0, 1), "pass a list")]:
         with pytest.raises(TypeError, match=remedy):
             dataset[index]

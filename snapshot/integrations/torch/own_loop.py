@@ -102,9 +102,9 @@ class OwnLoop:
         return _Epoch(self._epoch(self._turn, worker_init_fn))
 
     def _inner_loader(self, worker_init_fn: Any) -> DataLoader:
-        """A view's own functions should run in the workers too. Then those get numbers, and read for themselves."""
+        """The user's code should run in the workers, for a view or a lazy dataset. Those then get numbers."""
         provider, reading, view = self._state.provider, self._state.reading, None
-        if provider.depth and reading.view().functions:
+        if (provider.depth or provider.is_lazy) and (reading.view().functions or reading.view().is_unfinished):
             view = reading.numbered_view()
         self._tasks.sends_numbers = view is not None and self.options["num_workers"] > 0
         if self._inner is None or self._inner.dataset.view is not view:

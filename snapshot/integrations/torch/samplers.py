@@ -59,10 +59,11 @@ class Sampler:
     def fixed(self) -> Epochs:
         """Indexes and the dataset meet in other processes, so the dataset must not change between them."""
         provider = self.state.provider
-        if (view := provider.indexing.fixed) is None:
-            provider.indexing.fix(view := provider.current() or provider.finished())
-        self.state.reading.use(view)
-        return self.state.reading.epochs()
+        reading, view = self.state.reading, provider.indexing.fixed
+        if view is None or (view.is_unfinished and reading.options.needs_elements):
+            provider.indexing.fix(view := provider.current() or reading.readable_view())
+        reading.use(view)
+        return reading.epochs()
 
 
 class _NoBatchSize(UsageError, AttributeError):
@@ -126,7 +127,7 @@ class BatchSampler:
             return
         epochs, position = self.sampler.fixed(), state.reading.position
         stream = epochs.stream(position) if isinstance(epochs, StreamedEpochs) else None
-        draw = Draw(state.epoch, epochs.view.digest, skips=epochs.options.on_error == "skip", stream=stream)
+        draw = Draw(state.epoch, epochs.view.identity, skips=epochs.options.on_error == "skip", stream=stream)
         is_empty, together = True, 1 if prepared is None else prepared.batches_in_a_step
         for number, (numbers, consumed) in enumerate(state.reading.numbers(), 1):
             step = [numbers]

@@ -22,6 +22,7 @@ from snapshot.readers import format1
 from snapshot.storage import layout
 from snapshot.storage.lease import Lease
 from snapshot.writers.building import publication
+from snapshot.writers.building.builder import record_pending_results
 from snapshot.writers.pipeline.source import iterable_of, state_restored
 from snapshot.writers.reuse.survey import Finding, SampleKeeper, Survey, check_can_run_again
 
@@ -31,6 +32,7 @@ def _survey(provider: PipelineProvider, lookup: Lookup) -> Survey:
 
 
 def pending(provider: PipelineProvider) -> int | None:
+    record_pending_results(provider.store)
     recipe, lookup = provider.recipe, provider.look() if provider.mode in ("auto", "read") else None
     if lookup is not None and lookup.view is not None:
         return 0
@@ -63,6 +65,7 @@ def adopt(providers: list[PipelineProvider], token: str, check: int) -> None:
     for provider in providers:
         if provider.mode != "auto":
             raise UsageError(f'adopt() needs mode="auto", and this dataset has mode="{provider.mode}".')
+        provider.put_away()
         lookup = provider.look()
         with paused():
             records = _adopted_records(provider, lookup, token)

@@ -1,6 +1,6 @@
 """What the views that are made from other views have in common."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Hashable, Iterator, Sequence
 from contextlib import closing
 from functools import cached_property
 from typing import Any
@@ -24,6 +24,8 @@ class Derived(View):
         """`words` say what it makes of its parents. With their digests they give its own."""
         self.parents, self.count, self.weight, self._words = list(parents), count, weight, words
         self.functions = tuple(function for parent in parents for function in parent.functions)
+        self.is_unfinished = any(parent.is_unfinished for parent in parents)
+        self.at_once = max(parent.at_once for parent in parents)
         self.rests_on = list(parents)  # With whatever else decided its elements.
 
     def __getstate__(self) -> dict[str, Any]:
@@ -31,7 +33,14 @@ class Derived(View):
 
     @cached_property
     def digest(self) -> int:
-        words = [self._words, *(f"{parent.count} {parent.digest}" for parent in self.parents)]
+        return self._digest_over([parent.digest for parent in self.parents])
+
+    @cached_property
+    def identity(self) -> int:
+        return self._digest_over([parent.identity for parent in self.parents])
+
+    def _digest_over(self, digests: list[int]) -> int:
+        words = [self._words, *(f"{parent.count} {digest}" for parent, digest in zip(self.parents, digests))]
         return tagged(xxh3_64_intdigest(" ".join(words).encode()))
 
     @cached_property
@@ -44,6 +53,10 @@ class Derived(View):
     @property
     def versions(self) -> list[Opened]:
         return [opened for view in self.rests_on for opened in view.versions]
+
+    @property
+    def token(self) -> Hashable:
+        return tuple(view.token for view in self.rests_on) if self.is_unfinished else super().token
 
     def runs(self, start: int, stop: int) -> Generator[tuple[int, Iterator[Any]], None, None]:
         with closing(RowReader(self).in_order([(start, stop)], None)) as steps:

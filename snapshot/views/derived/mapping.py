@@ -30,7 +30,8 @@ class Mapped(Derived):
         other = copy.copy(self)
         other._parent, other.parents = parent, [parent]
         other.count, other.weight = parent.count, parent.weight
-        vars(other).pop("digest", None)
+        for name in ("digest", "identity"):
+            vars(other).pop(name, None)
         return other
 
     def traced(self, numbers: Array, measure: Callable[[View, Array], Array]) -> Array:
@@ -88,7 +89,7 @@ class Projection(Mapped):
     def __init__(self, parent: View, names: tuple[Any, ...]) -> None:
         super().__init__(parent, partial(_only, names), f"select_columns {names!r}")
         self._names = names
-        if not self.functions:  # A wrong name is refused at the first use.
+        if not self.functions and not self.is_unfinished:  # A wrong name is refused at the first use.
             self.repairing(lambda: [list(run) for _, run in self.runs(0, min(self.count, 1))])
 
     def _needed(self, fields: Fields) -> Fields:

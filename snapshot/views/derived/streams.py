@@ -69,7 +69,7 @@ def parts_of_mix(view: View) -> list[NamedPart]:
     names = sorted(shares)
     weights = apportioned(TOTAL_WEIGHT, [shares[name] for name in names])
     return [
-        NamedPart(name, parents[name].count, parents[name].digest, weight)
+        NamedPart(name, parents[name].count, parents[name].identity, weight)
         for name, weight in zip(names, weights)
         if weight
     ]

@@ -45,7 +45,7 @@ def warn_of_repeats(sides: Array, view: View) -> None:
         return
     remedy = "Split each dataset first, and then mix or repeat the training sides."
     origins = view.traced(
-        np.arange(view.count), lambda stored, numbers: permutations.hashed(numbers, stored.digest % 2**64)
+        np.arange(view.count), lambda stored, numbers: permutations.hashed(numbers, stored.identity % 2**64)
     )
     order = origins.argsort()
     origins, sides = origins[order], sides[order]

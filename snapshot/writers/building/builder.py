@@ -32,7 +32,7 @@ from snapshot.inputs.recording.reused_inputs import ReusedInputs
 from snapshot.keys import key as keys
 from snapshot.readers.catalog import Version
 from snapshot.storage import layout
-from snapshot.storage.base import Entry
+from snapshot.storage.base import Entry, Store
 from snapshot.storage.lease import Lease
 from snapshot.writers.building import loops, publication, side_effects
 from snapshot.writers.building.changes import Changes
@@ -65,6 +65,7 @@ class Builder:
     def __init__(self, request: Request) -> None:
         recipe, fingerprint, store = request.recipe, request.fingerprint, request.reader.blocks.store
         self._request, self._store = request, store
+        record_pending_results(store)
         # Results are recorded with the state that they were computed under, and so under the key before any pass.
         work_key = fingerprint.work_key if recipe.preprocess is None else States.of(fingerprint).work_key
         self._paths = paths = layout.BuildPaths(layout.new_version(request.newest), fingerprint.key, work_key)
@@ -202,17 +203,20 @@ class Builder:
         self._request.warn(list(self._recorder.inspector.vouching.refused), Occasion.REFUSED)
 
     def _open(self) -> None:
-        request, recipe = self._request, self._request.recipe
-        held.builders.add(self)
-        self._claims.is_aloof = not request.reuses
-        if request.repairs:
+        if self._request.repairs:
             self._ledger.stay_quiet()
-        self._lease = self._health.attempt(lambda: Lease(self._store, self._paths.lease))
-        pace = Pace(has_items=recipe.preprocess is not None, may_share=request.reuses, is_aloof=not request.reuses)
-        self._timer.start(pace, self._is_with_consumer, self._chores)
-        self._recorder.watch_pipeline(recipe)
+        self._start_storing(shares_items=self._request.reuses)
+        self._recorder.watch_pipeline(self._request.recipe)
         self._report_refusals()
         self._recorder.start()
+
+    def _start_storing(self, shares_items: bool) -> None:
+        held.builders.add(self)
+        self._claims.is_aloof = not shares_items
+        self._lease = self._health.attempt(lambda: Lease(self._store, self._paths.lease))
+        has_items = self._request.recipe.preprocess is not None
+        pace = Pace(has_items=has_items, may_share=shares_items, is_aloof=not shares_items)
+        self._timer.start(pace, self._is_with_consumer, self._chores)
 
     def _is_with_consumer(self) -> bool:
         return self._driver is not None and not getattr(self._driver(), "gi_running", False)
@@ -271,7 +275,7 @@ class Builder:
     def _with_preprocess(self, source: Source, feed: Feed) -> Generator[Any, None, None]:
         request, recipe, journal = self._request, self._request.recipe, self._journal
         state = self._carried = CarriedState(recipe, request.fingerprint)
-        self._first_item = side_effects.FirstItem(request.fingerprint, feed.hasher)
+        self._first_item = side_effects.FirstItem.of_source(request.fingerprint, feed.hasher)
         request.reader.resolver.include(feed.hasher.classes)
         schedule = self._schedule = Schedule(feed, self._ledger, journal, self._claims, self._health, state)
         note = schedule.first_items.note_failure
@@ -313,6 +317,9 @@ class Builder:
 
     def _record_now(self) -> None:
         self._health.attempt(lambda: self._journal.flush().result())
+
+    def record_for(self, store: Store) -> None:
+        """Another dataset of this process is about to look there. A pass records by itself once it is left waiting."""
 
     def _passing_inputs_on(self, elements: Generator[Any, None, None]) -> Generator[Any, None, None]:
         """Another pipeline is reading this one, and may stop before there is a manifest to take the inputs from."""
@@ -408,6 +415,12 @@ class Builder:
         self._writer.lock._at_fork_reinit()
         self._is_disowned = True
         self._health.give_up("forked")
+
+
+def record_pending_results(store: Store) -> None:
+    with paused():
+        for builder in list(held.builders):
+            builder.record_for(store)
 
 
 def _must_not_wait() -> bool:

@@ -86,6 +86,24 @@ class Changes:
         self._probe, values = ChangeProbe(self._probe.variables + added), ChangeProbe(added).take()
         self._first, self._last_own = self._first + values, self._last_own + values
 
+    def hand_over(self) -> None:
+        """For a build that computes on demand, as the consumer gets control."""
+        self._last_own = self._probe.take()
+
+    def has_been_edited(self) -> bool:
+        """Whether the consumer has given a name of the pipeline another value since then."""
+        if self._probe.is_same(self._last_own):
+            return False
+        if (now := self._present()) is None or not now.is_like(self._start):
+            return True
+        self.hand_over()
+        return False
+
+    def take_as_own(self) -> None:
+        """What has changed among the values of `preprocess` so far."""
+        labels = self._differing(self._present()).intersection(self._start.preprocess.parts)
+        self._by_first_step = labels | (self._by_first_step or set())
+
     def guarded(self, elements: Generator[Any, None, None]) -> Iterator[Any]:
         """Looks at the pipeline's names before and after the consumer has each element."""
         may_have_variables = self._probe.variables or any(reach.waiting for reach in self._start.reaches)

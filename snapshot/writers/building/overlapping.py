@@ -3,12 +3,10 @@
 from collections import deque
 from collections.abc import Generator, Iterator
 from itertools import chain
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from snapshot.formats.manifest import Unit
-from snapshot.formats.values.limits import Refusal
 from snapshot.writers.building.loops import Looks, Reused
-from snapshot.writers.pipeline.failures import refusal_of
 from snapshot.writers.pipeline.feed import Feed
 from snapshot.writers.pipeline.items import Item
 from snapshot.writers.pipeline.overlap import Overlap, Slot
@@ -65,7 +63,7 @@ class OverlappingLoop:
             self._look()
         self._look()
         if overlap.failed is not None:
-            self._raise(overlap.failed)
+            overlap.raise_error_of(overlap.failed)
 
     def _may_start_more(self) -> bool:
         queue = self._queue
@@ -98,7 +96,7 @@ class OverlappingLoop:
             return self._reused.elements(result.spans)
         self._look()
         if result.error is not None:
-            self._raise(result)
+            self._overlap.raise_error_of(result)
         return iter(result.elements)
 
     def _look(self) -> None:
@@ -108,10 +106,3 @@ class OverlappingLoop:
             if not self._streams:  # Otherwise each stretch between two elements is compared.
                 self._looks.draws.note(self._marks, is_exact=False)
             self._looks.then()
-
-    def _raise(self, failed: Slot) -> NoReturn:
-        self._overlap.let_calls_end()
-        assert failed.error is not None
-        if isinstance(failed.error, Refusal):
-            raise refusal_of(failed.error, failed.item, "an element") from None
-        raise failed.error

@@ -22,11 +22,11 @@ class Request:
     format: Format
     workers: Any
     name: str
-    why: str  # It is computed.
-    advice: str  # How to keep the results of an earlier pipeline, if there are any.
-    is_costly: bool  # Whether losing those is worth a line on the screen.
+    why: str = ""  # It is computed.
+    advice: str = ""  # How to keep the results of an earlier pipeline, if there are any.
+    is_costly: bool = False  # Whether losing those is worth a line on the screen.
     warn: Callable[[Iterable[str], Occasion], None]  # Of blind spots.
-    shows_progress: bool
+    shows_progress: bool = False
     streams: bool  # A consumer wants the elements, so a storage failure is only a warning.
     reuses: bool  # False under mode="write".
     retries: bool  # Items that have failed run again.

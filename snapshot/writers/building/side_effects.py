@@ -1,6 +1,7 @@
 """Notes what a pass has changed among the pipeline's own values. A replay would not repeat it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from typing import Any
 
 from snapshot.formats.inputs import SIDE_EFFECT, Input
 from snapshot.inputs.checking.memory import facts
@@ -60,12 +61,15 @@ def note_changed_items(recorder: Recorder) -> None:
 class FirstItem:
     """Tells early that `preprocess` changes its items. The records of a build that is killed must say so too."""
 
-    def __init__(self, start: Fingerprint, hasher: ItemHasher) -> None:
-        items = next(iter(start.tables.values()), None) if start.plan is None else start.plan.indexes
+    def __init__(self, hasher: ItemHasher, values: Sequence[Any]) -> None:
+        """It watches the first of the `values`, if there is any."""
         self._hasher = hasher
-        self._waiting = (
-            [(item, hasher.item(item)) for item in items[:1]] if isinstance(items, list | tuple | range) else []
-        )
+        self._waiting = [(value, hasher.item(value)) for value in values[:1]]
+
+    @classmethod
+    def of_source(cls, start: Fingerprint, hasher: ItemHasher) -> "FirstItem":
+        items = next(iter(start.tables.values()), None) if start.plan is None else start.plan.indexes
+        return cls(hasher, items if isinstance(items, list | tuple | range) else [])
 
     def has_changed(self) -> bool:
         """It looks only once."""

@@ -54,6 +54,16 @@ class CarriedState:
         probe = ChangeProbe(each for each in variables_of(self.reach) if _place(each) not in self._uncounted)
         self._look = probe, probe.take()
 
+    @property
+    def has_moved(self) -> bool:
+        """Whether the calls have given `preprocess` another key, as far as it has been checked."""
+        return self.has_changed or (self._baseline is not None and self._baseline.work_key != self._first.work_key)
+
+    def is_as_last_seen(self) -> bool:
+        """Whoever may have changed it. This costs a whole work key."""
+        baseline, now = self._baseline, self._present()
+        return baseline is None or now is None or (now.work_key == baseline.work_key and now.agrees_with(baseline))
+
     def _present(self) -> Fingerprint | None:
         with paused():
             return self._recipe.recompute(self._first)

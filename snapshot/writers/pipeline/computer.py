@@ -65,6 +65,7 @@ class Computer:
         recorder.imports.watchers.append(state)
         self.drafts = Drafts(writer.lock, recorder, bool(recipe.batch))
         self.rows = 0  # Added so far, those of the item in flight included.
+        self.inputs: dict[int, dict[InputId, Input]] | None = None  # If set, it gets each item's own, by position.
         self._ended = 0.0
         self.seconds = 0.0  # Of the item in flight, or the last one.
 
@@ -190,6 +191,8 @@ class Computer:
         if before != after and before is not None and after is not None:
             self.drafts.transitions[item.position] = Transition(before, after)
         finished.append((item.position, digest, item.is_fleeting, self.seconds, owned, start, self.rows))
+        if self.inputs is not None:
+            self.inputs[item.position] = owned
         if len(finished) >= _GROUPED_TOGETHER:
             self.drafts.catch_up()
 

@@ -74,6 +74,10 @@ class Drafts:
         self._closed: list[Draft] = []
         self._unsettled: list[Draft] = []
 
+    def keep_apart(self) -> None:
+        """From now on each item is a unit, however quick."""
+        self._alone = 0.0, 0
+
     def __bool__(self) -> bool:
         return bool(self.finished or self._open or self._closed)
 

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from time import perf_counter
 from types import GeneratorType
-from typing import Any
+from typing import Any, NoReturn
 
 from snapshot.formats.inputs import Input, InputId
+from snapshot.formats.values.limits import Refusal
 from snapshot.inputs import callers
 from snapshot.inputs.activity import paused
 from snapshot.inputs.files.calls import Call
@@ -18,6 +19,7 @@ from snapshot.inputs.recording.helping import helping
 from snapshot.inputs.recording.recorder import Recorder
 from snapshot.writers.pipeline.call_threads import CallThreads
 from snapshot.writers.pipeline.computer import Computer, SkippedItem
+from snapshot.writers.pipeline.failures import refusal_of
 from snapshot.writers.pipeline.items import Item
 
 _MOST_GRACE_SECONDS = 30.0  # After an error, calls in flight get twice the time of the longest so far, up to this.
@@ -144,10 +146,14 @@ class Overlap:
                 slot.elements = [result[index]] if computer.has_batches else result
             slot.is_done = True
 
-    def let_calls_end(self) -> None:
-        """After an error. They may have been paid for."""
+    def raise_error_of(self, failed: Slot) -> NoReturn:
+        """The calls in flight get some time to end first, since they may have been paid for."""
         with self._changed:
             self._changed.wait_for(lambda: self.is_idle, min(2 * self._longest + _WAKE_SECONDS, _MOST_GRACE_SECONDS))
+        assert failed.error is not None
+        if isinstance(failed.error, Refusal):
+            raise refusal_of(failed.error, failed.item, "an element") from None
+        raise failed.error
 
     def close(self) -> None:
         """Nothing is stored after this."""

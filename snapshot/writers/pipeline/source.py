@@ -65,6 +65,9 @@ class _Indexed:
     def __len__(self) -> int:
         return len(self._source)
 
+    def __getitem__(self, index: int) -> Any:
+        return self._source[index]
+
     def __iter__(self) -> Iterator[Any]:
         for index in range(len(self._source)):
             yield self._source[index]

@@ -161,6 +161,10 @@ class Journal:
         """Those that this build has computed and recorded."""
         return [unit for record, _ in self._written for unit in record.units]
 
+    def records_from(self, number: int) -> list[Work]:
+        """Those that this build has written, without the first so many."""
+        return [record for record, _ in self._written[number:]]
+
     def _is_in_doubt(self, position: int, items: int) -> bool:
         return any(position < doubted.stop and doubted.start < position + items for doubted in self.doubted)
 

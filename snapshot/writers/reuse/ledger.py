@@ -37,14 +37,16 @@ class _EarlierBuild:
     is_valid: bool = True
     inputs: list[Input] = field(default_factory=list)  # Its shared inputs, until the first reuse adopts them.
     affected: set[str] = field(default_factory=set)  # The stems of items' files that have a new file beside them.
-    last: "_Known | None" = None
+    last: "Known | None" = None
 
 
 @dataclass(eq=False, slots=True)
-class _Known:
+class Known:
+    """A stored unit, before its own inputs have been checked."""
+
     unit: Unit
     build: _EarlierBuild
-    following: "_Known | None" = None  # In its build.
+    following: "Known | None" = None  # In its build.
     misses: int = 0
 
 
@@ -54,7 +56,7 @@ class Match(NamedTuple):
     build: str
 
 
-def _preference(known: _Known) -> tuple[bool, str]:
+def _preference(known: Known) -> tuple[bool, str]:
     """Any result before any failure, and the newer before the older."""
     return known.unit.failure is None, known.build.id
 
@@ -68,10 +70,11 @@ class Ledger:
         self._paths, self._own_id, self._reads_blocks = paths, paths.id, reads_blocks
         self.takes_failures = False  # Whether an item that has failed stays left out.
         self.has_refused_failures = False
-        self.units: dict[bytes, list[_Known]] = {}  # By the digest of the first item.
+        self.units: dict[bytes, list[Known]] = {}  # By the digest of the first item.
+        self.groups: list[Unit] = []  # Those of more than one item.
         self.changers: dict[bytes, Unit] = {}  # Those that have changed the state, by the same digest.
         self.first_change: bytes | None = None  # The state to which one of those has led from the start.
-        self._expected: _Known | None = None
+        self._expected: Known | None = None
         self._builds: dict[str, _EarlierBuild] = defaultdict(_EarlierBuild)
         self._sound: dict[tuple[str, int], bool] = {}
         self._sizes: dict[str, dict[str, Entry]] = {}
@@ -141,6 +144,14 @@ class Ledger:
         for build, record in records.items():
             self._admit(_EarlierBuild(build, is_whole=True), record)
 
+    def take_in_own(self, units: list[Unit]) -> None:
+        """Those that this build has recorded. Their shared inputs are its recorder's already."""
+        self._admit(_EarlierBuild(self._own_id), Work(units))
+
+    def read_all(self) -> None:
+        """From now on. The directory knows only the first item of each unit."""
+        self._has_looked = True
+
     def _admit(self, build: _EarlierBuild, record: Work) -> None:
         build.records += 1
         is_usable = build.is_valid and record is not _UNREADABLE
@@ -158,7 +169,9 @@ class Ledger:
                 elif unit.failure is not None and not self.takes_failures:
                     self.has_refused_failures = True
                 elif unit.digest != UNKNOWN and not is_affected:
-                    known = _Known(unit, build)
+                    known = Known(unit, build)
+                    if unit.items > 1:
+                        self.groups.append(unit)
                     insort(self.units.setdefault(unit.first, []), known, key=_preference)
                     if build.last is not None:
                         build.last.following = known
@@ -187,23 +200,35 @@ class Ledger:
                 return found
         return None
 
-    def _take(self, known: _Known, item: Item, feed: Feed, state: bytes) -> Match | None:
+    def _take(self, known: Known, item: Item, feed: Feed, state: bytes) -> Match | None:
         unit, build, items = known.unit, known.build, [item]
         while len(items) < unit.items and items[-1].digest != UNKNOWN and not items[-1].is_fleeting:
             if (following := feed.next()) is None:
                 break
             items.append(feed.kept(following))
         is_same = joint_digest([under(state, other.digest) for other in items]) == unit.digest
-        if is_same and all(other.position == position for position, other in enumerate(items, item.position)):
-            has_same_files = self._reused_inputs.has_all_named((i.names for i in items), unit.inputs)
-            inputs = self._reused_inputs.current(unit.inputs) if has_same_files else None
-            if inputs is not None and self._are_sound(unit.spans):
-                self._reused_inputs.adopt(inputs, build.inputs)
-                build.inputs, self._expected = [], known.following
-                return Match(unit, items, build.id)
+        are_adjacent = all(other.position == position for position, other in enumerate(items, item.position))
+        if is_same and are_adjacent and self.accept(known, items):
+            self._expected = known.following
+            return Match(unit, items, build.id)
         known.misses += 1
         feed.put_back(items[1:])
         return None
+
+    def stands(self, unit: Unit) -> bool:
+        """Whether its inputs do, and its shards are there. `accept` asks for more."""
+        has_shards = all(self._size_of_shard(span) >= span.offset + span.size for span in unit.spans)
+        return has_shards and self._reused_inputs.current(unit.inputs) is not None
+
+    def accept(self, known: Known, items: list[Item]) -> bool:
+        """Whether it can be reused for these items. Its inputs are then this pass's too."""
+        if not self._reused_inputs.has_all_named((item.names for item in items), known.unit.inputs):
+            return False
+        if (inputs := self._reused_inputs.current(known.unit.inputs)) is None or not self._are_sound(known.unit.spans):
+            return False
+        self._reused_inputs.adopt(inputs, known.build.inputs)
+        known.build.inputs = []
+        return True
 
     def supersede(self, folder: str, firsts: Container[bytes]) -> None:
         """Removes the records of earlier builds over any of the same items, whose results a rewrite has replaced."""
@@ -222,16 +247,18 @@ class Ledger:
                 self._sound[span.block] = self._is_sound(span)
         return all(self._sound[span.block] for span in spans)
 
-    def _is_sound(self, span: Span) -> bool:
+    def _size_of_shard(self, span: Span) -> int:
+        """-1 if it is gone."""
         folder, _, name = span.shard.path.rpartition("/")
         if name not in self._sizes.get(folder, ()):
             self._sizes[folder] = self._store.list(folder)
-        if name not in self._sizes[folder]:
-            self._sizes[folder][name] = Entry(False, -1, 0.0)
+        return self._sizes[folder].setdefault(name, Entry(False, -1, 0.0)).size
+
+    def _is_sound(self, span: Span) -> bool:
+        if (size := self._size_of_shard(span)) < 0:
+            return False  # Removed, as `gc` does; no cause for a warning.
         try:
-            if self._sizes[folder][name].size < 0:
-                return False  # Removed, as `gc` does; no cause for a warning.
-            if self._reads_blocks or self._sizes[folder][name].size < span.offset + span.size:
+            if self._reads_blocks or size < span.offset + span.size:
                 self._reader.cached(span)
         except CorruptError as error:
             if not self._has_warned:
