@@ -34,8 +34,8 @@ class Digits(torch.utils.data.Dataset):
         paths = [folder / row["file"] for row in self.rows]
         # This line is new. Labels and augmentation stay outside it, so they can change freely.
         self.images = snapshot.SnapshotDataset(
-            paths, folder / "cache", preprocess=decode, ignore=["decoded"]
-        ).materialize()
+            paths, folder / "cache", preprocess=decode, ignore=["decoded"], lazy=True
+        )
 
     def __len__(self):
         return len(self.rows)

@@ -1,6 +1,7 @@
 """A chat API on loopback, in a process of its own. It answers with the prompt in capitals, and logs each request."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -25,7 +26,7 @@ class Handler(BaseHTTPRequestHandler):
         elif "forbidden" in prompt:
             self.answer(400, {"error": {"message": "not allowed"}})
         else:
-            with open(sys.argv[1], "a") as log:
+            with open(sys.argv[1] if sys.argv[1:] else os.devnull, "a") as log:
                 log.write(json.dumps(prompt) + "\n")
             time.sleep(0.02)
             choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": prompt.upper()}}
@@ -49,8 +50,7 @@ def mock_api(log):
     Path(log).touch()
     with subprocess.Popen([sys.executable, __file__, str(log)], stdout=subprocess.PIPE, text=True) as server:
         try:
-            port = int(server.stdout.readline())
-            yield {"OPENAI_BASE_URL": f"http://127.0.0.1:{port}/v1", "OPENAI_API_KEY": "mock", "NO_PROXY": "127.0.0.1"}
+            yield dict(pair.split("=") for pair in server.stdout.readline().split())
         finally:
             server.kill()
 
@@ -58,5 +58,5 @@ def mock_api(log):
 if __name__ == "__main__":
     server = Server(("127.0.0.1", 0), Handler)
     server.refused = set()
-    print(server.server_port, flush=True)
+    print(f"OPENAI_BASE_URL=http://127.0.0.1:{server.server_port}/v1 OPENAI_API_KEY=mock", flush=True)
     server.serve_forever()

@@ -101,6 +101,11 @@ def names():
     return [*(f"{cls.__name__}({base.__name__})" for cls in errors for base in cls.__bases__), *options(_parser(), [])]
 
 
+def lazy_batches(root):
+    dataset = snapshot.SnapshotDataset(range(10), root, preprocess=abs, fingerprint="v3", lazy=True)
+    return dataset.iterate(shuffle="full", batch_size=3, epochs=2)
+
+
 def signatures():
     """Each public callable's parameters, and None for each property."""
     public = {name: getattr(snapshot, name) for name in snapshot.__all__ if name != "errors"}

@@ -146,6 +146,14 @@ def test_the_order_by_parts_and_its_state(root):
     assert list(islice(second, 5000, 5010)) == frozen["later"]
 
 
+def test_the_state_of_a_lazy_dataset(root):
+    frozen = json.loads((FIRST.with_name("v3") / "lazy.json").read_text())
+    for _ in ("unfinished", "finished"):
+        batches = pins.lazy_batches(root)
+        batches.load_state_dict(frozen["state"])
+        assert [batch.tolist() for batch in batches] == frozen["rest"]
+
+
 def test_sparse_arrays_open(tmp_path):
     root = shutil.copytree(FIRST.with_name("v2") / "cache", tmp_path / "cache")
     for found, expected in zip(snapshot.load(root, name="sparse"), rare.sparse(), strict=True):
