@@ -6,7 +6,7 @@ import tempfile
 from benchmarks.contenders import CONTENDERS
 from benchmarks.workloads import COUNTS
 
-SECTIONS = ["feeding", "random_access", "large", "views", "overheads", "observing", "reuse", "scaling"]
+SECTIONS = ["main_job", "feeding", "random_access", "large", "views", "overheads", "observing", "reuse", "scaling"]
 SECTIONS += ["on_demand", "checkpoints", "remote"]
 QUIET = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "LITDATA_DISABLE_VERSION_CHECK": "1"}
 QUIET |= {"AWS_EC2_METADATA_DISABLED": "true", "TF_CPP_MIN_LOG_LEVEL": "3"}

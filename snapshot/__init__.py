@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from snapshot.decorator import cached
     from snapshot.iterator.iterator import SnapshotIterator
     from snapshot.keys.walk.described import fingerprint_as
+    from snapshot.sources.records import records
 
 __all__ = [
     "Saver",
@@ -31,6 +32,7 @@ __all__ = [
     "merge_checkpoints",
     "mix",
     "read_checkpoint",
+    "records",
     "write_checkpoint",
 ]
 
@@ -47,6 +49,7 @@ _LATER = {
     "TensorSlice": "checkpoint.files",
     "merge_checkpoints": "checkpoint.merge",
     "read_checkpoint": "checkpoint.files",
+    "records": "sources.records",
     "write_checkpoint": "checkpoint.files",
     "integrations": "integrations",
 }

@@ -13,9 +13,11 @@ from snapshot.errors import UsageError
 from snapshot.inputs import activity, blind_spots
 from snapshot.keys.entries.lookups import is_map_style
 from snapshot.keys.recipe import Recipe
+from snapshot.keys.walk.upstream import FileSource
 from snapshot.storage.local_cache import LocalCache
 
 _MODES = ("auto", "read", "write", "passthrough")
+_ROWS_IN_COLUMNS = 1000  # As in Hugging Face datasets.
 _ASYNC_CONCURRENCY = 16
 _MOST_CONCURRENCY = 4096  # Each call has a thread, which an async one leaves asleep.
 
@@ -32,6 +34,15 @@ def check_choices(has_items: bool, on_error: Any, mode: Any, fingerprint: Any) -
         raise UsageError(f"mode must be one of {', '.join(map(repr, _MODES))}, not {mode!r}.")
     if not isinstance(fingerprint, str | None):
         raise UsageError(f'fingerprint must be a string such as "v1", not {type(fingerprint).__name__}.')
+
+
+def rows_in_columns(batch_as: Any, batch: int | None, preprocess: Any) -> int | None:
+    """None unless `preprocess` gets columns."""
+    if batch_as not in ("rows", "columns"):
+        raise UsageError(f'batch_as must be "rows" or "columns", not {batch_as!r}.')
+    if batch_as == "columns" and preprocess is None:
+        raise UsageError('batch_as="columns" needs `preprocess`, which gets a dict of lists and returns one.')
+    return int(batch or _ROWS_IN_COLUMNS) if batch_as == "columns" else None
 
 
 def check_lazy(recipe: Recipe, mode: str) -> None:
@@ -51,6 +62,8 @@ def _why_not_lazy(recipe: Recipe, mode: str) -> str | None:
         return "there is no work for each item. Pass it as `preprocess`, or pass a dataset that has no `__iter__`"
     if any(inspect.isgeneratorfunction(f) or inspect.isasyncgenfunction(f) for f in _functions_in(recipe.preprocess)):
         return "`preprocess` yields, so the length is not known beforehand. Return one element for each item"
+    if recipe.columns:
+        return 'with batch_as="columns" a batch may give any number of elements. Use only one of them'
     if recipe.skips:
         return 'on_error="skip" leaves items out, so the length is not known beforehand. Use only one of them'
     if mode == "write":
@@ -121,7 +134,7 @@ def check_pipeline(source: Any, preprocess: Any, batch: Any, workers: Any) -> No
     if isinstance(source, str | bytes | os.PathLike):
         raise UsageError(
             f"The source is a {type(source).__name__}. Pass a generator function or a collection of items as the "
-            "source, and the cache's location second; `load` opens a stored snapshot."
+            "source, and the cache's location second. `records` reads files of rows, and `load` a stored snapshot."
         )
     if inspect.isasyncgen(source) or inspect.iscoroutine(source):
         raise UsageError(
@@ -140,7 +153,7 @@ def check_pipeline(source: Any, preprocess: Any, batch: Any, workers: Any) -> No
         whole_number("workers", workers, 0)
     if (meant := libraries.instead_of_names(source)) is not None:
         raise UsageError(f"As a source, a {type(source).__name__} would give {meant}. If you mean that, pass a list.")
-    if preprocess is None and (batch or (workers and not is_map_style(source))):
+    if preprocess is None and (batch or (workers and not is_map_style(source) and not isinstance(source, FileSource))):
         raise UsageError(
             f"{'preprocess_batch' if batch else 'workers'} needs `preprocess`: one generator cannot be divided. "
             "Split it into a cheap source and the work for one item:\n"

@@ -83,6 +83,8 @@ class SnapshotDataset(Upstream):
         lazy: `len` and indexes work at once, and an item is computed when it is first asked for. The source needs a
             length and indexes, and each item must give one element.
         concurrency: How many calls of `preprocess` each process has in flight. Default: 16 for an `async def`, else 1.
+        batch_as: With "columns", `preprocess` gets a dict of lists, of `preprocess_batch` or 1,000 rows, and returns
+            one of any length.
     """
 
     def __init__(
@@ -109,13 +111,16 @@ class SnapshotDataset(Upstream):
         local_cache_bytes: int | None = None,
         lazy: bool = False,
         concurrency: int | None = None,
+        batch_as: str = "rows",
     ) -> None:
         arguments.check_pipeline(source, preprocess, preprocess_batch, workers)
         shard.level_of(compression)
+        columns = arguments.rows_in_columns(batch_as, preprocess_batch, preprocess)
         recipe = Recipe(
             source=source,
             preprocess=preprocess,
-            batch=preprocess_batch,
+            batch=None if columns else preprocess_batch,
+            columns=columns,
             fingerprint=fingerprint,
             inputs=arguments.watched(inputs),
             ignore=arguments.ignored(ignore),

@@ -30,7 +30,7 @@ class _Sweep:
         self.is_frozen = any(isinstance(build.problem, FormatVersionError) for build in inventory.builds)
 
     def condemn(self, build: Build, reason: str) -> None:
-        if not build.is_live and not self.is_frozen:
+        if not build.is_live and not build.is_pinned and not self.is_frozen:
             self.victims.setdefault(build, reason)
 
     def _reachable_by_writers(self, inventory: Inventory) -> set[str]:
@@ -43,7 +43,9 @@ class _Sweep:
         inventory, kept = self.inventory, self._reachable_by_writers(self.inventory)
         released = {shard for build in self.victims for shard in build.shards}
         for build in inventory.builds:
-            if build.is_live or (build.problem and build not in self.victims):
+            if build.is_live or (
+                (build.problem or build.is_pinned) and build not in self.victims and not build.version
+            ):
                 kept.update(build.files, build.work)
             if build in self.victims:
                 continue
@@ -158,6 +160,9 @@ def rm(arguments: argparse.Namespace) -> Report:
             sweep.scope = [build for build in sweep.inventory.builds if build.home in homes]
     for sweep in merged.values():
         for build in sweep.scope:
+            if build.is_pinned:
+                where = sweep.inventory.store.where(build.home)
+                raise UsageError(f"{where} is pinned. Run `snapshot unpin` on it first. Nothing was removed.")
             sweep.condemn(build, "on request")
     left = [s.inventory.store.where(build.home) for s in merged.values() for build in s.scope if build not in s.victims]
     return _finish(list(merged.values()), arguments.dry_run, left)

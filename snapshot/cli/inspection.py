@@ -1,29 +1,27 @@
-"""`ls`, `show`, `head` and `diff`."""
+"""`ls`, `show` and `head`."""
 
 import argparse
 import time
 from collections.abc import Iterator
-from contextlib import closing
 from datetime import UTC, datetime
 from typing import Any
 
 from snapshot.checkpoint.files import read_checkpoint
 from snapshot.checkpoint.state.flatten import GRAPH_KEY
-from snapshot.checkpoint.state.saved import Saved, read_tree
+from snapshot.checkpoint.state.saved import Saved, data_of, read_tree
 from snapshot.checkpoint.tensors import Checkpoint
 from snapshot.cli import units
 from snapshot.cli.inventory import Build, Inventory, block_sizes, survey
 from snapshot.cli.output import Report, as_json, table
-from snapshot.errors import NotFoundError
+from snapshot.dataset import load
+from snapshot.errors import NotFoundError, UsageError
 from snapshot.formats import inputs as kinds
 from snapshot.formats.values.classes import Resolver
-from snapshot.inputs.checking.verdict import stored_input_changes
-from snapshot.keys.differences import part_changes
-from snapshot.readers import catalog, format1, summary
+from snapshot.readers import catalog, summary
 from snapshot.readers.blocks import BlockReader
 from snapshot.readers.catalog import Version
-from snapshot.readers.elements import ElementReader
 from snapshot.storage import layout
+from snapshot.storage.local_cache import LocalCache
 from snapshot.storage.locations import open_store
 
 _INPUT_KINDS = {
@@ -61,6 +59,7 @@ def _facts(inventory: Inventory, build: Build, state: str, now: float) -> dict[s
         "key": build.key,
         "version": build.id,
         "state": state,
+        "pinned": build.is_pinned,
         "elements": build.version and build.version.manifest.spans.count,
         "size": sum(inventory.sizes.get(path, 0) for path in build.shards.union(build.files)),
         "ratio": build.version and block_sizes(build.version)[1],
@@ -72,11 +71,14 @@ def _facts(inventory: Inventory, build: Build, state: str, now: float) -> dict[s
 
 
 def ls(arguments: argparse.Namespace) -> Report:
-    now, found, rows = time.time(), [], []
+    now, found, rows, total = time.time(), [], [], 0
     store = open_store(arguments.path, arguments.storage_options)
     for inventory, builds in survey(store) if arguments.was_given or store.list() else ():
         in_use = {shard for build in inventory.builds for shard in build.shards}
-        for build in builds if arguments.name in (None, inventory.name) else ():
+        if arguments.name not in (None, inventory.name):
+            continue
+        total += inventory.size_of(builds)
+        for build in builds:
             state = inventory.state(build, in_use)
             if state == "shared" or (state == "orphaned" and not build.files):
                 continue
@@ -84,9 +86,23 @@ def ls(arguments: argparse.Namespace) -> Report:
             count, ratio = facts["elements"], facts["ratio"]
             sizes = count and f"{count:,}", units.show_size(facts["size"]), ratio and f"{ratio:.1f}x"
             ages = units.show_age(now - build.created), units.show_age(now - build.last_use) + " ago"
-            rows.append((inventory.name, build.key[:8], state, *sizes, *ages, facts["path"]))
+            shown_state = f"{state}, pinned" if build.is_pinned else state
+            rows.append((inventory.name, build.key[:8], shown_state, *sizes, *ages, facts["path"]))
     head = "NAME", "KEY", "STATE", "ELEMENTS", "SIZE", "RATIO", "AGE", "LAST USE", "PATH"
-    return Report(found, table(head, rows, range(3, 8)) if rows else [f"No snapshots in {store.where()}."])
+    if not rows:
+        return Report(found, [f"No snapshots in {store.where()}."])
+    return Report(found, [*table(head, rows, range(3, 8)), "", _total(total)])
+
+
+def _total(stored: int) -> str:
+    """The sizes of versions count a shared shard several times, and no records."""
+    cache = LocalCache.chosen(None, None)
+    if cache is None or not (copied := sum(copy.filled for copy in cache.copies())):
+        return f"Total on disk: {units.show_size(stored)}"
+    return (
+        f"Total on disk: {units.show_size(stored + copied)}. That is {units.show_size(stored)} here, and "
+        f"{units.show_size(copied)} in the local copy at {cache.folder}, which serves all roots."
+    )
 
 
 def _version(path: str, arguments: argparse.Namespace) -> Version:
@@ -160,31 +176,32 @@ def _show_checkpoint(checkpoint: Checkpoint) -> Report:
 
     tree = outline(read_tree(checkpoint, Resolver()).root) if GRAPH_KEY in checkpoint else None
     lines = [f"V{checkpoint.version} checkpoint at {checkpoint.prefix}", ""]
+    if data := data_of(checkpoint):
+        rows = [
+            (each["entry"], each["name"], each["key"] and each["key"][:8], each["elements"], each["path"])
+            for each in data
+        ]
+        lines += ["Trained on:", *table(("ENTRY", "NAME", "KEY", "ELEMENTS", "PATH"), rows, [3], indent="  "), ""]
     lines += table(("TENSOR", "DTYPE", "SHAPE"), [(key, *facts.values()) for key, facts in tensors.items()])
     lines += [] if tree is None else ["", "Object tree:", *table((), indented(tree, 1))]
-    return Report({"prefix": checkpoint.prefix, "version": checkpoint.version, "tensors": tensors, "tree": tree}, lines)
+    facts = {"prefix": checkpoint.prefix, "version": checkpoint.version, "data": data, "tensors": tensors, "tree": tree}
+    return Report(facts, lines)
 
 
 def head(arguments: argparse.Namespace) -> Report:
-    version = _version(arguments.path, arguments)
-    reader = ElementReader(version.store, Resolver((), arguments.allow_pickle))
-    spans = version.manifest.spans
-    with closing(reader.runs(spans, 0, min(arguments.count, spans.count))) as runs:
-        elements = [element for _, run in runs for element in run]
-    return Report(as_json(elements) if arguments.json else None, map(summary.brief, elements))
-
-
-def diff(arguments: argparse.Namespace) -> Report:
-    versions = [_version(path, arguments) for path in (arguments.a, arguments.b)]
-    for version in versions:
-        format1.convert(version, Resolver())
-    a, b = (version.manifest for version in versions)
-    changes = part_changes(a.identity.parts, b.identity.parts)
-    changes += ["the way the key's parts fit together changed"] * (not changes and a.identity.key != b.identity.key)
-    changes += stored_input_changes(a.shown_inputs, b.shown_inputs)
-    is_same = (a.spans.count, a.spans.digest) == (b.spans.count, b.spans.digest)
-    verdict = (
-        "The elements are the same." if is_same else f"The elements differ ({a.spans.count:,} and {b.spans.count:,})."
+    options = arguments.storage_options
+    dataset = load(
+        arguments.path,
+        name=arguments.name,
+        allow_pickle=arguments.allow_pickle,
+        storage_options=options,
+        local_cache=False,
     )
-    lines = [*(changes or ["The code, the values and the inputs are the same."]), verdict]
-    return Report({"changes": changes, "same_elements": is_same}, lines, bool(changes) or not is_same)
+    indexes = [index for group in arguments.indexes or () for index in group]
+    if wrong := [index for index in indexes if not -len(dataset) <= index < len(dataset)]:
+        raise UsageError(f"There is no element {wrong[0]}. The snapshot has {len(dataset):,}, numbered from 0.")
+    dataset = dataset.select(indexes or slice(arguments.count))
+    if arguments.columns:
+        dataset = dataset.select_columns([name for group in arguments.columns for name in group.split(",")])
+    elements = list(dataset)
+    return Report(as_json(elements) if arguments.json else None, map(summary.brief, elements))

@@ -43,6 +43,10 @@ class Build:
         return max((entry.mtime for entry in entries), default=0.0) or self.created
 
     @property
+    def is_pinned(self) -> bool:
+        return f"{self.home}/{layout.PINNED}" in self.files
+
+    @property
     def shards(self) -> set[str]:
         """Those that its manifest names, wherever they lie."""
         return set() if self.version is None else {shard.path for shard in self.version.manifest.spans.shards}
@@ -103,6 +107,13 @@ class Inventory:
         data = f"{build.home}/{layout.DATA}"
         has_lease = build.is_live or any(path.endswith(".lease") for path in build.work)
         return data in build.files and not has_lease and self.store.exists(data)
+
+    def size_of(self, builds: list[Build]) -> int:
+        """Of all their files, each once."""
+        if len(builds) == len(self.builds):
+            return sum(self.sizes.values())
+        paths = {path for build in builds for path in (*build.files, *build.work, *build.shards)}
+        return sum(self.sizes.get(path, 0) for path in paths)
 
     def is_whole(self, build: Build) -> bool:
         return build.version is not None and build.shards <= self.sizes.keys()

@@ -26,6 +26,13 @@ def _option(text: str) -> tuple[str, Any]:
     return name, json.loads(value) if value in ("true", "false") or value.startswith("{") else value
 
 
+def _indexes(text: str) -> list[int]:
+    try:
+        return [int(word) for word in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError("write whole numbers, such as 3 7 -1") from None
+
+
 def _parser() -> _ArgumentParser:
     common = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
     common.add_argument("--json", action="store_true", help="print JSON, for scripts")
@@ -52,10 +59,22 @@ def _parser() -> _ArgumentParser:
     sub = command("head", "inspection.head", "print the first elements")
     sub.add_argument("path")
     sub.add_argument("-n", "--count", type=units.count, default=5, help="how many (default: 5)")
+    sub.add_argument("-i", "--indexes", nargs="+", type=_indexes, metavar="N", help="these in place of the first")
+    sub.add_argument("-c", "--columns", nargs="+", metavar="NAME", help="only these fields")
     sub.add_argument("--allow-pickle", action="store_true", help="unpickle values, which runs code")
-    sub = command("diff", "inspection.diff", "say why two versions differ")
+    sub = command("diff", "comparing.diff", "say why two versions differ")
     sub.add_argument("a")
     sub.add_argument("b")
+    sub.add_argument("--allow-pickle", action="store_true", help="unpickle values, which runs code")
+    sub = command("copy", "copying.copy", "copy a version into another root, where it stands alone")
+    sub.add_argument("path")
+    sub.add_argument("root")
+    sub.add_argument("--as", dest="as_name", metavar="NAME", help="its name there (default: the same)")
+    sub.add_argument(
+        "--root-option", action="append", type=_option, metavar="NAME=VALUE", help="for ROOT, if it needs others"
+    )
+    command("pin", "pins.pin", "keep a version, or a checkpoint's data, from gc and rm").add_argument("path")
+    command("unpin", "pins.unpin", "undo pin").add_argument("path")
     root(command("verify", "verification.verify", "check every checksum of snapshots or checkpoints"))
     sub = command("gc", "cleanup.gc", "remove orphans, and the versions that pass any given limit")
     root(sub)
@@ -76,11 +95,11 @@ def _parser() -> _ArgumentParser:
         "folder", nargs="?", help="as in local_cache= (default: $SNAPSHOT_LOCAL_CACHE, or the temporary one)"
     )
     sub.add_argument("--clear", action="store_true", help="remove every copy; readers fill them again")
-    sub = command("export", "conversion.export", "write a snapshot as Parquet or for tf.data")
+    sub = command("export", "conversion.export", "write a snapshot as Parquet, as JSON Lines or for tf.data")
     sub.add_argument("path")
     sub.add_argument("destination")
     sub.add_argument(
-        "--format", "--to", choices=["parquet", "tfdata"], help="default: parquet for *.parquet, else tfdata"
+        "--format", "--to", choices=["parquet", "jsonl", "tfdata"], help="default: by the ending, and tfdata for none"
     )
     sub.add_argument("--allow-pickle", action="store_true", help="unpickle values, which runs code")
     sub.add_argument("--force", action="store_true", help="replace the destination")

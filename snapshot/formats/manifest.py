@@ -4,7 +4,7 @@ import json
 import struct
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ VERSION = 3  # What this release writes. It reads every earlier one too.
 _FIRST_WITH_MASKS = 3  # Earlier ones stored guessed paths as they were, and those may be secrets.
 _FIRST_WITH_NEW_DIGESTS = 2
 MAX_BYTES = 1 << 32
+WHOLE_FILE = b"rows of one file"  # In place of the digest of all the items of a unit.
 
 
 class Identity(NamedTuple):
@@ -123,6 +124,12 @@ class Unit(NamedTuple):
     failure: Failure | None = None  # Then it is one item, with no spans.
     transition: Transition | None = None  # Then it is one item, which has to run again in every build.
     batch: PlaceInBatch | None = None
+    skipped: tuple[Failure, ...] = ()  # Rows that a batch of columns or a whole file lacks, counted from its first.
+
+    @property
+    def is_whole_file(self) -> bool:
+        """Then it repeats the units of a file's rows, and that file is its input. `batch.size` counts the rows."""
+        return self.digest == WHOLE_FILE
 
 
 @dataclass
@@ -142,7 +149,14 @@ class Work:
         failures = [unit.failure._replace(position=number) for number, unit in enumerate(units) if unit.failure]
         changers = [(number, unit.transition) for number, unit in enumerate(units) if unit.transition]
         transitions = [(number, before.hex(), after.hex()) for number, (before, after) in changers]
-        header = {"outputs": self.outputs, "failures": failures, "transitions": transitions, "token": self.token}
+        header: dict[str, Any] = {
+            "outputs": self.outputs,
+            "failures": failures,
+            "transitions": transitions,
+            "token": self.token,
+        }
+        if skipped := [(number, *failure) for number, unit in enumerate(units) for failure in unit.skipped]:
+            header["skipped"] = skipped
         tensors = _head(header, VERSION) | {
             "units/digests": np.frombuffer(b"".join(u.first + u.digest for u in units), np.uint8).reshape(-1, 32),
             "units/counts": np.array([(u.items, len(u.spans), len(u.inputs)) for u in units], "<u4").reshape(-1, 3),
@@ -170,6 +184,9 @@ class Work:
             ]
             for failure in _failures(header):
                 units[failure.position] = units[failure.position]._replace(failure=failure)
+            for number, rows_of_unit in groupby(header.get("skipped", ()), lambda row: int(row[0])):
+                skipped = tuple(Failure(int(at), str(item), str(error)) for _, at, item, error in rows_of_unit)
+                units[number] = units[number]._replace(skipped=skipped)
             for number, *states in header.get("transitions", ()):
                 units[number] = units[number]._replace(transition=Transition(*map(bytes.fromhex, states)))
             if "units/batches" in tensors:

@@ -57,6 +57,10 @@ class SnapshotIterator:
         with self._lock:
             return self._reading.state().to_json()
 
+    def _snapshots(self) -> list[dict[str, Any]]:
+        with self._lock:
+            return self._reading.snapshots()
+
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continues right after the position of `state`, which any rank may have saved."""
         saved = State.from_json(state)

@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
+from typing import Any
 
 from snapshot.iterator import checks
 from snapshot.iterator.by_length import PlannedEpochs
@@ -15,9 +16,16 @@ from snapshot.iterator.position import EpochStart, Position
 from snapshot.iterator.state import State
 from snapshot.keys.key import ALGORITHM
 from snapshot.provider.base import Fresh, Provider
+from snapshot.provider.stored import stored_under
+from snapshot.readers.catalog import Version
 from snapshot.views.base import View
 from snapshot.views.derived.streams import parts_of_mix
 from snapshot.views.reader import RowReader
+
+
+def _facts_of(version: Version) -> dict[str, Any]:
+    key, count = version.manifest.identity.key, version.manifest.spans.count
+    return {"key": key, "version": version.id, "elements": count, "path": version.store.where(version.home)}
 
 
 def _is_same(a: View, b: View) -> bool:
@@ -191,6 +199,20 @@ class Reading:
             self._reader = reader
 
         yield from view.repairing_pass(read_on)
+
+    def snapshots(self) -> list[dict[str, Any]]:
+        """Those that it reads, for a checkpoint. One that is not finished has no version."""
+        view = self._view
+        if view is None and not self.first_pass.has_run:
+            view = self._provider.current()
+        versions = [opened.version for opened in view.versions] if view else []
+        found = []
+        for provider in stored_under(self._provider):
+            facts: dict[str, Any] = {"name": provider.name, "key": None, "version": None, "elements": None}
+            facts["path"] = provider.store.where()
+            own = [each for each in versions if each.store.root == provider.store.root]
+            found += [facts | _facts_of(version) for version in own] or [facts]
+        return list({facts["path"]: facts for facts in found}.values())
 
     def state(self) -> State:
         options, position = self.options, self.position

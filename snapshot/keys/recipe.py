@@ -1,5 +1,6 @@
 """From a pipeline to its key."""
 
+import copy
 import functools
 import inspect
 import sys
@@ -20,7 +21,7 @@ from snapshot.keys.walk import ignoring
 from snapshot.keys.walk.ignoring import Ignored
 from snapshot.keys.walk.mentions import Role
 from snapshot.keys.walk.reach import Reach
-from snapshot.keys.walk.upstream import Upstream
+from snapshot.keys.walk.upstream import FileSource, Upstream
 from snapshot.keys.walk.values import PRIMITIVES, digest_of
 from snapshot.keys.walk.walker import Walker
 from snapshot.storage.base import redact
@@ -35,6 +36,7 @@ class Recipe(Upstream):
     source: Any
     preprocess: Callable[..., Any] | None = None
     batch: int | None = None
+    columns: int | None = None  # With batch_as="columns": the rows of a batch. Each batch is then one item.
     fingerprint: str | None = None
     inputs: tuple[str, ...] = ()
     ignore: tuple[Any, ...] = ()
@@ -46,13 +48,20 @@ class Recipe(Upstream):
     spent: Fingerprint | None = field(default=None, repr=False)  # Set once a source that runs only once has started.
 
     def by_index(self) -> "Recipe":
-        """The same pipeline with each index as an item, if it is a map-style dataset."""
+        """The same pipeline with items and a `preprocess`, if its source is a map-style dataset or has records."""
+        if self.preprocess is None and isinstance(self.source, FileSource):
+            return replace(self, preprocess=copy.copy)  # Its rows are then items, which are reused and may fail.
         owner: Any = getattr(self.preprocess, "__self__", None)
         if self.preprocess is None and lookups.is_map_style(self.source):
             at_index = AtIndex(self.source)
             return replace(self, source=at_index.indexes, preprocess=at_index)
         is_getitem = lookups.is_map_style(owner) and self.preprocess == owner.__getitem__
-        if is_getitem and not self.batch and self.fingerprint is None and terms.bounds_of(self.source) is not None:
+        if (
+            is_getitem
+            and not (self.batch or self.columns)
+            and self.fingerprint is None
+            and terms.bounds_of(self.source) is not None
+        ):
             return replace(self, preprocess=AtIndex(owner, self.source))
         return self
 
@@ -61,6 +70,12 @@ class Recipe(Upstream):
         """The map-style dataset that the user gave as the source, if any."""
         is_whole = isinstance(self.preprocess, AtIndex) and self.preprocess.chosen is None
         return self.preprocess.dataset if is_whole else None  # type: ignore[union-attr]
+
+    @property
+    def urls_of_source(self) -> dict[str, dict[str, Any] | None]:
+        """Those of its files, each with the options for fsspec."""
+        source = self.source
+        return dict.fromkeys(source.urls, source.storage_options) if isinstance(source, FileSource) else {}
 
     @property
     def runs_once(self) -> bool:
@@ -164,7 +179,8 @@ class Recipe(Upstream):
             walks = self._walk_both(self.preprocess.dataset, None, ignored)
         source, preprocess = walks.source, walks.preprocess
         if walks.has_items:
-            common["the way `preprocess` is called"] = "in batches" if self.batch else "by item"
+            way = "in batches" if self.batch else "by item"
+            common["the way `preprocess` is called"] = f"with columns of {self.columns}" if self.columns else way
         work_key = digest_of(list(common.items()), walks.of_preprocess).hex()
         key = digest_of(work_key, walks.of_source).hex()
         parts = common | source.parts
@@ -256,6 +272,8 @@ _SOURCE_METHODS = (
 
 
 def _is_collection(source: Any) -> bool:
+    if isinstance(source, FileSource):
+        return True
     cls = type(source)
     is_library = packages.of_module(cls.__module__) is not None
     return hasattr(cls, "__len__") and (is_library or isinstance(source, list | tuple | dict | set))

@@ -94,8 +94,10 @@ class PipelineProvider(StoredProvider):
     def look(self, fingerprint: Fingerprint | None = None, retries: bool = False) -> Lookup:
         fingerprint = fingerprint or self.fingerprint()
         held_urls = (text for text in fingerprint.texts() if "://" in text and not text.startswith(WEB))
-        urls = chain(held_urls, self.recipe.inputs)
+        of_source = self.recipe.urls_of_source
+        urls = chain(held_urls, self.recipe.inputs, of_source)
         inspector = Inspector(self.root.root, urls, self.settings.storage_options, fingerprint)
+        inspector.options_by_url |= of_source
         inspector.vouching = self._vouching(fingerprint)
         lookup = Lookup(fingerprint, inspector, ElementReader(self.store, self._resolver_for(fingerprint)))
         version, lookup.retries, takes_gaps = None, retries, self.recipe.skips and not retries

@@ -17,7 +17,7 @@ from snapshot.provider.pipeline import PipelineProvider
 from snapshot.readers.comparison import NOTHING, difference
 from snapshot.readers.summary import brief
 from snapshot.views.stored import StoredView
-from snapshot.writers.pipeline.source import iterable_of
+from snapshot.writers.pipeline.source import items_of
 from snapshot.writers.pipeline.uncached import uncached
 from snapshot.writers.reuse.survey import SampleKeeper, Survey
 
@@ -39,7 +39,7 @@ def differences(provider: PipelineProvider, count: int) -> list[str]:
 
 def _of_items(recipe: Recipe, view: StoredView, count: int) -> list[str]:
     landmarks = view.version.manifest.landmarks
-    items, position, found = iter(iterable_of(recipe.source, has_preprocess=True)), 0, list[str]()
+    items, position, found = items_of(recipe), 0, list[str]()
     for landmark in sorted(random.Random().sample(landmarks, min(count, len(landmarks)))):
         value = next(islice(items, landmark.position - position, None), NOTHING)
         position = landmark.position + 1

@@ -11,13 +11,14 @@ from snapshot.formats import parser, structure
 from snapshot.formats.columns import Columns
 from snapshot.formats.spans import Span
 from snapshot.formats.wire import Array, parsing
-from snapshot.readers.sources import BlockSource, DamagedBlock, StoreBlocks
+from snapshot.readers.sources import MISSING, BlockSource, DamagedBlock, StoreBlocks
 from snapshot.storage.base import Store
 
 _REMOTE_THREADS = 12  # Requests mostly wait.
 _LOCAL_THREADS = _threads.CPU_THREADS + 1  # One is always waiting for the interpreter's lock.
 _AHEAD_BYTES = {False: 20 << 20, True: 64 << 20}  # By whether the store is remote.
 _REQUEST_BYTES = 4 << 20  # Long beside a request's delay, and short beside what is read ahead.
+_OF_A_COPY = " Versions share shards, so if this one was copied by hand, copy it again with `snapshot copy`."
 
 
 class BlockReader:
@@ -50,7 +51,7 @@ class BlockReader:
             error = CorruptError(
                 f"{self.store.where(damage.span.shard.path)}: the block at byte offset {damage.span.offset} is "
                 f"damaged: {damage.cause}. Restore the file from a copy, or run the pipeline with "
-                'mode="auto" to rebuild it.'
+                f'mode="auto" to rebuild it.{_OF_A_COPY if damage.cause == MISSING else ""}'
             )
             raise self._located(error, damage.span) from None
 

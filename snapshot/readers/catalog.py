@@ -164,7 +164,7 @@ def locate(location: Location, name: str | None, options: dict[str, Any] | None)
             open_version(store.at("../.."), f"{parent}/{last}") if is_in_place else open_version(store.at(".."), last)
         )
         if found is not None:
-            return found
+            return found if is_in_place else _standing_alone(found)
     keys = [last] if layout.is_key(last) and homes(store.at(".."), [last]) else None
     stores = {"": store.at("..")} if keys else names(store)
     if name is None and not all(map(layout.is_stage, stores)):  # What views keep is no dataset of the user's.
@@ -185,7 +185,24 @@ def locate(location: Location, name: str | None, options: dict[str, Any] | None)
         )
     newest = (lineage[0] for lineage in datasets)
     listing = "".join(f"\n  {v.name}: {v.manifest.spans.count:,} elements, {v.store.where(v.home)}" for v in newest)
+    if len({lineage[0].name for lineage in datasets}) == 1:
+        raise UsageError(
+            f"The name {datasets[0][0].name!r} holds {len(datasets)} datasets, made with other arguments or from other "
+            f"items. Pass one of these paths:{listing}"
+        )
     raise UsageError(f"{store.where()} holds {len(datasets)} datasets. Pass name=, or one of these paths:{listing}")
+
+
+def _standing_alone(version: Version) -> Version:
+    """For a folder that has been copied out of its root."""
+    shards = {shard.path for shard in version.manifest.spans.shards if not shard.path.startswith(f"{version.home}/")}
+    if lacking := sorted(path for path in shards if not version.store.exists(path)):
+        raise CorruptError(
+            f"{version.store.where(version.home)} lacks {len(lacking):,} of its shards, such as {lacking[0]}. This "
+            "version shares them with other versions, whose folders were not copied. Make a copy that stands alone "
+            "with `snapshot copy VERSION ROOT`."
+        )
+    return version
 
 
 def _newest(lineage: list[Version]) -> Version:

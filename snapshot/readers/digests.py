@@ -15,7 +15,7 @@ from snapshot.formats.wire import Array
 from snapshot.readers.elements import ElementReader
 
 
-def _digest(columns: Columns, resolver: Resolver, algorithm: Any) -> int:
+def _hashes(columns: Columns, resolver: Resolver, algorithm: Any) -> Array:
     """Only rows of another structure are decoded, so the elements' classes need not be there."""
     hashes = np.full(columns.rows, algorithm.outline_hash(columns.structure), np.uint64)
     for position, column in enumerate(columns.leaves):
@@ -29,7 +29,17 @@ def _digest(columns: Columns, resolver: Resolver, algorithm: Any) -> int:
         for row, element in enumerate(overflow.decoded(resolver)):
             if overflow.valid is None or overflow.valid[row]:
                 hashes[row] = algorithm.row_hash(*st.flatten(element, resolver.allow_pickle))
-    return int(algorithm.of_hashes(hashes))
+    return hashes
+
+
+def of_elements(reader: ElementReader, spans: Iterable[Span]) -> Array:
+    """A hash of each."""
+    with closing(reader.blocks.stream(spans)) as stream:
+        found = [np.empty(0, np.uint64)]
+        for span, columns in stream:
+            with reader.blocks.decoding(span):
+                found.append(_hashes(columns, reader.resolver, digest))
+    return np.concatenate(found)
 
 
 def of_each(reader: ElementReader, spans: Iterable[Span], algorithm: Any = digest) -> Array:
@@ -37,7 +47,7 @@ def of_each(reader: ElementReader, spans: Iterable[Span], algorithm: Any = diges
         found = []
         for span, columns in stream:
             with reader.blocks.decoding(span):
-                found.append(_digest(columns, reader.resolver, algorithm))
+                found.append(int(algorithm.of_hashes(_hashes(columns, reader.resolver, algorithm))))
     return np.array(found, np.uint64)
 
 

@@ -15,6 +15,8 @@ from snapshot.formats.spans import Span
 from snapshot.formats.wire import Array, Buffer
 from snapshot.storage.base import Store
 
+MISSING = "the file is missing"
+
 
 class DamagedBlock(Exception):
     def __init__(self, span: Span, cause: object) -> None:
@@ -59,7 +61,7 @@ class StoreBlocks:
         try:
             yield
         except FileNotFoundError:
-            raise DamagedBlock(span, "the file is missing") from None
+            raise DamagedBlock(span, MISSING) from None
         except SnapshotError:
             raise
         except ValueError as error:

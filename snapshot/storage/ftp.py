@@ -54,12 +54,21 @@ class _Client(FTPFileSystem):  # type: ignore[misc]
         self.ftp.dir(folder, lines.append)
         rows = [row for line in lines if len(row := line.split(maxsplit=8)) == 9]
         return [
-            (
-                name.partition(" -> ")[0] if mode[0] == "l" else name,
-                {"type": "dir" if mode[0] == "d" else "file", "size": size},
-            )
+            self._behind_link(folder, name.partition(" -> ")[0])
+            if mode[0] == "l"
+            else (name, {"type": "dir" if mode[0] == "d" else "file", "size": size})
             for mode, _, _, _, size, _, _, _, name in rows
         ]
+
+    def _behind_link(self, folder: str, name: str) -> tuple[str, Info]:
+        """The size in a listing is that of the link itself. Only a file has one to ask for."""
+        self.ftp.voidcmd("TYPE I")
+        try:
+            return name, {"type": "file", "size": self.ftp.size(posixpath.join(folder, name))}
+        except ftplib.error_perm as error:
+            if str(error).startswith(_UNKNOWN_COMMAND):
+                raise PermissionError(errno.EACCES, f"the server does not tell the size of the link {name}") from None
+            return name, {"type": "dir", "size": 0}
 
 
 class Ftp(Backend):

@@ -1,6 +1,6 @@
 """The names of everything below a snapshot root. What matches none of them is not ours.
 
-    NAME/KEY/VERSION/    manifest.index, manifest.data-00000-of-00001, shards, used, replayed, stamps, digests
+    NAME/KEY/VERSION/    manifest.index, manifest.data-00000-of-00001, shards, used, replayed, stamps, digests, pinned
     NAME/_work/KEY/      VERSION.lease, VERSION.N.work, VERSION.N.state, VERSION.STREAM.START.STOP.claim,
                          VERSION.directory
 
@@ -27,13 +27,14 @@ USED = "used"
 REPLAYED = "replayed"
 STAMPS = "stamps"
 DIGESTS = "digests"
+PINNED = "pinned"
 PROBE = "probe"
 WHOLE = "all"  # In place of a sequence number: the record that replaces a build's partial ones.
 
 is_key = re.compile(KEY).fullmatch
 is_version = re.compile(VERSION_ID).fullmatch
 is_version_file = re.compile(
-    rf"(?:{SHARD_NAME}|{re.escape(INDEX)}|{re.escape(DATA)}|{USED}|{REPLAYED}|{STAMPS}|{DIGESTS}|{PROBE})"
+    rf"(?:{SHARD_NAME}|{re.escape(INDEX)}|{re.escape(DATA)}|{USED}|{REPLAYED}|{STAMPS}|{DIGESTS}|{PINNED}|{PROBE})"
     rf"(?:{TEMPORARY})?"
 ).fullmatch
 work_file = re.compile(

@@ -24,7 +24,7 @@ def local_path(text: str) -> str | None:
     return None if is_url(text) else os.path.expanduser(text) if text.startswith("~") else text
 
 
-def _text(location: Location) -> str:
+def text_of(location: Location) -> str:
     if not isinstance(location, str | os.PathLike) and not hasattr(location, "storage_options"):
         raise UsageError(f"A path must be a string or a path object, not {type(location).__name__}.")
     text = str(location) if is_url(str(location)) else os.fsdecode(location)
@@ -35,7 +35,7 @@ def _text(location: Location) -> str:
 
 def open_store(location: Location, options: dict[str, Any] | None = None) -> Store:
     """Touches no storage."""
-    text = _text(location)
+    text = text_of(location)
     path = local_path(text)
     return RemoteStore(text, options) if path is None else LocalStore(path)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from snapshot.errors import StorageError
 
 _BUSY = frozenset({408, 429, 500, *range(502, 600)})
+_STATUSES = range(400, 600)
 _names_an_outage = re.compile(r"Connect|Timeout|Payload|Incomplete|Streaming|ServiceRe(quest|sponse)|error_temp").search
 
 
@@ -29,6 +30,8 @@ def status_of(error: BaseException) -> int | None:
         for status in (inside, *(getattr(cause, name, None) for name in ("status", "status_code"))):
             if isinstance(status, int):
                 return status
+        if isinstance(code := getattr(cause, "code", None), int) and code in _STATUSES:  # As gcsfs and urllib have it.
+            return code
     return None
 
 

@@ -70,3 +70,14 @@ def test_a_server_without_machine_listings_or_telling_replies(server, tmp_path):
     assert list(dataset) == list(snapshot.load(f"{url}/old root")) == list(range(5))
     assert main(["rm", f"{url}/old root", "--all"]) == 0
     assert not any(path.is_file() for path in (tmp_path / "old root").rglob("*"))
+
+
+def test_a_link_is_read_whole_without_machine_listings(server, tmp_path):
+    url, replies = server
+    replies["MLSD"] += ["500 Unknown command."] * 10_000
+    (tmp_path / "latest.csv").symlink_to("a")
+    for label in ("cat", "dog"):
+        (tmp_path / "a").write_text(f"id,label\n1,{label}\n")
+        for pattern in ("latest.csv", "*.csv"):
+            dataset = snapshot.SnapshotDataset(snapshot.records(f"{url}/{pattern}"))
+            assert list(dataset) == [{"id": "1", "label": label}] and dataset.complete

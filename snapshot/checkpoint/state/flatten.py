@@ -3,6 +3,7 @@
 An outline is nested tuples in the tagged encoding. docs/format.md lists them.
 """
 
+import json
 import sys
 from collections import deque
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ from snapshot.formats.wire import Array
 
 GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 OUTLINE_KEY = "_SNAPSHOT_OUTLINE"
+DATA_KEY = "_SNAPSHOT_DATA"  # JSON: the snapshots that the iterators in the state were reading.
 OUTLINE_VERSION = 2  # An outline that has none of the kinds below is written as version 1.
 _KINDS_OF_VERSION_2 = ("jax", "distributed", "attributes")
 VALUE = "VARIABLE_VALUE"
@@ -79,6 +81,7 @@ class _Flattener:
         self._staging, self._is_collective = staging, is_collective
         self._taken: dict[Any, tuple[Any, Array]] = {}  # By its memory: each value, which keeps that, and its array.
         self.version = 1
+        self.data: list[dict[str, Any]] = []
         self._open: set[int] = set()
         self._count = 0
 
@@ -100,7 +103,10 @@ class _Flattener:
 
     def _outline(self, value: Any, node: _Node) -> tuple[Any, ...]:
         if (found := stateful.access(value)) is not None:
-            return self.visit(found.get(), node)
+            outline_of_state = self.visit(found.get(), node)
+            if found.kind is stateful.StateKind.ITERATOR and hasattr(value, "_snapshots"):
+                self.data += [{"entry": "/".join(node.path), **facts} for facts in value._snapshots()]
+            return outline_of_state
         if jax_values.is_array(value):
             outline = self._jax_array(value, node)
         else:
@@ -223,4 +229,6 @@ def flatten(state: Any, staging: Staging | None, is_collective: bool) -> Flat:
             count += 1
     tensors[GRAPH_KEY] = whole(np.array(graph.SerializeToString(), object))
     tensors[OUTLINE_KEY] = whole(np.array(outline, object))
+    if flattener.data:
+        tensors[DATA_KEY] = whole(np.array(json.dumps(flattener.data).encode(), object))
     return Flat(tensors, counter)

@@ -1,5 +1,6 @@
 """What a checkpoint holds, as a tree whose tensors are not read yet."""
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from snapshot.checkpoint.state import jax_values
-from snapshot.checkpoint.state.flatten import GRAPH_KEY, MAX_DEPTH, OUTLINE_KEY, OUTLINE_VERSION, VALUE
+from snapshot.checkpoint.state.flatten import DATA_KEY, GRAPH_KEY, MAX_DEPTH, OUTLINE_KEY, OUTLINE_VERSION, VALUE
 from snapshot.checkpoint.state.torch_values import as_tensor
 from snapshot.checkpoint.tensors import Checkpoint
 from snapshot.errors import warn
@@ -33,6 +34,14 @@ def ranks_of(checkpoint: Checkpoint) -> range:
     with parsing(f"{checkpoint.prefix}: {RANKS_KEY}"):
         first, count = checkpoint[RANKS_KEY].tolist() if RANKS_KEY in checkpoint else (0, 1)
         return range(first, first + count)
+
+
+def data_of(checkpoint: Checkpoint) -> list[dict[str, Any]]:
+    """The snapshots that its iterators were reading."""
+    fields = "entry", "name", "key", "version", "elements", "path"
+    with parsing(f"{checkpoint.prefix}: {DATA_KEY}"):
+        listed = json.loads(checkpoint[DATA_KEY].item()) if DATA_KEY in checkpoint else []
+        return [{name: facts[name] for name in fields} for facts in listed]
 
 
 def shown(key: str) -> str:

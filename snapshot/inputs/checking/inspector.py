@@ -68,6 +68,7 @@ class Inspector:
         self.root = root if root is None or "://" in root else os.path.abspath(root)
         self._urls = urls.Known(named_urls)
         self.options = dict(options or {})
+        self.options_by_url: dict[str, dict[str, Any] | None] = {}  # Those that a source of records has of its own.
 
     def absolute(self, path: str) -> str:
         return path if stamps.is_absolute(path) else os.path.normpath(self.prefix + path)
@@ -132,7 +133,10 @@ class Inspector:
     def observe_url(self, url: str, limit: int | None = None) -> Input:
         """Raises `OverflowError` past `limit` objects."""
         stored, meant = self._urls.learn(url)
-        objects = _joined(urls.lines(meant, self.root, self.options, limit))
+        if (own := self.options_by_url.get(meant[0])) is not None:
+            objects = _joined(urls.lines(meant, None, own, limit))
+        else:
+            objects = _joined(urls.lines(meant, self.root, self.options, limit))
         return Input.named(URL, stored, objects, state=0 if meant == [stored] else WAS_CUT)
 
     def learn_url(self, url: str) -> None:

@@ -131,7 +131,7 @@ class Finder:
     def declared(self, inputs: Iterable[str]) -> Iterator[Input]:
         for text in inputs:
             if (path := local_path(text)) is None:
-                item = self._watch(text, None)
+                item = self.watch(text, None)
                 found = [item] if item.detail or glob.has_magic(text) else None
             elif stream := self._stream(path):
                 found = [streams.as_input(stream)]
@@ -197,7 +197,7 @@ class Finder:
         if url.partition(":")[0] not in {*fsspec.registry, *fsspec.available_protocols()}:
             return []
         try:
-            return [self._watch(url, MAX_ENTRIES)]
+            return [self.watch(url, MAX_ENTRIES)]
         except OverflowError:  # A read there is then a blind spot.
             return []
         except (OSError, SnapshotError) as error:
@@ -206,7 +206,7 @@ class Finder:
             warn_once(f"url {url}", f"{redact(url)} cannot be watched for changes: {redact(str(error))}")
             return []
 
-    def _watch(self, url: str, limit: int | None) -> Input:
+    def watch(self, url: str, limit: int | None) -> Input:
         found = self._inspector.observe_url(url, limit)
         self.urls.append(url)
         for cache in self._listing_caches:  # The pipeline must see nothing older than the stamp.

@@ -12,7 +12,7 @@ from snapshot import _extension
 from snapshot._extension import unhandled
 from snapshot._process import held
 from snapshot._running import here
-from snapshot.formats.inputs import BLIND_SPOT, ENTRY, FILE, FROM_UPSTREAM, GLOB, Input
+from snapshot.formats.inputs import BLIND_SPOT, ENTRY, FILE, FROM_UPSTREAM, GLOB, URL, Input
 from snapshot.inputs import blind_spots, callers
 from snapshot.inputs.activity import Downstream, downstream, paused
 from snapshot.inputs.checking import patterns
@@ -341,6 +341,16 @@ class Recorder:
                 found = self.inspector.observe(GLOB, pattern, located[1])
                 assert found is not None
                 self.add(found)
+
+    def watch(self, kind: int, location: str, storage_options: dict[str, Any] | None) -> list[Input]:
+        """For what a source of records is about to read. That counts under `fingerprint=` too."""
+        with paused():
+            if kind == URL:
+                self.inspector.options_by_url[location] = storage_options
+            found = [self.finder.watch(location, None)] if kind == URL else self.finder.observe(kind, location)
+            for item in found:
+                self.add(item)
+        return found
 
     def note_process(self, deed: str, words: list[str], folder: str, frame: FrameType | None) -> None:
         if not self.scope.discovers:

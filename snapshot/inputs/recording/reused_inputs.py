@@ -20,7 +20,7 @@ class ReusedInputs:
     def learn(self, record: Work) -> None:
         """Notes what a record says that the pipeline writes, and which files are single items' own."""
         self._outputs.update(record.outputs)
-        self._coverage.add(item for unit in record.units for item in unit.inputs)
+        self._coverage.add(item for unit in record.units if not unit.is_whole_file for item in unit.inputs)
 
     def current(self, inputs: Iterable[Input]) -> list[Input] | None:
         """The same inputs with their present times, or None if one has changed."""

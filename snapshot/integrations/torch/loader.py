@@ -113,6 +113,9 @@ class SnapshotLoader(DataLoader):  # type: ignore[misc]
             )
         return self._state.reading.state().to_json()
 
+    def _snapshots(self) -> list[dict[str, Any]]:
+        return self._state.reading.snapshots()
+
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next `iter()` finishes the epoch in which `state` was saved, by any rank."""
         State.from_json(state)  # A running epoch is ended only for a state.

@@ -1,6 +1,7 @@
 """How one pipeline holds another."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 from snapshot.keys.walk.reach import Reach
 
@@ -15,3 +16,10 @@ class Upstream(ABC):
     @abstractmethod
     def _upstream(self) -> tuple[str, list[type], list[Reach]]:
         """Its key, the classes that its elements may have, and what its code reaches."""
+
+
+class FileSource:
+    """A source that reads files. It is a collection, and its `__fingerprint__` says which."""
+
+    urls: list[str]
+    storage_options: dict[str, Any] | None  # For those.

@@ -23,7 +23,8 @@ from snapshot.storage import layout
 from snapshot.storage.lease import Lease
 from snapshot.writers.building import publication
 from snapshot.writers.building.builder import record_pending_results
-from snapshot.writers.pipeline.source import iterable_of, state_restored
+from snapshot.writers.pipeline.columns import rows_in
+from snapshot.writers.pipeline.source import items_of, state_restored
 from snapshot.writers.reuse.survey import Finding, SampleKeeper, Survey, check_can_run_again
 
 
@@ -41,9 +42,9 @@ def pending(provider: PipelineProvider) -> int | None:
     if lookup is None:
         check_can_run_again(recipe)
         with state_restored(recipe.source):
-            return sum(1 for _ in iterable_of(recipe.source, has_preprocess=True))
-    findings = _survey(provider, lookup).with_stored_records().findings()
-    return sum(len(finding.items) for finding in findings if not finding.is_reused)
+            return sum(1 for _ in items_of(replace(recipe, columns=None)))
+    findings = _survey(provider, lookup).with_stored_records().findings(passes_over_files=True)
+    return sum(rows_in(item) for finding in findings if not finding.is_reused for item in finding.items)
 
 
 def _adopted_records(provider: PipelineProvider, lookup: Lookup, token: str = "") -> list[Work]:

@@ -107,7 +107,7 @@ class Trial:
             assert finding.unit is not None
             stored = self._stored(finding.unit.spans)
             rows = sum(span.rows for span in finding.unit.spans)
-            if rows == finding.unit.items and not inspect.isgeneratorfunction(recipe.preprocess):
+            if rows == finding.unit.items and not (recipe.columns or inspect.isgeneratorfunction(recipe.preprocess)):
                 yield from (([item], [element]) for item, element in zip(finding.items[:left], stored))
             elif finding.unit.items <= _MOST_AT_ONCE:
                 yield finding.items, list(stored)

@@ -10,7 +10,6 @@ from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from snapshot import _threads
@@ -45,11 +44,13 @@ from snapshot.writers.pipeline.computer import Computer
 from snapshot.writers.pipeline.draws import Draws
 from snapshot.writers.pipeline.feed import Feed
 from snapshot.writers.pipeline.overlap import Overlap
+from snapshot.writers.pipeline.record_feed import RecordFeed
 from snapshot.writers.pipeline.source import Source
 from snapshot.writers.pipeline.states import States
 from snapshot.writers.reuse.compaction import Compaction
 from snapshot.writers.reuse.journal import Journal
 from snapshot.writers.reuse.ledger import Ledger
+from snapshot.writers.reuse.whole_files import WholeFiles
 from snapshot.writers.shards.health import Health
 from snapshot.writers.shards.writer import ShardWriter
 from snapshot.writers.sharing.claims import EVERYTHING, Claims
@@ -115,19 +116,16 @@ class Builder:
                 return
             if recipe.runs_once:
                 recipe.spent = self._request.fingerprint
-            source = Source(
-                recipe.source_to_run(self._request.fingerprint), self._recorder, recipe.preprocess is not None
-            )
-            iterator = source.start(self._continue(source))
-            if recipe.limit is not None:
-                iterator = islice(iterator, recipe.limit)
+            source = Source(recipe, self._request.fingerprint, self._recorder)
+            state = self._continue(source)
+            iterator = source.start(state, self._journal.position)
             self._draws.note(self._first_marks, is_exact=not self._store.remote)
             yield from self._changes.guarded(self._reused.elements(list(self._journal.spans)))
             if recipe.preprocess is None:
                 yield from self._guarded(self._without_preprocess(source, iterator))
                 self._finish(self._count_elements())
             else:
-                feed = Feed(iterator, self._journal.position, self._recorder, self._request.fingerprint)
+                feed = source.feed(iterator, self._journal.position)
                 yield from self._guarded(self._with_preprocess(source, feed))
                 feed.check()
                 self._finish(feed.position)
@@ -279,10 +277,15 @@ class Builder:
         request.reader.resolver.include(feed.hasher.classes)
         schedule = self._schedule = Schedule(feed, self._ledger, journal, self._claims, self._health, state)
         note = schedule.first_items.note_failure
-        journal.computer = Computer(recipe, self._writer, self._recorder, state, lambda at, e: note(at, lambda: e))
+        has_records = isinstance(feed, RecordFeed)
+        journal.computer = Computer(
+            recipe, self._writer, self._recorder, state, lambda at, e: note(at, lambda: e), has_records=has_records
+        )
+        journal.first_rows = feed.first_rows
+        journal.whole_files = WholeFiles(feed.files) if isinstance(feed, RecordFeed) else None
         schedule.batch = schedule.least = recipe.batch or 1
         schedule.waits, journal.doubted = request.streams, state.doubted
-        self._progress.begin(lambda: schedule.done, source.length, " items")
+        self._progress.begin(lambda: schedule.done, source.length, " batches" if recipe.columns else " items")
         # A daemon, such as a data loader's worker, may not start processes.
         is_barred = isinstance(request.workers, int) and multiprocessing.current_process().daemon
         threads = request.workers if isinstance(request.workers, ThreadPoolExecutor) else None
@@ -308,6 +311,8 @@ class Builder:
         request, recorder = self._request, self._recorder
         self._earlier_reads.has_new_workers = isinstance(request.workers, int)
         setup = Setup.of(request.recipe, request.fingerprint, recorder, self._store, self._paths, request.format)
+        if isinstance(feed, RecordFeed):
+            feed.leaves_reading_to_workers = setup.has_records = True
         pool = self._workers.enter_context(closing(WorkerPool(request.workers, setup, request.fingerprint)))
         intake, schedule.follows_workers = Intake(recorder, self._journal, self._health, state.changes), True
         for result in Dispatcher(pool, intake, schedule, source, feed, self._timer.record_interval).results():
@@ -349,7 +354,8 @@ class Builder:
         self._health.attempt(lambda: self._publish(items))
         if self._schedule is not None:
             computed = self._schedule.done - self._schedule.reused - self._journal.continued_at
-            self._progress.conclude(f"reused {items - computed:,} items, computed {computed:,}")
+            unit = "batches" if self._request.recipe.columns else "items"
+            self._progress.conclude(f"reused {items - computed:,} {unit}, computed {computed:,}")
 
     def _publish(self, items: int) -> None:
         request, journal, earlier_reads = self._request, self._journal, self._earlier_reads

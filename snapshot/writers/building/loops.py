@@ -12,6 +12,7 @@ from snapshot.formats.rows import RowBuffer
 from snapshot.formats.spans import Span
 from snapshot.formats.values.limits import Refusal
 from snapshot.readers.elements import ElementReader
+from snapshot.writers.pipeline.columns import Batch
 from snapshot.writers.pipeline.computer import Computer, SkippedItem
 from snapshot.writers.pipeline.draws import Draws
 from snapshot.writers.pipeline.failures import refusal_of
@@ -117,6 +118,8 @@ class ItemLoop:
                 result = computer.call(step)
                 if type(result) is GeneratorType:
                     elements = computer.expand(step, result)
+                    if type(step.value) is Batch:  # It is all computed, so a consumer that stops need not lose it.
+                        elements = iter(list(elements))
                     for element in _all_or_none(elements) if streams and computer.skips else elements:
                         if marks:
                             looks.after_step(marks)

@@ -7,6 +7,7 @@ from typing import Any
 
 from snapshot.inputs import callers
 from snapshot.inputs.activity import paused
+from snapshot.sources.files import Broken
 
 # Set for a call that runs beside others. Each function in it cancels a task that the call is waiting for.
 CANCELLERS: contextvars.ContextVar[set[Callable[[], None]]] = contextvars.ContextVar("cancellers")
@@ -23,9 +24,14 @@ def awaited(value: Any) -> Any:
 
 
 def blocking(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """It goes by what is returned, since a lambda or a decorator hides that a function is async."""
+    """It goes by what is returned, since a lambda or a decorator hides that a function is async.
+
+    A record that could not be read fails here, as if the function had raised.
+    """
 
     def call(argument: Any) -> Any:
+        if type(argument) is Broken:
+            raise argument.error
         result = function(argument)
         if type(result) is CoroutineType or type(result) is AsyncGeneratorType:
             return awaited(result)

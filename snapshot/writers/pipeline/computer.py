@@ -17,6 +17,7 @@ from snapshot.keys.walk import randomness
 from snapshot.writers.pipeline.awaiting import blocking
 from snapshot.writers.pipeline.batches import WrongCount, batch_results
 from snapshot.writers.pipeline.carried import CarriedState
+from snapshot.writers.pipeline.columns import Batch, by_columns
 from snapshot.writers.pipeline.drafts import Drafts
 from snapshot.writers.pipeline.failures import failure_of, name_items
 from snapshot.writers.pipeline.items import Item, detached
@@ -45,12 +46,17 @@ class Computer:
         state: CarriedState,
         on_skipped: Callable[[int, Exception], None],
         is_in_worker: bool = False,
+        has_records: bool = False,
     ) -> None:
+        """Records may be very many, so those of a batch are grouped as single items are."""
         assert recipe.preprocess is not None
         self.has_batches, self._buffer = bool(recipe.batch), writer.rows
         function = blocking(recipe.preprocess)
+        if recipe.columns:
+            function = by_columns(function, recipe.skips)
         self._function = partial(batch_results, function) if recipe.batch else function
-        self.skips, self._on_skipped, self._ignored = recipe.skips, on_skipped, {id(value) for value in recipe.ignore}
+        self.skips = recipe.skips and not recipe.columns  # Of a batch of columns only single rows are left out.
+        self._on_skipped, self._ignored = on_skipped, {id(value) for value in recipe.ignore}
         self._step, self._ownership, self._call = (
             recorder.item_step,
             recorder.ownership,
@@ -63,7 +69,9 @@ class Computer:
         self._before: bytes | None = START  # The state before the call in flight,
         self._after: bytes | None = START  # and after it.
         recorder.imports.watchers.append(state)
-        self.drafts = Drafts(writer.lock, recorder, bool(recipe.batch))
+        self.drafts = Drafts(writer.lock, recorder, in_batches=bool(recipe.batch) and not has_records)
+        if recipe.columns:
+            self.drafts.keep_apart()
         self.rows = 0  # Added so far, those of the item in flight included.
         self.inputs: dict[int, dict[InputId, Input]] | None = None  # If set, it gets each item's own, by position.
         self._ended = 0.0
@@ -190,7 +198,25 @@ class Computer:
         digest = item.digest if before is START is after else under(None if after is None else before, item.digest)
         if before != after and before is not None and after is not None:
             self.drafts.transitions[item.position] = Transition(before, after)
-        finished.append((item.position, digest, item.is_fleeting, self.seconds, owned, start, self.rows))
+        skipped = sorted(item.value.skipped, key=lambda row: row.failure) if type(item.value) is Batch else ()
+        if skipped:
+            self.drafts.skipped[item.position] = tuple(row.failure for row in skipped)
+        steady_state = before if before == after else None
+        finished.append(
+            (
+                item.position,
+                digest,
+                item.is_fleeting,
+                item.starts_file,
+                steady_state,
+                self.seconds,
+                owned,
+                start,
+                self.rows,
+            )
+        )
+        for failure, error in skipped:
+            self._on_skipped(item.value.first + failure.position, error)
         if self.inputs is not None:
             self.inputs[item.position] = owned
         if len(finished) >= _GROUPED_TOGETHER:

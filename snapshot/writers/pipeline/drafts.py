@@ -40,6 +40,8 @@ class Draft:
     failure: Failure | None = None
     transition: Transition | None = None
     batch: PlaceInBatch | None = None
+    skipped: tuple[Failure, ...] = ()
+    steady_state: bytes | None = None  # That which `preprocess` had before and after it.
 
 
 def settle_inputs(drafts: list[Draft], recorder: Recorder) -> None:
@@ -64,8 +66,12 @@ class Drafts:
     def __init__(self, lock: Any, recorder: Recorder, in_batches: bool) -> None:
         self._lock, self._recorder = lock, recorder
         self._alone = _ALONE_IN_BATCH if in_batches else _ALONE
-        # Of each item: its position and digest, whether it is fleeting, its seconds, its inputs, and its range of rows.
-        self.finished: deque[tuple[int, bytes, bool, float, dict[InputId, Input], int, int]] = deque()
+        # Of each item: its position and digest, whether it is fleeting or starts a file, the steady state, its seconds,
+        # its inputs, and its range of rows.
+        self.finished: deque[tuple[int, bytes, bool, bool, bytes | None, float, dict[InputId, Input], int, int]] = (
+            deque()
+        )
+        self.skipped: dict[int, tuple[Failure, ...]] = {}
         self.failures: dict[int, Failure] = {}  # Of those items, by position.
         self.transitions: dict[int, Transition] = {}
         self.batches: dict[int, PlaceInBatch] = {}
@@ -84,17 +90,19 @@ class Drafts:
     def _group(self) -> None:
         finished, (alone_seconds, alone_at_first) = self.finished, self._alone
         while finished:
-            position, digest, is_fleeting, seconds, inputs, start, stop = finished.popleft()
+            position, digest, is_fleeting, starts_file, state, seconds, inputs, start, stop = finished.popleft()
             group, alone = self._open, seconds >= alone_seconds or position < alone_at_first or is_fleeting
             failure = self.failures.pop(position, None) if self.failures else None
             transition = self.transitions.pop(position, None) if self.transitions else None
             batch = self.batches.pop(position, None) if self.batches else None
             alone = alone or failure is not None or transition is not None
-            if group is None or alone or group.position + group.items != position or group.inputs != inputs:
+            starts_anew = alone or starts_file
+            if group is None or starts_anew or group.position + group.items != position or group.inputs != inputs:
                 self._close()
                 group = self._open = Draft(
                     position, digest, inputs, start, failure=failure, transition=transition, batch=batch
                 )
+                group.skipped, group.steady_state = self.skipped.pop(position, ()), state
             # In this order, so that an interrupt between two lines leaves a group that `_close` can reject.
             group.digests.append(digest)
             group.stop = self.rows = stop

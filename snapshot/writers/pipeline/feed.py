@@ -10,6 +10,7 @@ from snapshot.inputs.activity import paused
 from snapshot.inputs.recording.recorder import Recorder
 from snapshot.keys.key import Fingerprint
 from snapshot.keys.walk.values import PRIMITIVES
+from snapshot.writers.pipeline.columns import Batch
 from snapshot.writers.pipeline.items import UNKNOWN, Item, ItemHasher, detached
 
 _FIXED_ITERATORS: tuple[type, ...] = (
@@ -22,6 +23,8 @@ _new_tuple = tuple.__new__  # A named tuple's own constructor is a call of Pytho
 class Feed:
     """Items in order, with room to put some back."""
 
+    END: Any = object()
+
     def __init__(self, iterator: Iterator[Any], position: int, recorder: Recorder, fingerprint: Fingerprint) -> None:
         self._iterator, self._outputs = recorder.steps(iterator), recorder.outputs
         self.hasher = ItemHasher(fingerprint, recorder.code.note_item_code if recorder.code else lambda _: None)
@@ -30,25 +33,32 @@ class Feed:
         self._failure: Exception | None = None
         self.position = position  # Of the next item that the source will give.
         self.returned: deque[Item] = deque()
+        self.first_rows: dict[int, int] = {}  # By position: the number of the first row of each batch of columns.
+
+    def _next_value(self) -> Any:
+        try:
+            return next(self._iterator)
+        except Exception as error:
+            self._iterator = iter(())
+            self._failure = self._failure if isinstance(error, StopIteration) else error
+            return self.END
 
     def next(self) -> Item | None:
         """None at the end. If the source failed, `check` raises that once the items before it are dealt with."""
         if self.returned:
             return self.returned.popleft()
-        try:
-            value = next(self._iterator)
-        except Exception as error:
-            self._iterator = iter(())
-            self._failure = self._failure if isinstance(error, StopIteration) else error
+        if (value := self._next_value()) is self.END:
             return None
+        if type(value) is Batch:
+            self.first_rows[self.position] = value.first
         self.position += 1
-        digest, names = self.hasher.item(value)
+        digest, names = self.hasher.item(value.rows if type(value) is Batch else value)
         if self._outputs.by_source and digest != UNKNOWN:
             with paused():
                 contents, is_fresh = self._outputs.contents(names)
             if contents:
                 return Item(self.position - 1, value, xxh3_128_digest(digest + contents), names, is_fresh)
-        return _new_tuple(Item, (self.position - 1, value, digest, names, False))
+        return _new_tuple(Item, (self.position - 1, value, digest, names, False, False))
 
     def kept(self, item: Item) -> Item:
         """An item that is held while the source goes on must pass through this first."""

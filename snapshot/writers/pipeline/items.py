@@ -33,6 +33,7 @@ class Item(NamedTuple):
     digest: bytes
     names: tuple[str, ...]  # Its strings, which may name its files.
     is_fleeting: bool = False  # It names a file that the source has just written, and may overwrite at its next step.
+    starts_file: bool = False  # Of records. No unit spans two files.
 
     @property
     def shown(self) -> Any:

@@ -4,6 +4,7 @@ import copy
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
+from itertools import islice
 from types import CoroutineType
 from typing import Any
 
@@ -14,7 +15,13 @@ from snapshot.formats.values.encoder import encode
 from snapshot.formats.values.limits import Refusal
 from snapshot.inputs import callers
 from snapshot.inputs.recording.recorder import Recorder
+from snapshot.keys.key import Fingerprint
+from snapshot.keys.recipe import Recipe
+from snapshot.sources.records import Records
+from snapshot.writers.pipeline import record_feed
 from snapshot.writers.pipeline.awaiting import awaited
+from snapshot.writers.pipeline.columns import batches_of
+from snapshot.writers.pipeline.feed import Feed
 
 # A source's state may be costly to take, so that gets this share of the time, after a free start.
 _STATE_SHARE, _STATE_ALLOWANCE_SECONDS = 0.03, 0.1
@@ -73,12 +80,21 @@ class _Indexed:
             yield self._source[index]
 
 
+def items_of(recipe: Recipe) -> Iterator[Any]:
+    """What its `preprocess` is called with, for a pass that stores nothing."""
+    if isinstance(recipe.source, Records):
+        return record_feed.items_of(recipe.source, recipe.columns)
+    values = iter(iterable_of(recipe.source, recipe.preprocess is not None))
+    return values if recipe.columns is None else batches_of(values, recipe.columns)
+
+
 class Source:
     """A running source, and its state where it offers one."""
 
-    def __init__(self, source: Any, recorder: Recorder, has_preprocess: bool) -> None:
-        self._step = recorder.step
-        self._iterable = self._step(iterable_of, source, has_preprocess)
+    def __init__(self, recipe: Recipe, fingerprint: Fingerprint, recorder: Recorder) -> None:
+        self._recipe, self._fingerprint, self._recorder, self._step = recipe, fingerprint, recorder, recorder.step
+        source = items_of(recipe) if isinstance(recipe.source, Records) else recipe.source_to_run(fingerprint)
+        self._iterable = self._step(iterable_of, source, recipe.preprocess is not None)
         self._stateful: Any = self._iterable if _is_stateful(self._iterable) else None
         # A stateful iterable may read its state as iteration starts, so that waits until it has been restored.
         self._iterator: Iterator[Any] | None = None if self._stateful is not None else self._step(iter, self._iterable)
@@ -92,17 +108,29 @@ class Source:
 
     @property
     def length(self) -> int | None:
+        """In items."""
         try:
-            return len(self._iterable) if hasattr(self._iterable, "__getitem__") else None  # type: ignore[arg-type]
+            rows = len(self._iterable) if hasattr(self._iterable, "__getitem__") else None  # type: ignore[arg-type]
         except TypeError:
             return None
+        return rows and -(-rows // (self._recipe.columns or 1))
 
-    def start(self, state: tuple[Any] | None = None) -> Iterator[Any]:
+    def start(self, state: tuple[Any] | None = None, position: int = 0) -> Iterator[Any]:
+        """With a `state`, from the item at that `position` on."""
         if state is not None and self._stateful is not None:
             self._step(self._stateful.load_state_dict, state[0])
         if self._iterator is None:
             self._iterator = self._step(iter, self._iterable)
-        return self._iterator
+        columns, limit = self._recipe.columns, self._recipe.limit
+        items = self._iterator if columns is None else batches_of(self._iterator, columns, position * columns)
+        return items if limit is None else islice(items, limit)
+
+    def feed(self, items: Iterator[Any], position: int) -> Feed:
+        """Of the `items` that `start` has given."""
+        recipe = self._recipe
+        if isinstance(recipe.source, Records) and recipe.limit is None:
+            return record_feed.RecordFeed(recipe.source, recipe.columns, self._recorder, self._fingerprint)
+        return Feed(items, position, self._recorder, self._fingerprint)
 
     def state(self, force: bool = False) -> bytes:
         """Empty if there is none, or if taking states has lately cost more than its share of the time."""

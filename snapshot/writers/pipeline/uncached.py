@@ -2,7 +2,7 @@
 
 import copy
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
 from contextlib import closing
 from functools import partial
@@ -17,15 +17,16 @@ from snapshot.readers.summary import count_of_failures
 from snapshot.writers.pipeline.awaiting import blocking
 from snapshot.writers.pipeline.batches import WrongCount, batch_results
 from snapshot.writers.pipeline.call_threads import CallThreads
+from snapshot.writers.pipeline.columns import Batch, by_columns
 from snapshot.writers.pipeline.failures import FirstItems, failure_of, name_items
 from snapshot.writers.pipeline.items import UNKNOWN, Item, detached
-from snapshot.writers.pipeline.source import iterable_of
+from snapshot.writers.pipeline.source import items_of
 
 _AHEAD = 4  # Rounds of calls that may be made before the consumer has asked for them.
 
 
 def uncached(recipe: Recipe, is_quiet: bool = False) -> Generator[Any, None, None]:
-    values = iter(iterable_of(recipe.source, recipe.preprocess is not None))
+    values = items_of(recipe)
     if recipe.preprocess is None:
         yield from values
         return
@@ -78,11 +79,20 @@ class _Run:
         recipe = self._recipe
         assert recipe.preprocess is not None
         preprocess = blocking(recipe.preprocess)
+        if recipe.columns:
+            return self._of_columns(by_columns(preprocess, recipe.skips), items[0].value)
         if recipe.batch:
             return batch_results(preprocess, [self.copy(i.value) if recipe.skips else i.value for i in items])
         if type(result := preprocess(items[0].value)) is not GeneratorType:
             return [result]
         return list(map(copy.deepcopy, result)) if recipe.skips else result
+
+    def _of_columns(self, function: Callable[[Batch], Iterator[Any]], batch: Batch) -> list[Any]:
+        elements = list(function(batch))
+        for failure, error in batch.skipped:
+            self.failures.append(failure._replace(position=batch.first + failure.position))
+            self._first_items.note_failure(batch.first + failure.position, lambda: error)  # noqa: B023
+        return elements
 
     def elements(self, items: list[Item]) -> Iterator[Any]:
         try:
@@ -90,7 +100,7 @@ class _Run:
             return
         except Exception as error:
             name_items(error, items)
-            if not self._recipe.skips or isinstance(error, WrongCount):
+            if not self._recipe.skips or self._recipe.columns or isinstance(error, WrongCount):
                 raise
             failed = error
         if len(items) > 1:

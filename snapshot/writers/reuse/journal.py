@@ -7,6 +7,7 @@ shard writer's I/O thread, behind the shards.
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from typing import NamedTuple
 
 from snapshot.formats import spans as span_lists
 from snapshot.formats.manifest import Failure, Landmark, Unit, Work
@@ -17,6 +18,7 @@ from snapshot.storage.layout import WHOLE, BuildPaths
 from snapshot.writers.pipeline.computer import Computer
 from snapshot.writers.pipeline.drafts import Draft, settle_inputs
 from snapshot.writers.pipeline.items import UNKNOWN
+from snapshot.writers.reuse.whole_files import WholeFiles
 from snapshot.writers.shards.writer import ShardWriter
 
 _MOST_LANDMARKS = 512  # They are read whenever a snapshot is opened.
@@ -50,7 +52,18 @@ def _unit_of(draft: Draft, spans: list[Span]) -> Unit:
         failure=draft.failure,
         transition=draft.transition,
         batch=draft.batch,
+        skipped=draft.skipped,
     )
+
+
+class Placed(NamedTuple):
+    """The durable result of some items."""
+
+    items: int
+    spans: list[Span]
+    failures: list[Failure]  # With their positions in the source.
+    source_state: bytes = b""  # After them.
+    steady_state: bytes | None = None  # That of `preprocess`, if they left it alone and have no inputs of their own.
 
 
 class Journal:
@@ -67,6 +80,8 @@ class Journal:
         self._on_recorded = on_recorded
         self.computer: Computer | None = None  # With `preprocess`: the source of drafts.
         self.mark: tuple[int, bytes] | None = None  # Without it: rows added, and the source's state after them.
+        self.first_rows: dict[int, int] = {}  # The feed's.
+        self.whole_files: WholeFiles | None = None
         self.spans: list[Span] = []
         self.landmarks = Landmarks()
         self.failures: list[Failure] = []
@@ -79,30 +94,37 @@ class Journal:
         self.is_doubted = False  # Set it when results may have been recorded that the key does not describe.
         self.continued_at = 0  # The items that an earlier build did, where a stateful source was continued.
         self._state_paths: list[str] = []
-        self._placed: dict[int, tuple[int, list[Span], bytes]] = {}
+        self._placed: dict[int, Placed] = {}
         self._state: tuple[int, int, Span | None, bytes] | None = None
         self._arrived: list[Draft] = []
         self._marked_rows = 0
 
     def continue_from(self, path: str, done: Unit) -> None:
         """Takes over what an earlier build of a stateful source has done, and its record at `path`."""
-        self.place(0, done.items, done.spans)
+        self.place(0, Placed(done.items, done.spans, []))
         self.continued_at, self._state_paths = done.items, [path]
 
-    def place(
-        self, position: int, items: int, spans: list[Span], state: bytes = b"", failure: Failure | None = None
-    ) -> None:
-        """Puts the durable result of some items into the version. Results may come in any order."""
+    def failures_of(self, position: int, result: Unit | Draft) -> list[Failure]:
+        """With their positions among the rows of the source."""
+        first = self.first_rows.pop(position, position)
+        if result.failure is not None:
+            return [result.failure._replace(position=first)]
+        return [failure._replace(position=first + failure.position) for failure in result.skipped]
+
+    def place(self, position: int, result: Placed) -> None:
+        """Puts it into the version. Results may come in any order."""
         with self._writer.lock:
-            self.failures += [failure._replace(position=position)] if failure else []
-            self._placed[position] = items, spans, state
+            self.failures += result.failures
+            self._placed[position] = result
             while self.position in self._placed:
-                items, spans, state = self._placed.pop(self.position)
+                items, spans, failures, source_state, steady_state = self._placed.pop(self.position)
                 span_lists.extend(self.spans, spans)
                 self.landmarks.add(self.position, items, spans)
+                if self.whole_files is not None:
+                    self.whole_files.add(self.position, items, spans, failures, steady_state)
                 self.position += items
-                if state:
-                    self._state = self.position, len(self.spans), self.spans[-1] if self.spans else None, state
+                if source_state:
+                    self._state = self.position, len(self.spans), self.spans[-1] if self.spans else None, source_state
 
     def receive(self, drafts: list[Draft]) -> None:
         """From any thread: drafts whose rows a worker has made durable."""
@@ -143,7 +165,11 @@ class Journal:
             spans = self._writer.take(draft.start, draft.stop) if draft.spans is None else draft.spans
             if spans is None:
                 break
-            self.place(draft.position, draft.items, spans, draft.state, draft.failure)
+            failures, steady_state = (
+                self.failures_of(draft.position, draft),
+                None if draft.inputs else draft.steady_state,
+            )
+            self.place(draft.position, Placed(draft.items, spans, failures, draft.state, steady_state))
             self.has_computed = True
             self._has_carried_state |= draft.transition is not None
             if draft.first != UNKNOWN and not self.is_doubted and not self._is_in_doubt(draft.position, draft.items):
@@ -224,12 +250,15 @@ class Journal:
     def lift_doubts(self) -> None:
         """At the end of an unfinished pass: its records hold after all, if it did read those files again."""
         if self._records.doubts_are_lifted:
+            self.whole_files = None
             self.consolidate()
 
     def consolidate(self) -> None:
         """Replaces this build's records by one."""
-        if self._written:
-            self._write(self._paths.record(WHOLE), self._records.whole_record(self.units))
+        is_sound = not self.is_doubted and not self.doubted
+        files = self.whole_files.units(self._records.recorder) if self.whole_files and is_sound else []
+        if self._written or files:
+            self._write(self._paths.record(WHOLE), self._records.whole_record(self.units + files))
             for number in range(len(self._written)):
                 with suppress(OSError):
                     self._store.remove(self._paths.record(number))

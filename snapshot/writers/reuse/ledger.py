@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from snapshot import _threads
 from snapshot.errors import CorruptError, FormatVersionError, warn
-from snapshot.formats.inputs import Input
+from snapshot.formats.inputs import URL, Input
 from snapshot.formats.manifest import Unit, Work
 from snapshot.formats.spans import Span
 from snapshot.inputs.items.coverage import stem
@@ -20,6 +20,7 @@ from snapshot.storage.base import Entry
 from snapshot.storage.layout import WHOLE
 from snapshot.writers.pipeline.feed import Feed
 from snapshot.writers.pipeline.items import UNKNOWN, Item, joint_digest
+from snapshot.writers.pipeline.record_feed import FileRead
 from snapshot.writers.pipeline.states import START, under
 from snapshot.writers.reuse.directory import Directory
 
@@ -58,7 +59,7 @@ class Match(NamedTuple):
 
 def _preference(known: Known) -> tuple[bool, str]:
     """Any result before any failure, and the newer before the older."""
-    return known.unit.failure is None, known.build.id
+    return known.unit.failure is None and not known.unit.skipped, known.build.id
 
 
 class Ledger:
@@ -71,6 +72,7 @@ class Ledger:
         self.takes_failures = False  # Whether an item that has failed stays left out.
         self.has_refused_failures = False
         self.units: dict[bytes, list[Known]] = {}  # By the digest of the first item.
+        self.files: dict[bytes, list[Known]] = {}  # Those of whole files of records, by the digest of the name.
         self.groups: list[Unit] = []  # Those of more than one item.
         self.changers: dict[bytes, Unit] = {}  # Those that have changed the state, by the same digest.
         self.first_change: bytes | None = None  # The state to which one of those has led from the start.
@@ -166,8 +168,11 @@ class Ledger:
                 if unit.transition is not None:
                     self.changers[unit.first] = unit
                     self.first_change = unit.transition.after if unit.transition.before == START else self.first_change
-                elif unit.failure is not None and not self.takes_failures:
+                elif (unit.failure is not None or unit.skipped) and not self.takes_failures:
                     self.has_refused_failures = True
+                elif unit.is_whole_file:
+                    if not build.affected:
+                        insort(self.files.setdefault(unit.first, []), Known(unit, build), key=_preference)
                 elif unit.digest != UNKNOWN and not is_affected:
                     known = Known(unit, build)
                     if unit.items > 1:
@@ -213,6 +218,18 @@ class Ledger:
             return Match(unit, items, build.id)
         known.misses += 1
         feed.put_back(items[1:])
+        return None
+
+    def match_file(self, file: FileRead, state: bytes) -> Unit | None:
+        """The results of all its rows, if it is unchanged. One that was only touched is summed up anew."""
+        self.read_about(digest := under(state, file.digest))
+        for known in reversed(self.files.get(digest, ())):
+            inputs = self._reused_inputs.current(known.unit.inputs)
+            if inputs is not None and self._are_sound(known.unit.spans):
+                self._reused_inputs.adopt([], known.build.inputs)
+                self._reused_inputs.adopt_source([item for item in inputs if item.kind != URL])
+                known.build.inputs, file.inputs = [], [] if inputs == known.unit.inputs else inputs
+                return known.unit
         return None
 
     def stands(self, unit: Unit) -> bool:

@@ -17,6 +17,7 @@ from snapshot.readers.elements import ElementReader
 from snapshot.storage import layout
 from snapshot.writers.pipeline.feed import Feed
 from snapshot.writers.pipeline.items import Item
+from snapshot.writers.pipeline.record_feed import RecordFeed
 from snapshot.writers.pipeline.source import Source
 from snapshot.writers.pipeline.states import START, States, under
 from snapshot.writers.reuse.ledger import Ledger
@@ -67,22 +68,39 @@ class Survey:
             self._ledger.take_in(records)
         return self
 
-    def findings(self) -> Generator[Finding, None, None]:
+    def findings(self, passes_over_files: bool = False) -> Generator[Finding, None, None]:
+        """With `passes_over_files` there are none for a file of records whose results are all stored."""
         self._recorder.start()
         try:
-            source = Source(self._recipe.source_to_run(self._fingerprint), self._recorder, has_preprocess=True)
+            source = Source(self._recipe, self._fingerprint, self._recorder)
             with source.put_back_afterwards():
-                feed = Feed(source.start(), 0, self._recorder, self._fingerprint)
-                yield from self._look_up(feed)
+                feed = source.feed(source.start(), 0)
+                yield from self._look_up(feed, passes_over_files)
                 feed.check()
         finally:
             self._recorder.stop()
 
-    def _look_up(self, feed: Feed) -> Generator[Finding, None, None]:
+    def _begin_file(self, feed: Feed, state: bytes | None) -> bool:
+        """False if there is no further one. With a `state`, one is passed over if it can be."""
+        if not isinstance(feed, RecordFeed) or (file := feed.turn_to_next_file()) is None:
+            return False
+        with paused():
+            unit = None if state is None else self._ledger.match_file(file, state)
+        if unit is None or unit.batch is None:
+            feed.read_file()
+        else:
+            feed.pass_over_file(unit.items, unit.batch.size)
+        return True
+
+    def _look_up(self, feed: Feed, passes_over_files: bool) -> Generator[Finding, None, None]:
         """An item that no build has seen is taken to leave the state alone, unless it is the first."""
         ledger, state = self._ledger, self._states.digest(self._fingerprint)
         after_batch, waiting = state, 0
-        while (item := feed.next()) is not None:
+        while True:
+            if (item := feed.next()) is None:
+                if self._begin_file(feed, state if passes_over_files else None):
+                    continue
+                return
             item, digest = feed.kept(item), under(state, item.digest)
             ledger.read_about(digest)
             if (match := ledger.match(item, feed, state)) is not None:

@@ -1,5 +1,6 @@
 """Decides for each source item whether its result is stored, is somebody else's to compute, or is ours."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -13,8 +14,9 @@ from snapshot.writers.pipeline.carried import CarriedState
 from snapshot.writers.pipeline.failures import FirstItems
 from snapshot.writers.pipeline.feed import Feed
 from snapshot.writers.pipeline.items import Item
+from snapshot.writers.pipeline.record_feed import FileRead, RecordFeed
 from snapshot.writers.pipeline.states import under
-from snapshot.writers.reuse.journal import Journal
+from snapshot.writers.reuse.journal import Journal, Placed
 from snapshot.writers.reuse.ledger import Ledger, Match
 from snapshot.writers.shards.health import Health
 from snapshot.writers.sharing.claims import EVERYTHING, Claim, Claims
@@ -62,6 +64,9 @@ class Schedule:
         until_pause = 0  # Items. Workers then tell which state they have led to.
         while True:
             if (item := feed.next()) is None:
+                if isinstance(feed, RecordFeed) and (file := feed.turn_to_next_file()) is not None:
+                    yield from self._begin_file(feed, file)
+                    continue
                 if not self._deferred:
                     self.claim.is_open = False
                     return
@@ -73,7 +78,7 @@ class Schedule:
             if directory.unread:
                 self._health.attempt(partial(ledger.read_about, digest))
             if digest in units and (found := self._match(item := feed.kept(item), digest)) is not None:
-                yield found if self.follows_workers or self.has_items_waiting() else self._place(found.match)
+                yield found if self.follows_workers or self.has_items_waiting() else self._place(found)
             elif (claim := self.claim).is_open and claim.start <= item.position < claim.stop:
                 if self.follows_workers and ledger.changers and (digest in ledger.changers or not self.done):
                     until_pause = until_pause or self.batch
@@ -100,19 +105,41 @@ class Schedule:
             return None
         return None if match is None or state is None else HeldResult(match, state)
 
-    def _place(self, match: Match) -> Unit:
-        unit, position = match.unit, match.items[0].position
-        self._journal.place(position, unit.items, unit.spans, failure=unit.failure)
+    def _place(self, held: HeldResult) -> Unit:
+        unit, position = held.match.unit, held.match.items[0].position
+        failures = self._journal.failures_of(position, unit)
+        steady_state = held.state if unit.is_whole_file or not unit.inputs else None
+        self._journal.place(position, Placed(unit.items, unit.spans, failures, steady_state=steady_state))
         self.done += unit.items
         self.reused += unit.items
-        if unit.failure is not None:
-            self.first_items.note_failure(position, partial(SnapshotError, unit.failure.error))
+        for failure in failures:
+            self.first_items.note_failure(failure.position, partial(SnapshotError, failure.error))
         return unit
+
+    def _begin_file(self, feed: RecordFeed, file: FileRead) -> Iterator[Unit | HeldResult | None]:
+        """Passes over a file of records whose results are all stored."""
+        if not self._claims.stream:
+            self._claims.stream = file.digest[:6].hex()
+            self._health.attempt(self._claims.look)
+        state = self.state_of_workers if self.follows_workers else self._state.digest
+        self._health.attempt(partial(self._ledger.read_about, under(state, file.digest)))
+        if under(state, file.digest) in self._ledger.files:
+            if self.follows_workers or self.has_items_waiting():
+                yield None  # The work in hand may yet change the state.
+            state = self._present_state(math.inf)
+            unit = state and self._health.attempt(partial(self._ledger.match_file, file, state))
+            if state and unit and unit.batch:
+                feed.pass_over_file(unit.items, unit.batch.size)
+                feed.first_rows[file.position] = file.first_row
+                held = HeldResult(Match(unit, [Item(file.position, None, unit.first, ())], ""), state)
+                yield held if self.follows_workers else self._place(held)
+                return
+        feed.read_file()
 
     def release(self, held: HeldResult) -> Unit | None:
         """Once the items before it are computed. None if its own must be too."""
         if self._present_state(held.match.unit.seconds) == held.state:
-            return self._place(held.match)
+            return self._place(held)
         self.done += held.match.unit.items
         return None
 

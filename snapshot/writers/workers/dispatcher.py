@@ -20,6 +20,7 @@ from snapshot.inputs.recording.reports import take_in
 from snapshot.writers.pipeline.failures import describe
 from snapshot.writers.pipeline.feed import Feed
 from snapshot.writers.pipeline.items import UNKNOWN, Item
+from snapshot.writers.pipeline.record_feed import with_values
 from snapshot.writers.pipeline.source import Source
 from snapshot.writers.pipeline.states import StateChanges
 from snapshot.writers.reuse.journal import Journal
@@ -151,7 +152,7 @@ class Dispatcher:
                 queue.popleft()
                 self._tasks -= 1
                 self._health.report()
-                yield from head.items if head.outcome is None else self._deliver(head, head.outcome)
+                yield from with_values(head.items) if head.outcome is None else self._deliver(head, head.outcome)
             elif drain or self._unsent or self._is_full():
                 self._news.wait(0.5)
             else:
@@ -294,6 +295,9 @@ class Dispatcher:
         for draft in outcome.drafts:
             if draft.failure is not None:
                 self._schedule.first_items.note_failure(draft.position, partial(pickle.loads, outcome.skipped_error))
+            for failure in draft.skipped:
+                row = task.items[draft.position - task.items[0].position].value.first + failure.position
+                self._schedule.first_items.note_failure(row, partial(pickle.loads, outcome.skipped_error))
         if outcome.stop is not None:
             self._raise(task, outcome.stop)
         self._elements += sum(span.rows for span in spans)

@@ -57,6 +57,7 @@ class Setup:
     taken_up_by: int = field(default_factory=os.getpid)
     was_sent: bool = False
     is_in_own_pool: bool = False
+    has_records: bool = False  # As its source.
 
     @classmethod
     def of(

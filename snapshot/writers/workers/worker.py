@@ -18,6 +18,7 @@ from snapshot.writers.pipeline.drafts import Draft, settle_inputs
 from snapshot.writers.pipeline.draws import Draws
 from snapshot.writers.pipeline.items import Item
 from snapshot.writers.pipeline.overlap import Overlap, Slot
+from snapshot.writers.pipeline.record_feed import with_values
 from snapshot.writers.pipeline.states import StateChanges
 from snapshot.writers.shards.health import Health
 from snapshot.writers.shards.writer import ShardWriter
@@ -79,11 +80,15 @@ def run(job: Assignment, payload: bytes | None) -> Outcome | None:
 def _run(job: Assignment, setup: Setup, reporter: WorkerReporter, state: CarriedState) -> Outcome:
     recorder, health, recipe = reporter.recorder, Health(setup.store, carries_on=False), setup.recipe
     items = [Item(*fields) for fields in pickle.loads(job.items)]
+    with paused():
+        items = with_values(items)
     writer = ShardWriter(
         setup.store, setup.paths.home, setup.format, health, on_texts=recorder.reads.working_folder.note_texts
     )
     outcome, draws = Outcome(), Draws(recorder, [state.reach, state.reach])
-    computer = Computer(recipe, writer, recorder, state, outcome.note_skipped, is_in_worker=True)
+    computer = Computer(
+        recipe, writer, recorder, state, outcome.note_skipped, is_in_worker=True, has_records=setup.has_records
+    )
     marks = [] if setup.is_in_driver else draws.marks()  # The driver's other threads may draw too.
     recorder.start(owns_thread=True)
     try:
