@@ -15,6 +15,7 @@ from snapshot.sources.files import Broken, File, Row
 _DELIMITERS = (",", ";", "\t")
 _SAMPLED_LINES = 64  # They tell the delimiter, and whether the first is the header.
 _DECLARATION = re.compile(rb"sep=(.)[\r\n]+")  # Excel's.
+_IF_A_TITLE = "If this line is a title, pass "
 
 Line = tuple[int, bytes]
 
@@ -36,15 +37,17 @@ class _Record(NamedTuple):
 class _Records:
     """Splits lines into records. After a broken one, its later lines can be read again."""
 
-    def __init__(self, file: File, source: Iterator[Line], delimiter: str) -> None:
-        self._file, self._source, self._delimiter = file, source, delimiter
+    def __init__(self, file: File, source: Iterator[Line], delimiter: str, is_spaced: bool = False) -> None:
+        """If it `is_spaced`, the spaces after a delimiter are part of that."""
+        self._file, self._source, self._delimiter, self._is_spaced = file, source, delimiter, is_spaced
         self._returned: deque[Line] = deque()
         self._taken: list[Line] = []
         self._size = 0
         self._reader = self._new_reader()
 
     def _new_reader(self) -> Iterator[list[str]]:
-        return csv.reader(iter(self._next_line, None), delimiter=self._delimiter, strict=True)
+        texts = iter(self._next_line, None)
+        return csv.reader(texts, delimiter=self._delimiter, skipinitialspace=self._is_spaced, strict=True)
 
     def _next_line(self) -> str | None:
         if (line := self._returned.popleft() if self._returned else next(self._source, None)) is None:
@@ -104,7 +107,7 @@ def _refuse_a_title(file: File, sample: list[Line], delimiter: str, is_certain: 
         usual, count = Counter(len(record.fields) for record in rest).most_common(1)[0]
         below = list(dropwhile(lambda record: len(record.fields) != usual, rest))  # noqa: B023
         is_wider = usual > len(first.fields) or (each != delimiter and usual > width)
-        if is_wider and count > 1 and count >= len(below) - len(below) // 8 and 2 * count > len(rest):
+        if is_wider and count > 1 and 4 * count >= 3 * len(below) and 2 * count >= len(rest):
             raise file.error(
                 first.number,
                 f"this has fewer fields than the {usual} of the lines below, as a title has. If the header is line "
@@ -122,11 +125,13 @@ def _names(file: File, header: _Record) -> list[str]:
     names = list(header.fields)
     while len(names) > 1 and not names[-1]:
         names.pop()
+    if "" in names[1:]:  # pandas leaves that of its index, the first, empty.
+        raise file.error(header.number, f"a column has no name. Name it. {_IF_A_TITLE}skip_rows={header.number}.")
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise file.error(
             header.number,
-            f"the column name {repeated[0]!r} is repeated, so one would be lost. Rename it. If this line is a title, "
-            "pass skip_rows=.",
+            f"the column name {repeated[0]!r} is repeated, so one would be lost. Rename it. {_IF_A_TITLE}"
+            f"skip_rows={header.number}.",
         )
     if missing := [name for name in file.options.columns or () if name not in names]:
         raise file.error(header.number, f"there is no column {missing[0]!r}. Choose columns= among {names}.")
@@ -156,15 +161,31 @@ def rows(file: File) -> Iterator[Row]:
         if any(data.strip() for _, data in sample):
             is_certain, delimiter = delimiter is not None, delimiter or _delimiter(file, sample)
             _refuse_a_title(file, sample, delimiter, is_certain)
-            yield from _rows_below_header(file, _Records(file, chain(sample, source), delimiter), delimiter)
+            _, *later_names = _sampled(file, sample, delimiter)[0].fields or [""]
+            is_spaced = bool(later_names) and all(name.startswith(" ") for name in later_names)
+            records = _Records(file, chain(sample, source), delimiter, is_spaced)
+            yield from _rows_below_header(file, _without_empty_end(records, delimiter), records, delimiter)
 
 
-def _rows_below_header(file: File, records: _Records, delimiter: str) -> Iterator[Row]:
-    header = next(record for record in records if not record.is_blank)
-    names, is_first = _names(file, header), True
+def _without_empty_end(records: _Records, delimiter: str) -> Iterator[_Record]:
+    """A spreadsheet saves the empty rows below its table as delimiters alone."""
+    empty: list[_Record] = []
     for record in records:
         if record.is_blank:
             continue
+        if not record.lines[0][1].strip(delimiter.encode() + b"\r\n"):
+            empty.append(record)
+            continue
+        yield from empty
+        yield record
+        empty = []
+
+
+def _rows_below_header(file: File, wanted: Iterator[_Record], records: _Records, delimiter: str) -> Iterator[Row]:
+    if (header := next(wanted, None)) is None:
+        return
+    names, is_first = _names(file, header), True
+    for record in wanted:
         fields = record.fields
         if record.problem is not None or len(fields) not in (len(names), len(header.fields)):
             records.read_again_after_first_line(record)
@@ -173,7 +194,7 @@ def _rows_below_header(file: File, records: _Records, delimiter: str) -> Iterato
             text = record.lines[0][1].decode(errors="replace").rstrip("\r\n")
             fields = text.split(delimiter) if delimiter == "\t" and record.problem is not None else []
         if is_first and any(fields[len(names) :]):
-            problem = f"a column has no name. Name it. If this line is a title, pass skip_rows={record.number - 1}."
+            problem = f"a column has no name. Name it. {_IF_A_TITLE}skip_rows={record.number - 1}."
             raise file.error(header.number, problem)
         is_first = False
         if (broken := _undecodable(file, record) or _misshapen(file, record, fields, len(names))) is not None:

@@ -82,6 +82,7 @@ SAVED = {
     "semicolons.csv": table(delimiter=";"),
     "tabs.csv": table(delimiter="\t"),
     "declared.csv": b"sep=|\r\n" + table(delimiter="|"),
+    "empty rows.csv": table() + b",\n,\n",
     "trailing.csv": table(lineterminator=",,\n"),
 }
 
@@ -114,6 +115,10 @@ def test_text_and_quotes_in_tsv():
     assert [row["a"] for row in read("a.tsv", data)] == ['"Hi" she said', '"open', "x"]
 
 
+def test_spaces_after_each_delimiter():
+    assert read("a.csv", b'a, b\n1, "x, y"\n') == [{"a": "1", "b": "x, y"}]
+
+
 def test_a_long_field_leaves_the_limit_of_csv_alone():
     limit = csv.field_size_limit()
     assert read("a.csv", b"a,b\n1," + b"x" * (2 * limit)) == [{"a": "1", "b": "x" * (2 * limit)}]
@@ -125,7 +130,7 @@ def test_a_long_field_leaves_the_limit_of_csv_alone():
     st.lists(st.tuples(*[st.text(st.characters(codec="utf-8", exclude_characters="\0"))] * 2), min_size=1, max_size=6)
 )
 def test_what_csv_writes_is_read_back(pairs):
-    rows = [{"a": a, "b": b} for a, b in pairs]
+    rows = [{"a": a, "b": b} for a, b in [*pairs, "ab"]]
     assert read("a.csv", table(rows, lineterminator="\r\n")) == rows
 
 
@@ -172,6 +177,8 @@ def test_a_message_names_the_option_that_helps(name, data, message, options):
     ("name", "data", "message"),
     [
         ("a.csv", b"a,b,a\n1,2,3\n", "line 1: the column name 'a' is repeated"),
+        ("a.csv", b"Report\n\n" + table() + b"Source: us\n", "line 1: .*skip_rows=2"),
+        ("a.tsv", b"Details\t\tValues\na\tb\tc\n", "line 1: a column has no name.*skip_rows=1"),
         ("a.csv", b"a,b;c\n1,2;3\n", "line 1: .*delimiter=',' or delimiter=';'"),
         ("a.csv", b"a,b\n1,2\n3\n", "line 3: it has 1 fields"),
         ("a.csv", b'a,b\n1,"2\n', "line 2: its quotes"),
