@@ -21,6 +21,7 @@ class Indexed(Protocol):
 
     mode: str
     can_change: bool
+    is_lazy: bool
 
     def current(self, known: View | None = None) -> View | None: ...
     def for_indexes(self, known: View | None) -> View | None: ...
@@ -61,7 +62,8 @@ class Indexing:
     def __getstate__(self) -> tuple[Any, ...]:
         import multiprocessing.context
 
-        if multiprocessing.context.get_spawning_popen() is None or self._provider.mode == "passthrough":
+        follows_by_itself = self._provider.mode == "passthrough" or self._provider.is_lazy
+        if multiprocessing.context.get_spawning_popen() is None or follows_by_itself:
             return self._provider, self.fixed, True
         return self._provider, self._served, False  # A data loader's workers must index the view that their parent has.
 

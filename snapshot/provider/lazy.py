@@ -1,12 +1,12 @@
 """The provider of a dataset with `lazy=True`. Until its snapshot is finished, its view computes on demand."""
 
 import math
+import os
 import threading
 import weakref
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
-from os import getpid
 from time import monotonic
 from typing import Any
 
@@ -22,13 +22,15 @@ from snapshot.provider.pipeline import PipelineProvider
 from snapshot.views.base import View
 from snapshot.views.on_demand import OnDemandView
 from snapshot.views.stored import StoredView
+from snapshot.writers.building.builder import record_pending_results
 from snapshot.writers.building.on_demand import OnDemandBuild
 from snapshot.writers.pipeline.source import iterable_of
 from snapshot.writers.pipeline.uncached import uncached
 
 _MOST_STATE_CHANGES = 8  # After so many in one process, results are no longer stored: nobody would find them.
 _BYTES_AT_A_WORKERS_END = 256 << 20  # A data loader ends a worker that takes five seconds to leave.
-_RETRY_SECONDS, _RETRY_SHARE = 1.0, 0.05  # Of attempts to publish.
+_RETRY_SECONDS = 1.0  # Between attempts to publish.
+_TIME_SHARE = 0.02  # For those, and for checks of what was published.
 
 
 @dataclass
@@ -39,6 +41,7 @@ class _Filler:
     build: OnDemandBuild | None = None
     state_changes: int = 0
     publish_at: float = 0.0  # No earlier.
+    check_whole_at: float = 0.0  # Whether the published version is still the one.
 
     def end_soon(self) -> None:
         if self.build is not None:
@@ -57,7 +60,7 @@ class LazyProvider(PipelineProvider):
         if (filler := held.fillers.get(self)) is None:
             filler = held.fillers.setdefault(self, _Filler())
             weakref.finalize(self, filler.end_soon).atexit = False
-            _finish_at_exit(getpid())
+            _finish_at_exit(os.getpid())
         return filler  # type: ignore[no-any-return]
 
     def _build(self, lookup: Lookup | None = None) -> OnDemandBuild:
@@ -133,17 +136,22 @@ class LazyProvider(PipelineProvider):
             return list(uncached(replace(self.recipe, source=[source[number] for number in numbers])))
         filler = self._filler
         with filler.lock:
-            if self._whole is None and filler.build is None:
-                lookup = self.look()
-                self._whole = lookup.view
-                if lookup.view is None:
-                    self._build(lookup)
+            if filler.build is None and (self._whole is None or monotonic() >= filler.check_whole_at):
+                self._look_for_whole()
             if self._whole is not None and self._whole.count == count:
                 return self._whole.gather(numbers)
             while (elements := self._of_build(numbers, count)) is None:
                 self.put_away()
             self._publish_if_whole(is_urgent=False)
             return elements
+
+    def _look_for_whole(self) -> None:
+        started, lookup = monotonic(), self.look()
+        if lookup.view is None:
+            self._build(lookup)
+        if self._whole is None or lookup.view is None or lookup.view.token != self._whole.token:
+            self._whole = lookup.view
+        self._filler.check_whole_at = started + (monotonic() - started) / _TIME_SHARE
 
     def _of_build(self, numbers: list[int], count: int) -> list[Any] | None:
         if (build := self._build()).count != count:
@@ -197,7 +205,7 @@ class LazyProvider(PipelineProvider):
                 self._whole = lookup.view or self.built(lookup)
         except (StorageError, OSError) as error:
             warn(f"{self.name}: every item has its result, but the snapshot cannot be finished. {error}")
-        filler.publish_at = 0.0 if self.look().view else started + (monotonic() - started) / _RETRY_SHARE
+        filler.publish_at = 0.0 if self.look().view else started + (monotonic() - started) / _TIME_SHARE
         return self._whole
 
     def _begin(self, retries: bool = False) -> Lookup:
@@ -239,3 +247,13 @@ def _finish_all() -> None:
     for provider in list(held.fillers):
         with suppress(SnapshotError, OSError):
             provider.finish_at_exit()
+
+
+def _record_all() -> None:
+    """Before a fork, so that a data loader's workers find what their parent has computed."""
+    for provider in list(held.fillers):
+        record_pending_results(provider.store)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_record_all)

@@ -50,6 +50,18 @@ def test_workers_fill_one_store_and_it_is_published_with_no_further_call(options
     assert numbers().complete and len(shards(Path("cache"))) < 12
 
 
+def test_workers_find_what_their_parent_has_computed():
+    (dataset := numbers(24))[:20]
+    assert len(epoch(DataLoader(dataset, 4, num_workers=2))) == len(CALLS.take()) == 24
+
+
+def test_workers_that_stay_follow_an_edit_after_the_snapshot_is_published():
+    loader = DataLoader(numbers(8), 4, num_workers=1, persistent_workers=True, multiprocessing_context="spawn")
+    assert epoch(loader) == epoch(loader) == list(range(8))
+    write({"0.txt": "-1"})
+    wait_for(lambda: epoch(loader)[0] == -1)
+
+
 def test_what_workers_finished_is_kept_when_an_epoch_is_left():
     for step, _ in enumerate(DataLoader(numbers(), 4, shuffle=True, num_workers=2)):
         if step == 3:

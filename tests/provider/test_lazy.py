@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import snapshot
 from snapshot import SnapshotDataset
@@ -137,6 +138,22 @@ def test_results_after_an_unseen_edit_are_not_stored_under_the_old_key():
     SnapshotDataset(range(50), preprocess=work).pending()
     table[:] = 0
     assert list(SnapshotDataset(range(50), preprocess=work)) == [0] * 50
+
+
+@pytest.mark.parametrize("first", [0, 3])
+def test_a_setting_that_holds_for_a_moment_spoils_nothing(monkeypatch, first):
+    def work(i):
+        return str((torch.ones(1, 1) @ torch.ones(1, 1)).dtype) + os.environ.get("SUFFIX", "")
+
+    elements = SnapshotDataset(range(12), preprocess=work, lazy=True).iterate()
+    list(islice(elements, first))
+    with torch.autocast("cpu"):
+        assert next(elements) == "torch.bfloat16"
+    assert next(elements) == "torch.float32"
+    with monkeypatch.context() as patch:
+        patch.setenv("SUFFIX", "!")
+        assert next(elements) == "torch.float32!"
+    assert set(elements) == set(SnapshotDataset(range(12), preprocess=work)) == {"torch.float32"}
 
 
 def test_a_growing_list():

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
 
+import aiohttp
 import numpy as np
 import pyarrow as pa
 import pyarrow.dataset
@@ -147,6 +148,31 @@ def test_answers_are_kept_through_an_error(log, how, workers):
     Path("broken").unlink()
     assert list(ds) == list(range(30))
     assert len(log.take()) == 30
+
+
+def test_an_error_before_any_answer_waits_for_the_calls_in_flight(calls):
+    async def work(i):
+        await asyncio.sleep(0.6 if i else 0.1)
+        return 1 // i
+
+    ds = dataset(range(16), work, calls)
+    with pytest.raises(ZeroDivisionError):
+        ds.materialize()
+    assert ds.pending() == 1
+
+
+def test_a_session_that_is_made_on_first_use():
+    session = None
+
+    async def work(i):
+        nonlocal session
+        session = session or aiohttp.ClientSession()
+        if i == 5:
+            await session.close()
+        return i
+
+    for count in (3, 6):
+        assert list(ds := SnapshotDataset(range(count), preprocess=work)) == list(range(count)) and ds.complete
 
 
 def test_the_elements_before_an_error_are_yielded(calls):

@@ -19,6 +19,12 @@ class StartingSettings:
         self._values = {setting.label: facts.value_of(setting) for setting in wanted}
         self._command_line, self._search_path = facts.digest_now(facts.COMMAND_LINE), list(sys.path)
 
+    def take_anew(self) -> None:
+        """For a build that the program has left and comes back to. Those that are inputs have been found the same."""
+        self._values = {label: facts.value_of(facts.SETTINGS[label]) for label in self._values}
+        self._command_line, self._search_path = facts.digest_now(facts.COMMAND_LINE), list(sys.path)
+        vars(self).pop("of_driver", None)
+
     def _value(self, label: str) -> Any:
         if label not in self._values:
             self._values[label] = facts.value_of(facts.SETTINGS[label])

@@ -1,4 +1,4 @@
-"""The clients of OpenAI and Anthropic, and httpx under them. Each counts by what it asks, and where."""
+"""The clients of OpenAI and Anthropic, httpx under them, and aiohttp. Each counts by what it asks, and where."""
 
 from typing import Any
 
@@ -26,8 +26,12 @@ def _http_client(client: Any) -> Parts:
     )
 
 
+def _session(session: Any) -> Parts:
+    return str(session._base_url), list(session.headers.items()), session.auth, session.raise_for_status
+
+
 LIBRARY = Library(
-    essences={(package, "BaseClient"): _http_client for package in _HTTP},
+    essences={(package, "BaseClient"): _http_client for package in _HTTP} | {("aiohttp", "ClientSession"): _session},
     scratch={(package, "BaseClient"): _SCRATCH for package in _SERVICES},
     plumbing=_SERVICES,
 )

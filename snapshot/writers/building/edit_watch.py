@@ -1,14 +1,15 @@
 """Tells whether a build that computes on demand still fits its pipeline, which the program may edit at any time."""
 
+from collections.abc import Container
 from time import monotonic
 
-from snapshot.formats.inputs import PATHLESS, UNTRUSTED, Input
+from snapshot.formats.inputs import ENVIRONMENT, FACT, PATHLESS, SURROUNDING, UNTRUSTED, Input
 from snapshot.inputs.activity import paused
-from snapshot.inputs.checking.memory import in_memory
 from snapshot.inputs.recording.recorder import Recorder
 from snapshot.writers.building.changes import Changes
 from snapshot.writers.pipeline.carried import CarriedState
 
+_SURROUNDINGS = frozenset({ENVIRONMENT, SURROUNDING, FACT})  # The kinds of input that are quick to check.
 _CHECK_SHARE = 0.02  # Of all time, for each of the two costly checks.
 _FREE_SECONDS = 0.001  # Files that are checked as quickly are checked every time.
 
@@ -26,9 +27,12 @@ class EditWatch:
             return any(item.size == UNTRUSTED for item in self._recorder.settle(inputs))
 
     def is_outdated(self, is_thorough: bool = False) -> bool:
-        """The pipeline's names are compared every time, and the rest as far as there is time."""
+        """Names, variables and settings are compared every time, since a `with` block may change one for a moment.
+
+        The rest is compared as far as there is time.
+        """
         self._was_just_checked = False
-        if self._changes.has_been_edited():
+        if self._changes.has_been_edited() or self._differs(_SURROUNDINGS):
             return True
         if is_thorough or monotonic() >= self._files_due:
             started, shared = monotonic(), list(self._recorder.findings.shared.copy().values())
@@ -46,29 +50,35 @@ class EditWatch:
             self._unchecked, self._was_just_checked = [], True
         return False
 
-    def _has_memory_changed(self) -> bool:
+    def _differs(self, kinds: Container[int]) -> bool:
         recorder = self._recorder
-        recorder.flush()
-        inputs = [item for item in recorder.findings.shared.copy().values() if item.kind in PATHLESS]
+        inputs = [item for item in recorder.findings.shared.copy().values() if item.kind in kinds]
         with paused():
-            if any(recorder.inspector.check(item, ())[0] for item in inputs):
-                return True
-        return not self._state.is_as_last_seen()
+            return any(recorder.inspector.check(item, ())[0] for item in inputs)
+
+    def _has_memory_changed(self) -> bool:
+        return self._differs(PATHLESS - _SURROUNDINGS) or not self._state.is_as_last_seen()
+
+    def before_calls(self) -> None:
+        """A setting that the calls turn out to need counts as it is now."""
+        with paused():
+            self._recorder.settings.take_anew()
 
     def check_before_first_call(self) -> None:
         self._memory_due = 0.0
 
     def after_calls(self, positions: list[int]) -> None:
-        """Right after a check, whatever has changed is the pipeline's own doing."""
+        """What has changed since it was checked, right before them, is the pipeline's own doing."""
         recorder = self._recorder
+        recorder.flush()
         if self._was_just_checked:
             self._state.verified()
-            recorder.flush()
-            with paused():
-                inputs = [item for item in recorder.findings.seen.copy().values() if item.kind in in_memory.KINDS]
-                recorder.inspector.in_memory.forgive_all(inputs)
         else:
             self._unchecked += positions
+        checked = PATHLESS if self._was_just_checked else _SURROUNDINGS
+        with paused():
+            inputs = [item for item in recorder.findings.seen.copy().values() if item.kind in checked]
+            recorder.inspector.in_memory.forgive_all(inputs)
         if self._state.has_moved and not self._state.doubted:
             self._changes.take_as_own()
         self._changes.hand_over()

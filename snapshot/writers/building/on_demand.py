@@ -190,6 +190,7 @@ class OnDemandBuild(Builder):
         if not self._has_computed:
             self._first_item = side_effects.FirstItem(self._hasher, [items[0].value])
         inputs = self._computer.inputs = {}
+        self._edits.before_calls()
         try:
             elements = self._overlapping(items) if recipe.concurrency > 1 else self._one_by_one(items)
             results = {item.position: columns for item, columns in zip(items, self._copies(elements))}

@@ -22,7 +22,8 @@ from snapshot.writers.pipeline.computer import Computer, SkippedItem
 from snapshot.writers.pipeline.failures import refusal_of
 from snapshot.writers.pipeline.items import Item
 
-_MOST_GRACE_SECONDS = 30.0  # After an error, calls in flight get twice the time of the longest so far, up to this.
+# After an error, calls in flight get twice the time of the longest so far, within these bounds.
+_GRACE_SECONDS = 2.0, 30.0
 _WAKE_SECONDS = 0.25
 
 callers.calls_pipelines(__name__)
@@ -123,7 +124,8 @@ class Overlap:
 
     def _store(self, call: Call, slots: list[Slot], result: Any, before: bytes | None, seconds: float) -> None:
         computer, recorder, items = self._computer, self._recorder, [slot.item for slot in slots]
-        self._longest = max(self._longest, seconds)
+        if type(result) is not SkippedItem:
+            self._longest = max(self._longest, seconds)
         call.pending += [self._calls.unclaimed.pending.pop() for _ in range(len(self._calls.unclaimed.pending))]
         recorder.reads.end_step()
         if unclaimed := recorder.ownership.assign_unclaimed():
@@ -148,8 +150,10 @@ class Overlap:
 
     def raise_error_of(self, failed: Slot) -> NoReturn:
         """The calls in flight get some time to end first, since they may have been paid for."""
+        least, most = _GRACE_SECONDS
         with self._changed:
-            self._changed.wait_for(lambda: self.is_idle, min(2 * self._longest + _WAKE_SECONDS, _MOST_GRACE_SECONDS))
+            self._changed.wait_for(lambda: self.is_idle or self._longest > 0, most)
+            self._changed.wait_for(lambda: self.is_idle, min(least + 2 * self._longest, most) if self._longest else 0)
         assert failed.error is not None
         if isinstance(failed.error, Refusal):
             raise refusal_of(failed.error, failed.item, "an element") from None
