@@ -17,11 +17,6 @@ from snapshot.integrations.torch import collate_packs
 tokenizer, tokenized = AutoTokenizer.from_pretrained("distilbert/distilgpt2"), []
 
 
-def records(path):
-    with open(path, encoding="utf-8") as file:
-        yield from map(json.loads, file)
-
-
 def tokenize(record):
     tokenized.append(record)
     ids = tokenizer(record["text"])["input_ids"] + [tokenizer.eos_token_id]
@@ -43,7 +38,7 @@ with tempfile.TemporaryDirectory() as folder:
     paragraphs = list(dict.fromkeys(part[:600] for text in topics.values() for part in text.split("\n\n")))
     append(path := Path(folder, "train.jsonl"), paragraphs[:1000])
     texts = snapshot.SnapshotDataset(
-        lambda: records(path), f"{folder}/cache", preprocess=tokenize, ignore=["tokenized"]
+        snapshot.records(path), f"{folder}/cache", preprocess=tokenize, ignore=["tokenized"]
     )
     loss = train(texts.pack(64), folder)
     print(f"Tokenized {len(tokenized)} lines; loss {loss:.2f}.")
