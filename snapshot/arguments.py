@@ -53,6 +53,8 @@ def check_lazy(recipe: Recipe, mode: str) -> None:
 def _why_not_lazy(recipe: Recipe, mode: str) -> str | None:
     cls = type(recipe.source)
     has_indexes = hasattr(cls, "__len__") and hasattr(cls, "__getitem__") and not hasattr(cls, "keys")
+    if isinstance(recipe.source, FileSource):
+        return "the number of records is not known until the files are read. Leave out lazy=True, or pass list(records)"
     if recipe.dataset is None and not has_indexes:
         return (
             f"the source, a {cls.__name__}, has no length and indexes from 0. Pass a list of items, such as paths, "

@@ -132,7 +132,8 @@ def _parser() -> _ArgumentParser:
 def _complain(kind: str, message: object) -> None:
     from snapshot.storage.base import redact
 
-    print(f"snapshot: {kind}: {printable(' '.join(redact(str(message)).split()))}", file=sys.stderr)
+    first, *listed = (printable(" ".join(part.split())) for part in redact(str(message)).split("\n  "))
+    print(f"snapshot: {kind}: {first}", *listed, sep="\n  ", file=sys.stderr)
 
 
 def _run(argv: Sequence[str] | None) -> int:

@@ -1,6 +1,7 @@
 """`pin` and `unpin`."""
 
 import argparse
+from typing import Any
 
 from snapshot.checkpoint.files import read_checkpoint
 from snapshot.checkpoint.state.saved import data_of
@@ -12,6 +13,16 @@ from snapshot.storage.base import Store, failing_as, redact
 from snapshot.storage.locations import open_store
 
 
+def _trained_on(path: str, options: dict[str, Any] | None) -> catalog.Version:
+    try:
+        return catalog.locate(path, None, options)
+    except NotFoundError:
+        raise NotFoundError(
+            f"The checkpoint was trained on {redact(path)}, which is gone. If the cache has moved, find that version "
+            "with `snapshot ls` and pass its path."
+        ) from None
+
+
 def _folders(arguments: argparse.Namespace) -> list[Store]:
     """Of the version at the path, or of those that the checkpoint there was trained on."""
     path, options = arguments.path, arguments.storage_options
@@ -19,16 +30,19 @@ def _folders(arguments: argparse.Namespace) -> list[Store]:
         return [store]
     try:
         versions = [catalog.locate(path, arguments.name, options)]
-    except NotFoundError as absent:
+    except NotFoundError:
         try:
             data = data_of(read_checkpoint(path, storage_options=options))
         except NotFoundError:
-            raise absent from None
+            raise NotFoundError(
+                f"{redact(path)} is neither a finished snapshot nor a checkpoint of a Saver. Pass a path from "
+                "`snapshot ls`. The checkpoints of other trainers do not name their data."
+            ) from None
         if not data or not all(facts["version"] for facts in data):
             raise UsageError(
                 f"The checkpoint at {redact(path)} names no finished snapshot. Pass a path from `snapshot ls`."
             ) from None
-        versions = [catalog.locate(facts["path"], None, options) for facts in data]
+        versions = [_trained_on(facts["path"], options) for facts in data]
     return [version.store.at(version.home) for version in versions]
 
 

@@ -92,7 +92,7 @@ class Provider(Upstream, ABC):
         """Records what has been computed on demand in this process."""
 
     def failures(self) -> list[Failure]:
-        view = self.current()
+        view = self.current() or self.indexing.fixed
         versions = {opened.version.path: opened.version for opened in view.versions} if view else {}
         return [failure for version in versions.values() for failure in version.manifest.failures]
 

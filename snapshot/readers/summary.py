@@ -89,6 +89,6 @@ def html_table(title: str, elements: list[Any]) -> str:
 def count_of_failures(failures: list[Failure]) -> str:
     first, were = failures[0], "item was" if len(failures) == 1 else "items were"
     return (
-        f"{len(failures):,} source {were} skipped because `preprocess` raised, "
-        f"first item {first.position} ({first.item[:200].strip()}): {first.error[:200]}."
+        f"{len(failures):,} source {were} skipped because of an error, "
+        f"first item {first.position} ({first.item[:200].strip()}): {first.error[:200].rstrip('.')}."
     )

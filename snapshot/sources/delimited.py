@@ -181,13 +181,39 @@ def _without_empty_end(records: _Records, delimiter: str) -> Iterator[_Record]:
         empty = []
 
 
+def _refuse_if_ambiguous(file: File, record: _Record, delimiter: str, widths: set[int]) -> None:
+    """In TSV, quotation marks that are text may happen to pair up across lines."""
+    if file.format != "tsv" or len(record.lines) == 1:
+        return
+    if all(data.count(delimiter.encode()) + 1 in widths for _, data in record.lines if data.strip()):
+        raise file.error(
+            record.number,
+            f"a quotation mark here is closed on line {record.lines[-1][0]}, but each of those lines could be a row. "
+            'If the marks are text, pass format="text" and split the lines yourself. If they enclose one field, pass '
+            'format="csv".',
+        )
+
+
+def _ends_inside_a_field(file: File, record: _Record, delimiter: str, widths: set[int]) -> bool:
+    """Whether the later lines of a broken record are its own. If it has only left a quote open, they are rows."""
+    if len(record.lines) == 1 or b'"' not in record.lines[-1][1]:
+        return False
+    last = next(_Records(file, iter(record.lines[-1:]), delimiter))
+    return last.problem is None and len(last.fields) not in widths
+
+
 def _rows_below_header(file: File, wanted: Iterator[_Record], records: _Records, delimiter: str) -> Iterator[Row]:
     if (header := next(wanted, None)) is None:
         return
     names, is_first = _names(file, header), True
+    widths = {len(names), len(header.fields)}
     for record in wanted:
         fields = record.fields
-        if record.problem is not None or len(fields) not in (len(names), len(header.fields)):
+        if record.problem is None and len(fields) in widths:
+            _refuse_if_ambiguous(file, record, delimiter, widths)
+        elif file.format != "tsv" and _ends_inside_a_field(file, record, delimiter, widths):
+            fields = []
+        else:
             records.read_again_after_first_line(record)
             record = record._replace(lines=record.lines[:1])
             # Most TSV files know no quoting, so a quotation mark there may be text.
@@ -210,5 +236,5 @@ def _misshapen(file: File, record: _Record, fields: list[str], width: int) -> Br
     if record.problem is not None:
         problem = f"its quotes do not match ({record.problem})."
     else:
-        problem = f"it has {len(record.fields)} fields, and the header has {width}."
+        problem = f"the header has {width} fields, and this has {len(record.fields)}."
     return file.broken(record.number, problem, record.lines[0][1].decode().rstrip("\r\n"))

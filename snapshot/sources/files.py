@@ -125,7 +125,7 @@ class File:
         )
 
     def broken(self, line: int, problem: str, text: str) -> Broken:
-        remedy = 'Mend it, or give SnapshotDataset on_error="skip" to leave it out.'
+        remedy = 'Mend it. Under on_error="skip", SnapshotDataset leaves such a record out.'
         return Broken(self.error(line, f"{problem} {remedy}"), f"{self.name}:{line}: {text[:200]}")
 
     @contextmanager
@@ -137,6 +137,8 @@ class File:
                 stream: Any = opened.enter_context(io.BufferedReader(remote, max(request_bytes, 1)))
             else:
                 stream = opened.enter_context(open(self.place, "rb"))
+            if self.compression is not None and not stream.peek(1):  # As a failed download leaves it.
+                raise EOFError("it is empty")
             yield stream if self.compression is None else opened.enter_context(_unpacked(stream, self.compression))
 
     def explained(self, rows: Iterator[Row]) -> Iterator[Row]:

@@ -10,7 +10,10 @@ from snapshot.sources import files
 from snapshot.sources.files import UNPARSED, Broken, File, Row
 
 _CHUNK_BYTES = 1 << 20
-NOT_UTF8 = 'Pass the encoding of the file, such as encoding="cp1252" or encoding="utf-16".'
+NOT_UTF8 = (
+    'Pass the encoding of the file, such as encoding="cp1252" or encoding="utf-16". If it is compressed, give it '
+    "an ending such as .gz."
+)
 
 
 def chunks_of(file: File, stream: IO[bytes], size: int | None = None) -> Iterator[bytes]:

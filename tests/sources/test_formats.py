@@ -180,7 +180,7 @@ def test_a_message_names_the_option_that_helps(name, data, message, options):
         ("a.csv", b"Report\n\n" + table() + b"Source: us\n", "line 1: .*skip_rows=2"),
         ("a.tsv", b"Details\t\tValues\na\tb\tc\n", "line 1: a column has no name.*skip_rows=1"),
         ("a.csv", b"a,b;c\n1,2;3\n", "line 1: .*delimiter=',' or delimiter=';'"),
-        ("a.csv", b"a,b\n1,2\n3\n", "line 3: it has 1 fields"),
+        ("a.csv", b"a,b\n1,2\n3\n", "line 3: the header has 2 fields, and this has 1"),
         ("a.csv", b'a,b\n1,"2\n', "line 2: its quotes"),
         ("a.jsonl", b'{}\n{"a": 1, "a": 2}\n', "line 2: .*'a' comes twice"),
         ("a.jsonl", b"[" * 100_000, "line 1: .*nested too deeply"),
@@ -255,3 +255,27 @@ def test_folders_patterns_and_names():
 def test_bad_options(options):
     with pytest.raises(UsageError, match=next(iter(options))):
         records("a.csv", **options)
+
+
+def test_quotes_that_pair_up_across_the_rows_of_a_tsv_are_refused(tmp_path):
+    (path := tmp_path / "a.tsv").write_text('text\tlabel\n"It was late.\t0\nplain\t1\nSo he said."\t0\n')
+    with pytest.raises(UsageError, match=r'line 2: .*closed on line 4.*format="text".*format="csv"'):
+        list(records(path))
+    assert len(list(records(path, format="csv"))) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*skipped")
+@pytest.mark.parametrize(
+    "broken", ['1,"first\nsecond, half\nthird "x" y"', '1,"first\nsecond, half\nthird",2,3', '1,"open']
+)
+def test_the_lines_of_a_broken_field_are_no_rows(root, tmp_path, broken):
+    (path := tmp_path / "a.csv").write_text(f'a,b\n{broken}\n2,ok\n3,"ok, too"\n')
+    dataset = SnapshotDataset(records(path), root, on_error="skip")
+    assert [row["a"] for row in dataset] == ["2", "3"] and len(dataset.failures) == 1
+
+
+@pytest.mark.parametrize("ending", ["gz", "bz2", "xz", "zst"])
+def test_an_archive_of_no_bytes_is_cut_short(tmp_path, ending):
+    (path := tmp_path / f"a.jsonl.{ending}").touch()
+    with pytest.raises(UsageError, match="cut short"):
+        list(records(path))

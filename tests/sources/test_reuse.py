@@ -284,3 +284,29 @@ def test_columns_of_rows_that_differ_and_results_that_do_not_fit():
             dataset(function)
     with pytest.raises(UsageError, match="items that are dicts"):
         dataset(dict, [1, 2])
+
+
+def test_an_undone_edit_leaves_later_builds_complete(root, tmp_path):
+    first, second = tmp_path / "a.jsonl", tmp_path / "b.jsonl"
+    second.write_text("5\n")
+    for path, text in [(first, "1\n"), (first, "1\n2\n"), (first, "1\n"), (second, "5\n6\n")]:
+        path.write_text(text)
+        dataset = SnapshotDataset(records([first, second]), root, preprocess=str).materialize()
+        assert dataset.complete
+    assert list(dataset) == ["1", "5", "6"]
+
+
+@pytest.mark.filterwarnings("ignore:.*skipped")
+def test_the_halves_of_a_batch_have_all_its_columns(root):
+    def fails_on_two(batch):
+        assert 2 not in batch["n"]
+        return {"n": batch["n"], "note": batch["note"]}
+
+    rows = [{"n": 1, "note": "x"}, {"n": 2}, {"n": 3}, {"n": 4}]
+    dataset = SnapshotDataset(rows, root, preprocess=fails_on_two, batch_as="columns", on_error="skip")
+    assert [row["n"] for row in dataset] == [1, 3, 4]
+
+
+def test_a_function_of_columns_may_return_an_arrow_table(root):
+    rows = [{"n": 1}, {"n": 2}]
+    assert list(SnapshotDataset(rows, root, preprocess=lambda batch: pa.table(batch), batch_as="columns")) == rows

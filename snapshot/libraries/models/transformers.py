@@ -11,6 +11,7 @@ from snapshot.libraries.interface import ClassName, Library, Parts
 
 _TOKENIZER: ClassName = ("transformers", "PreTrainedTokenizerBase")
 _SCRATCH = ("_tokenizer", "deprecation_warnings", "cache", "tokens_trie", "name_or_path", "init_kwargs")
+_GIVEN_TO_THE_BACKEND = ("_vocab", "_merges")
 _SPECIAL_TOKENS = {"_special_tokens_map", "_pad_token", "_eos_token", "_bos_token", "_unk_token"}
 _READ_FILES = ("from_file", "from_pretrained", "read_file", "train", "ByteLevelBPETokenizer", "BertWordPieceTokenizer")
 
@@ -35,6 +36,8 @@ def _tokenizer(tokenizer: Any) -> Parts:
     state = {name: item for name, item in state_of(tokenizer).items() if name not in _SCRATCH}
     if (backend := vars(tokenizer).get("_tokenizer")) is None:
         return (state,)
+    if type(tokenizer).__module__.startswith("transformers."):
+        state = {name: item for name, item in state.items() if name not in _GIVEN_TO_THE_BACKEND}
     # Assigning a special token to itself turns it into its text. What it matches is in the backend.
     for name in state.keys() & _SPECIAL_TOKENS:
         state[name] = _texts(state[name])

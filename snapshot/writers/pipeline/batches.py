@@ -30,7 +30,13 @@ def batch_results(preprocess: Callable[..., Any], values: list[Any]) -> list[Any
     for value in values:
         if type(value) is Broken:
             raise value.error
-    count, returned = len(values), preprocess(values)
+    count = len(values)
+    try:
+        returned = preprocess(values)
+    except TypeError as error:
+        if "list indices must be" in str(error) and isinstance(values[0], Mapping):
+            error.add_note('`preprocess` got a list of rows. For a dict of lists, pass batch_as="columns".')
+        raise
     if not (isinstance(returned, Mapping) and returned):
         return _one_for_each(returned, count, "it returned")
     columns = {

@@ -227,7 +227,7 @@ class Ledger:
             inputs = self._reused_inputs.current(known.unit.inputs)
             if inputs is not None and self._are_sound(known.unit.spans):
                 self._reused_inputs.adopt([], known.build.inputs)
-                self._reused_inputs.adopt_source([item for item in inputs if item.kind != URL])
+                self._reused_inputs.adopt_as_read([item for item in inputs if item.kind != URL])
                 known.build.inputs, file.inputs = [], [] if inputs == known.unit.inputs else inputs
                 return known.unit
         return None
