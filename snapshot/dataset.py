@@ -26,7 +26,7 @@ from snapshot.provider.lookup import Settings
 from snapshot.provider.pipeline import PipelineProvider, pipelines_under
 from snapshot.provider.stored import LoadedProvider
 from snapshot.readers import catalog
-from snapshot.readers.rows import resolved
+from snapshot.readers.rows import all_resolved
 from snapshot.storage.locations import Location, default_root, open_store
 from snapshot.views.base import View
 from snapshot.views.stored import StoredView
@@ -491,7 +491,7 @@ class SnapshotDataset(Upstream):
 
         view = self._current_if_readable()
         runs = view.runs(0, min(view.count, 5)) if view is not None else ()
-        return summary.html_table(self._provider.summary(view), [resolved(e) for _, run in runs for e in run])
+        return summary.html_table(self._provider.summary(view), all_resolved([e for _, run in runs for e in run]))
 
 
 def load(
@@ -506,7 +506,7 @@ def load(
     """Opens a finished snapshot without its code, and without checking its inputs.
 
     Args:
-        path: A dataset's `path`, or a root. Of the one dataset in a root it takes the newest version.
+        path: A dataset's `path`, or a root. Of the one dataset in a root it takes the version that was last given.
         name: Chooses among the datasets in a root.
         allow_pickle: Unpickle the values that were stored so. That runs code from the snapshot.
         storage_options: For fsspec, such as credentials.
@@ -541,7 +541,7 @@ def provider_of(dataset: SnapshotDataset) -> Provider:
 
 def _gathered(view: View, numbers: Sequence[int]) -> list[Any]:
     elements = view.gather(numbers)
-    return [resolved(element) for element in elements] if view.functions else elements
+    return all_resolved(elements) if view.functions else elements
 
 
 def _numbers(indexes: Any, count: int) -> list[int]:

@@ -5,15 +5,13 @@ import pickle
 import shutil
 import time
 import traceback
-import warnings
 
 import numpy as np
 import pytest
 
 import snapshot
 from snapshot import SnapshotDataset
-from snapshot._process import learned
-from snapshot.errors import NotFoundError, SnapshotWarning, UsageError
+from snapshot.errors import NotFoundError, UsageError
 from tests.support import our_threads, run, shards
 
 
@@ -174,24 +172,18 @@ def test_an_edited_list_is_a_version_and_another_list_a_dataset(root):
 
 
 @pytest.mark.parametrize("use", [list, SnapshotDataset.materialize, lambda dataset: list(dataset.iterate(epochs=1))])
-def test_load_warns_while_an_edit_is_undone(root, use):
+def test_load_gives_the_version_that_was_last_given(root, use):
     def prepare(scale):
         dataset = SnapshotDataset([1, 2], root, preprocess=lambda x: x * scale)
         use(dataset)
         return dataset.path
 
     older, _ = prepare(2), prepare(3)
-    with warnings.catch_warnings(action="error"):
-        assert list(snapshot.load(older)) == [2, 4]
-        assert list(snapshot.load(root)) == [3, 6]
-    prepare(2)
-    with pytest.warns(SnapshotWarning, match=f"last given: .*{os.path.basename(older)}"):
-        assert list(snapshot.load(root)) == [3, 6]
-    learned.warned.clear()
-    for scales in ([3], [2, 4]):
+    assert list(snapshot.load(older)) == [2, 4]
+    assert list(snapshot.load(root)) == [3, 6]
+    for scales in ([2], [3], [2, 4], [2]):
         *_, path = map(prepare, scales)
-        with warnings.catch_warnings(action="error"):
-            assert snapshot.load(root).path == path
+        assert snapshot.load(root).path == path
 
 
 @pytest.mark.parametrize("place", ["run[1]/a b*", "memory://run[1]/x", "file://{}/url"])

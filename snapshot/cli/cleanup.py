@@ -129,7 +129,7 @@ def gc(arguments: argparse.Namespace) -> Report:
         finished = {build.version: build for build in sweep.scope if build.version is not None}
         for lineage in catalog.lineages(list(finished)) if arguments.keep_last is not None else ():
             whole = 0  # A damaged version must not take the place of one that can be replayed.
-            for build in (finished[version] for version in lineage):
+            for build in (finished[version] for version in catalog.by_last_use(lineage)):
                 if whole >= arguments.keep_last:
                     sweep.condemn(build, f"not among the last {arguments.keep_last}")
                 whole += sweep.inventory.is_whole(build)

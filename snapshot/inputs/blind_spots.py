@@ -33,8 +33,8 @@ HARMLESS_TO_REPLAY = ("state",)  # The elements are right.
 PADS, WORKERS_LACK, RUNS_LOST_CODE = "pads", "has workers that lack", "runs the function"
 _OWN_ADVICE = {
     PADS: (
-        "Results are reused by item, so after an edit their lengths may differ from a fresh run's. Pad to a fixed "
-        "length, or after the cache with ds.iterate(batch_size=..., pad=...)"
+        "Each result then depends on its batch, so an edit or an interruption computes all items again. Pad to a "
+        "fixed length, or after the cache with ds.iterate(batch_size=..., pad=...)"
     ),
     WORKERS_LACK: (
         "They import the module afresh, so their results may differ from a serial run's. Make that change "
@@ -61,6 +61,10 @@ def kind_of(spot: Input) -> str:
     return spot.path.partition(":")[0]
 
 
+def tells_of(spot: Input, deed: str) -> bool:
+    return spot.kind == BLIND_SPOT and spot.path.partition(": ")[2].startswith(deed)
+
+
 def reason(text: str, trust: Collection[str]) -> str:
     """For `explain`, from a note."""
     kind, _, deed = text.partition(": ")
@@ -72,14 +76,23 @@ def _argument(kind: str, trust: Collection[str]) -> str:
     return f"trust=[{kinds}]"
 
 
+def _advice(kind: str, deed: str) -> str:
+    own = (advice for start, advice in _OWN_ADVICE.items() if deed.startswith(start))
+    return next(own, _ADVICE.get(kind, "That cannot be followed"))
+
+
+def refusal(text: str, trust: Collection[str]) -> str:
+    """The message of an error, from a note."""
+    kind, _, deed = text.partition(": ")
+    return f"The pipeline {deed}. {_advice(kind, deed)}. If it is harmless, pass {_argument(kind, trust)}."
+
+
 def warn(name: str, key: str, notes: Iterable[str], occasion: Occasion, trust: Collection[str], replays: bool) -> None:
     """Once in a process for each remedy and pipeline. A pipeline that `replays` does so whatever its blind spots."""
     by_advice: dict[tuple[str, str], list[str]] = {}
     for text in notes:
         kind, _, deed = text.partition(": ")
-        own = (advice for start, advice in _OWN_ADVICE.items() if deed.startswith(start))
-        advice = next(own, _ADVICE.get(kind, "That cannot be followed"))
-        by_advice.setdefault((kind, advice), []).append(deed)
+        by_advice.setdefault((kind, _advice(kind, deed)), []).append(deed)
     subject, consequence = occasion.value
     for (kind, advice), deeds in by_advice.items():
         found = f"{subject.format(name=name)} {', and '.join(deeds[:3])}"

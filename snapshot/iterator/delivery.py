@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from snapshot._copies import detached
 from snapshot.errors import UsageError, warn
 from snapshot.formats.columns import Columns
 from snapshot.formats.values import records
@@ -93,7 +94,7 @@ class Delivery:
             if type(element) is Failed:
                 return element
             if element is not Skipped:
-                elements.append(element)
+                elements.append(detached(element) if self._runs_code else element)  # That code may reuse a buffer.
                 kept.append(index)
         if not kept:
             return Skipped

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from snapshot.errors import StateError
-from snapshot.readers.rows import resolved
+from snapshot.readers.rows import all_resolved
 from snapshot.views.base import View
 
 if TYPE_CHECKING:  # `import snapshot` loads this module, and no derived view.
@@ -36,7 +36,7 @@ class Drawn(list[Any]):
 
             view = streamed(view, self.draw.stream)
         elements = view.gather(self.numbers)
-        super().__init__(elements if self.draw.skips else [resolved(element) for element in elements])
+        super().__init__(elements if self.draw.skips else all_resolved(elements))
 
 
 def tagged(numbers: list[int], draw: Draw) -> list[TaggedIndex]:

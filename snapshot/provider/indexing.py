@@ -9,10 +9,12 @@ from snapshot._process import held
 from snapshot.errors import SnapshotError, warn
 from snapshot.inputs import activity
 from snapshot.provider.explanation import Explanation
+from snapshot.provider.tripwire import Tripwire
 from snapshot.views.base import View
 
 # Checking the key takes far longer than reading one element. A check of a fixed view can only warn, so it gets less.
 _FREE_SECONDS, _FREE_SECONDS_IF_FIXED, _CHECK_SHARE = 0.25, 0.05, 0.02
+_MOST_FALSE_TRIPS = 8  # In a row. The tripwire is then left out until the next check is due.
 _NOTE_SECONDS = 60.0  # With nothing to check, so often the view's use is noted.
 
 
@@ -54,6 +56,8 @@ class Indexing:
         self.fixed = self._served = view
         self._followed: View | None = None
         self._is_checked, self._has_warned = True, False
+        self._tripwire: Tripwire | None = None
+        self._is_tripped, self._false_trips = False, 0
         self._checked_for: list[Any] = []  # The recorders of the pipelines that were reading it then.
         # Apart, so that the `len` with which an epoch starts is checked however busy indexing has been.
         self._for_length = _Allowance(_FREE_SECONDS)
@@ -79,14 +83,33 @@ class Indexing:
         return not self._is_current(self.fixed)
 
     def for_length(self) -> View | None:
+        if (tripwire := self._tripwire) is not None and tripwire.is_tripped():
+            self._make_checks_due()
         return self._checked(self._for_length)
 
     def for_items(self) -> View | None:
-        view = self._served  # Another thread may reset the attribute at any time.
-        if view is not None and not held.recorders and monotonic() < self._for_items.due:
+        view, tripwire = self._served, self._tripwire  # Another thread may reset the attributes at any time.
+        if tripwire is not None and tripwire.is_tripped():
+            self._make_checks_due()
+        elif view is not None and not held.recorders and monotonic() < self._for_items.due:
             return view
         if (view := self._checked(self._for_items)) is not None:
             view.note_use()
+        return view
+
+    def _make_checks_due(self) -> None:
+        self._tripwire, self._is_tripped = None, True
+        self._for_items.due = self._for_length.due = 0.0
+
+    def _follow(self, known: View | None, allowance: _Allowance, started: float) -> View | None:
+        """Finds the current view. If the next check has to wait, a tripwire stands in for it."""
+        was_tripped, self._is_tripped = self._is_tripped, False
+        view = self._followed = self._provider.for_indexes(known)
+        self._false_trips = self._false_trips + 1 if was_tripped and view is known else 0
+        allowance.charge(started)
+        has_to_wait = self._for_items.due or self._for_length.due
+        is_wanted = has_to_wait and self.fixed is None and self._false_trips <= _MOST_FALSE_TRIPS
+        self._tripwire = Tripwire(view) if is_wanted and view is not None and not view.is_unfinished else None
         return view
 
     def _checked(self, allowance: _Allowance) -> View | None:
@@ -97,10 +120,10 @@ class Indexing:
         if view is None or started >= allowance.due or (follows and readers != self._checked_for):
             if view is not None and not (self._is_checked and self._provider.can_change):
                 allowance.due = started + _NOTE_SECONDS
+            elif follows:
+                view = self._follow(view or self.fixed, allowance, started)
             else:
-                if follows:
-                    view = self._followed = self._provider.for_indexes(view or self.fixed)
-                elif view is not None and not _is_loader_worker():
+                if view is not None and not _is_loader_worker():
                     self._warn_if_outdated(view)
                 allowance.charge(started)
             self._checked_for = readers

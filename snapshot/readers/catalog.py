@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from snapshot._process import learned, warn_once
+from snapshot._process import learned
 from snapshot.errors import CorruptError, NotFoundError, SnapshotError, UsageError
 from snapshot.formats import bundle, manifest
 from snapshot.formats.inputs import SURROUNDING
 from snapshot.formats.manifest import Manifest
 from snapshot.formats.wire import Array
+from snapshot.inputs.activity import paused
 from snapshot.inputs.checking.inspector import Inspector
 from snapshot.inputs.checking.verdict import input_changes
 from snapshot.storage import layout
@@ -155,7 +156,7 @@ def lineages(versions: list[Version]) -> list[list[Version]]:
 
 
 def locate(location: Location, name: str | None, options: dict[str, Any] | None) -> Version:
-    """The version at a location, or the newest of the one dataset below it."""
+    """The version at a location, or that which the one dataset below it gave last."""
     store = open_store(location, options)
     parent, last = store.last_names
     if store.exists(layout.INDEX):
@@ -176,21 +177,21 @@ def locate(location: Location, name: str | None, options: dict[str, Any] | None)
         for lineage in lineages(list(_readable(folder, homes(folder, keys))))
     ]
     if len(datasets) == 1:
-        return _newest(datasets[0])
+        return by_last_use(datasets[0])[0]
     if not datasets:
         known = f" The names there are: {', '.join(stores)}." if name and stores else ""
         raise NotFoundError(
             f"There is no finished snapshot{f' named {name!r}' if name else ''} at {store.where()}.{known} "
             "Finish one with materialize(), or pass the `path` of one that is complete."
         )
-    newest = (lineage[0] for lineage in datasets)
-    listing = "".join(f"\n  {v.name}: {v.manifest.spans.count:,} elements, {v.store.where(v.home)}" for v in newest)
+    latest = (by_last_use(lineage)[0] for lineage in datasets)
+    listing = "".join(f"\n  {v.name}: {v.manifest.spans.count:,} elements, {v.store.where(v.home)}" for v in latest)
     if len({lineage[0].name for lineage in datasets}) == 1:
         raise UsageError(
             f"The name {datasets[0][0].name!r} holds {len(datasets)} datasets, made with other arguments or from other "
             f"items. Pass one of these paths:{listing}"
         )
-    raise UsageError(f"{store.where()} holds {len(datasets)} datasets. Pass name=, or one of these paths:{listing}")
+    raise UsageError(f"{store.where()} holds {len(datasets)} datasets. Choose one by its name or its path:{listing}")
 
 
 def _standing_alone(version: Version) -> Version:
@@ -205,16 +206,12 @@ def _standing_alone(version: Version) -> Version:
     return version
 
 
-def _newest(lineage: list[Version]) -> Version:
-    newest = lineage[0]
-    if len(lineage) > 1 and (given := max(lineage, key=Version.last_given)) is not newest:
-        warn_once(
-            f"undone {newest.path} {given.id}",
-            f"{newest.name}: this opens the newest version, but the pipeline last gave an older one, as it does when "
-            f"an edit is undone. Pass the path of the one that you mean:\n  newest: {newest.store.where(newest.home)}"
-            f"\n  last given: {given.store.where(given.home)}",
-        )
-    return newest
+def by_last_use(lineage: list[Version]) -> list[Version]:
+    """First the one that the pipeline gave last. That is not the newest after an edit has been undone."""
+    if len(lineage) == 1:
+        return lineage
+    with paused():  # Each replay rewrites a note. A pipeline that loads a dataset depends only on their order.
+        return sorted(lineage, key=Version.last_given, reverse=True)
 
 
 def _readable(store: Store, candidates: list[str]) -> Iterator[Version]:

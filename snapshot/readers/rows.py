@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+from snapshot._copies import detached
 from snapshot.formats.columns import Columns
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.wire import Array
@@ -46,6 +47,11 @@ class Pending:
 
 def resolved(element: Any) -> Any:
     return element.function(resolved(element.element)) if type(element) is Pending else element
+
+
+def all_resolved(elements: list[Any]) -> list[Any]:
+    """The results are copied, since a function may return one buffer each time."""
+    return [detached(resolved(element)) if type(element) is Pending else element for element in elements]
 
 
 def elements_of(part: Part, resolver: Resolver) -> Iterable[Any]:

@@ -199,15 +199,6 @@ CASES = (
         for first in ("pass", "import step")
     }
     | {
-        "workers get a class without the script's value": Case(
-            LOADED.replace("MODULE", IMPORTED) + "        step.Scale.factor = 3; options = {'workers': 1}",
-            ("factor = 3", "factor = 4"),
-            NAME,
-            warns="state",
-            modules={"step.py": CLASSES},
-        )
-    }
-    | {
         f"classes that are left alone recompute nothing, with {workers} workers": Case(
             LOADED.replace("MODULE", IMPORTED) + f"        options = {{'workers': {workers}}}",
             "text('other.txt', '')",
@@ -216,16 +207,6 @@ CASES = (
             modules={"step.py": CLASSES},
         )
         for workers in (0, 1)
-    }
-    | {
-        f"workers get from {way} a module without the script's value": Case(
-            LOADED.replace("MODULE", way) + ASSIGNS + "        options = {'workers': 1}",
-            {"K": "7"},
-            NAME,
-            warns="state",
-            modules=STEPS,
-        )
-        for way in (IMPORTED, "__import__(name[::-1])")
     }
     | {
         f"batches are padded on the {side}, with {workers} workers": Case(

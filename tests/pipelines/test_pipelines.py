@@ -1,6 +1,5 @@
 """Ordinary pipelines, each edited once. None may be stale in silence, and few may compute more than they must."""
 
-import os
 import sys
 
 import pytest
@@ -22,6 +21,7 @@ from tests.pipelines import (
     unwalked,
 )
 from tests.pipelines.harness import BLIND, MARKER, kinds_warned_of, outcomes
+from tests.support import STRESS
 
 TABLES = (
     dates_and_entropy,
@@ -53,7 +53,7 @@ READ_IN_C = ("files", "media", "models", "outside", "queries", "text")
 WITHOUT_EXTENSION = [
     name
     for name, case in CASES.items()
-    if name.startswith(READ_IN_C) or (os.environ.get("SNAPSHOT_STRESS") and not name.startswith("settings"))
+    if name.startswith(READ_IN_C) or (STRESS and not name.startswith("settings"))
     if sys.version_info >= (3, 12) or not case.needs_observer  # Without it, Python 3.11 cannot observe code.
 ]
 
@@ -78,8 +78,7 @@ def assert_replays_and_is_right(name, found, never_replayed):
         assert found.trusted["elements"] == found.unchanged["elements"]
     is_same = found.uncached["elements"] == found.cold["elements"]
     assert is_same == (case.computes == 0 or case.is_edit_harmless), "the case is not what it claims to be"
-    if found.edited["elements"] != found.uncached["elements"]:
-        assert case.computes is None and case.warns == "state" and "state" in kinds_warned_of(found.edited), "stale"
+    assert found.edited["elements"] == found.uncached["elements"], "stale"
 
 
 @pytest.mark.skipif(_extension.libc is None, reason="the extension is not built")

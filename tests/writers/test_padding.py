@@ -82,3 +82,11 @@ def test_a_tensor_without_a_shape_is_passed_over(root):
 
     dataset = SnapshotDataset(LENGTHS, root, preprocess=nested, preprocess_batch=4, allow_pickle=True)
     assert [len(element[0]) for element in dataset] == LENGTHS
+
+
+@pytest.mark.filterwarnings("ignore:.*to the longest")
+def test_padded_results_are_not_reused_in_other_batches(root):
+    SnapshotDataset(LENGTHS, root, preprocess=as_columns, preprocess_batch=4).materialize()
+    edited = [2, *LENGTHS[:4], *LENGTHS[5:]]
+    fresh = SnapshotDataset(edited, root, preprocess=as_columns, preprocess_batch=4, mode="passthrough")
+    assert list(SnapshotDataset(edited, root, preprocess=as_columns, preprocess_batch=4)) == list(fresh)

@@ -1,6 +1,7 @@
 import os
 import random
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -20,7 +21,7 @@ from snapshot import SnapshotDataset, _extension
 from snapshot.errors import SnapshotError, UnsupportedValueError, UsageError
 from snapshot.writers.workers import dispatcher
 from tests.reliability.pipelines import SQUARES, arguments, callers, squares
-from tests.support import assert_same, kill, our_threads, run, shards, start, wait_for
+from tests.support import assert_same, environment, kill, our_threads, run, shards, start, wait_for
 
 
 @pytest.fixture(params=["own", "threads", "processes"])
@@ -285,3 +286,25 @@ def test_workers_outlive_the_thread_that_began_the_pass(root):
     with ThreadPoolExecutor(1) as pool:
         first = pool.submit(next, elements).result()
     assert set(elements) == {first}
+
+
+LACKING = """
+import importlib, sys, snapshot, step
+{assignment}
+name = "pets"
+def preprocess(x): return {module}.apply(x)
+print(list(snapshot.SnapshotDataset([1, 2], "cache", preprocess=preprocess, workers=int(sys.argv[1]))))
+"""
+
+
+@pytest.mark.parametrize("module", ["importlib.import_module(name[::-1])", "__import__(name[::-1])"])
+@pytest.mark.parametrize("assignment", ["step.K = 10", "step.Scale.factor = 10"])
+def test_workers_that_lack_a_value_of_the_script_are_refused(module, assignment):
+    Path("step.py").write_text("K = 1\nclass Scale: factor = 1\ndef apply(x): return x * K * Scale.factor")
+    Path("main.py").write_text(LACKING.format(assignment=assignment, module=module))
+    refused, serial = (
+        subprocess.run([sys.executable, "main.py", workers], env=environment(), capture_output=True, text=True)
+        for workers in ("1", "0")
+    )
+    assert not refused.stdout and "UsageError: The pipeline has workers that lack" in refused.stderr
+    assert serial.stdout == "[10, 20]\n"

@@ -63,14 +63,14 @@ class Outputs:
         """Those of `items` that are not the pipeline's products."""
         return [item for item in items if not self.covers(item)] if self.paths else items
 
-    def contents(self, names: tuple[str, ...]) -> tuple[bytes, bool]:
-        """Digests of the files that the source wrote for an item, such as a download, and whether any is new."""
+    def contents(self, names: tuple[str, ...]) -> tuple[bytes, list[str]]:
+        """Digests of the files that the source wrote for an item, such as a download, and those that are new."""
         latest, self._latest = self._latest, set()
         for path in latest:
             self._digests.pop(path, None)
         named = {path for path, _ in self._places.locate_all(names)}
         folders = tuple(os.path.join(path, "") for path in named)
-        digests, is_fresh = [], False
+        digests, fresh = [], []
         for path in sorted((named & self.by_source).union(path for path in latest if path.startswith(folders))):
             found = status(place := self._inspector.absolute(path))
             if found is not None and stat.S_ISREG(found.st_mode):
@@ -78,9 +78,9 @@ class Outputs:
                 with tolerating(OSError):
                     if known is None or known[0] != stamp:
                         known = self._digests[path] = stamp, content(place)
-                        is_fresh = True
+                        fresh.append(place)
                     digests.append(os.fsencode(path) + known[1])
-        return b"".join(digests), is_fresh
+        return b"".join(digests), fresh
 
     def covers(self, item: Input) -> bool:
         """Whether it is the pipeline's product: named but only written, or scratch that has been rewritten since."""

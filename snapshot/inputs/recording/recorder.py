@@ -17,7 +17,7 @@ from snapshot.inputs import blind_spots, callers
 from snapshot.inputs.activity import Downstream, downstream, paused
 from snapshot.inputs.checking import patterns
 from snapshot.inputs.checking.inspector import VERSIONS, Inspector
-from snapshot.inputs.checking.memory import program
+from snapshot.inputs.checking.memory import facts, program
 from snapshot.inputs.code.changes import SettingChanges
 from snapshot.inputs.code.imports import Imports
 from snapshot.inputs.code.part import Common
@@ -330,17 +330,21 @@ class Recorder:
 
     def note_load(self, folder: str) -> None:
         """The pipeline has chosen among the versions in a dataset's folder. In its own root no observer sees that."""
-        root = self.inspector.root
-        if not self.scope.discovers or root is None or not folder.startswith((root + "/", root + os.sep)):
+        if not self.scope.discovers:
             return
+        root = self.inspector.root
+        is_in_own_root = root is not None and folder.startswith((root + "/", root + os.sep))
         with paused():
-            if "://" in root:
-                self.note_blind_spot("network", "loads a snapshot from its own store", callers.site(sys._getframe()))
+            if "://" in folder:
+                if is_in_own_root:
+                    site = callers.site(sys._getframe())
+                    self.note_blind_spot("network", "loads a snapshot from its own store", site)
             elif located := self._places.locate(folder):
-                pattern = os.path.join(glob.escape(located[0]), VERSIONS)
-                found = self.inspector.observe(GLOB, pattern, located[1])
-                assert found is not None
-                self.add(found)
+                self.add(facts.as_input(facts.LAST_GIVEN + located[0], facts.of_versions(folder)))
+                if is_in_own_root:
+                    found = self.inspector.observe(GLOB, os.path.join(glob.escape(located[0]), VERSIONS), located[1])
+                    assert found is not None
+                    self.add(found)
 
     def watch(self, kind: int, location: str, storage_options: dict[str, Any] | None) -> list[Input]:
         """For what a source of records is about to read. That counts under `fingerprint=` too."""

@@ -6,6 +6,7 @@ from functools import cached_property
 from snapshot._process import learned
 from snapshot.formats.inputs import FILE, GUESS, URL, Input
 from snapshot.formats.manifest import Work
+from snapshot.inputs import blind_spots
 from snapshot.inputs.checking.memory import facts
 from snapshot.inputs.files.calls import Names
 from snapshot.inputs.items.coverage import Coverage
@@ -37,9 +38,13 @@ class ReusedInputs:
         """Then an item that changes itself has to run, for the sake of the others."""
         return self._recorder.fingerprint.has_shared_items()
 
-    def is_refused(self, inputs: Iterable[Input], build: str) -> bool:
+    def is_refused(self, inputs: list[Input], build: str) -> bool:
         """Whether a blind spot keeps the results of that build from being used."""
-        return build not in learned.companions and self._recorder.inspector.vouching.refuses(inputs)
+        if build in learned.companions:
+            return False
+        vouching = self._recorder.inspector.vouching
+        padding = vouching.untrusted(item for item in inputs if blind_spots.tells_of(item, blind_spots.PADS))
+        return bool(padding) or vouching.refuses(inputs)
 
     def affected_stems(self, named: list[Input]) -> set[str] | None:
         """The stems of items' files that have a new file beside them. None if a named input of all items changed."""
@@ -70,3 +75,8 @@ class ReusedInputs:
         self._findings.announce(inputs)
         for item in inputs:
             self._findings.seen.setdefault(item.identity, item)
+
+    def adopt_as_read(self, inputs: list[Input]) -> None:
+        """For a file of records that is passed over. We read such files ourselves, so no cache can be serving one."""
+        self.adopt_source(inputs)
+        self._findings.read.update(item.identity for item in inputs)

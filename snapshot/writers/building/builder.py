@@ -290,6 +290,7 @@ class Builder:
         is_barred = isinstance(request.workers, int) and multiprocessing.current_process().daemon
         threads = request.workers if isinstance(request.workers, ThreadPoolExecutor) else None
         has_workers = request.workers and not is_barred and threads is None
+        feed.written.are_read_ahead = bool(request.workers or recipe.batch or recipe.concurrency > 1)
         if not has_workers and (recipe.concurrency > 1 or threads is not None):
             overlap = Overlap(journal.computer, self._recorder, recipe.concurrency, threads)
             self._calls.callback(overlap.close)

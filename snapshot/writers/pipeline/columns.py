@@ -1,15 +1,16 @@
 """`batch_as="columns"`: a batch of rows is one item, which gives any number of elements."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
+from snapshot._copies import Keeper, as_given, detached
 from snapshot.formats.manifest import Failure
 from snapshot.inputs import callers
 from snapshot.sources.files import Broken
 from snapshot.writers.pipeline.batches import WrongCount, is_sequence
 from snapshot.writers.pipeline.failures import failure_of
-from snapshot.writers.pipeline.items import UNKNOWN, Item, detached
+from snapshot.writers.pipeline.items import UNKNOWN, Item
 
 callers.calls_pipelines(__name__)
 
@@ -31,12 +32,13 @@ class Batch:
 
 def batches_of(values: Iterable[Any], size: int, first: int = 0) -> Iterator[Batch]:
     """A check of a few items gives batches as its source, and those stay as they are."""
-    values = iter(values)
+    values, keeper = iter(values), Keeper()
     for value in values:
         if type(value) is Batch:
             yield value
             continue
-        rows = [detached(value, (), {}), *(detached(row, (), {}) for row in islice(values, size - 1))]
+        kept = [keeper.keep(row) for row in chain([value], islice(values, size - 1))]
+        rows = [as_given(row, spares, source_goes_on=False) for row, spares in kept]
         yield Batch(first, len(rows), rows)
         first += len(rows)
 
@@ -45,19 +47,19 @@ def rows_in(item: Item) -> int:
     return item.value.count if type(item.value) is Batch else 1
 
 
-def _as_columns(rows: list[Any]) -> dict[Any, list[Any]]:
-    """A field that only some rows have is None in the others."""
+def _names_in(rows: list[Any]) -> list[Any]:
     for row in rows:
         if not isinstance(row, Mapping):
             raise WrongCount(
                 f'batch_as="columns" needs items that are dicts, and the source gave a {type(row).__name__}. '
                 "Leave it out to get a list of the items."
             )
-    names = dict.fromkeys(name for row in rows for name in row)
-    return {name: [row.get(name) for row in rows] for name in names}
+    return list(dict.fromkeys(name for row in rows for name in row))
 
 
 def _as_rows(returned: Any) -> list[dict[Any, Any]]:
+    if hasattr(returned, "to_pylist") and hasattr(returned, "column_names"):  # An Arrow table.
+        return list(returned.to_pylist())
     if not isinstance(returned, Mapping):
         raise WrongCount(
             f'With batch_as="columns", `preprocess` must return a dict of lists, not a {type(returned).__name__}.'
@@ -79,10 +81,10 @@ def _as_rows(returned: Any) -> list[dict[Any, Any]]:
 def by_columns(preprocess: Callable[[Any], Any], skips: bool) -> Callable[[Batch], Generator[Any, None, None]]:
     """With `skips`, a batch that fails is halved until the bad rows are alone."""
 
-    def elements(batch: Batch, rows: list[tuple[int, Any]]) -> Iterator[Any]:
+    def elements(batch: Batch, rows: list[tuple[int, Any]], names: list[Any]) -> Iterator[Any]:
         try:
-            values = [detached(row, (), {}) if skips else row for _, row in rows]  # It may spoil them.
-            results = _as_rows(preprocess(_as_columns(values)))
+            values = [detached(row) if skips else row for _, row in rows]  # It may spoil them.
+            results = _as_rows(preprocess({name: [row.get(name) for row in values] for name in names}))
         except Exception as error:
             if not skips or isinstance(error, WrongCount):
                 raise
@@ -92,8 +94,8 @@ def by_columns(preprocess: Callable[[Any], Any], skips: bool) -> Callable[[Batch
         else:
             yield from results
             return
-        yield from elements(batch, rows[: len(rows) // 2])
-        yield from elements(batch, rows[len(rows) // 2 :])
+        yield from elements(batch, rows[: len(rows) // 2], names)
+        yield from elements(batch, rows[len(rows) // 2 :], names)
 
     def call(batch: Batch) -> Generator[Any, None, None]:
         batch.skipped, sound = [], []
@@ -105,7 +107,7 @@ def by_columns(preprocess: Callable[[Any], Any], skips: bool) -> Callable[[Batch
             else:
                 raise row.error
         if sound:
-            yield from elements(batch, sound)
+            yield from elements(batch, sound, _names_in([row for _, row in sound]))
 
     return call
 

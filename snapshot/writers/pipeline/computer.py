@@ -6,6 +6,7 @@ from time import perf_counter
 from types import GeneratorType
 from typing import Any, NamedTuple, TypeAlias
 
+from snapshot._copies import as_given, detached
 from snapshot.errors import FingerprintError
 from snapshot.formats.inputs import Input, InputId
 from snapshot.formats.manifest import PlaceInBatch, Transition
@@ -20,7 +21,7 @@ from snapshot.writers.pipeline.carried import CarriedState
 from snapshot.writers.pipeline.columns import Batch, by_columns
 from snapshot.writers.pipeline.drafts import Drafts
 from snapshot.writers.pipeline.failures import failure_of, name_items
-from snapshot.writers.pipeline.items import Item, detached
+from snapshot.writers.pipeline.items import Item
 from snapshot.writers.pipeline.states import START, under
 from snapshot.writers.shards.writer import ShardWriter
 
@@ -99,11 +100,12 @@ class Computer:
         return result
 
     def copy_of(self, value: Any) -> Any:
-        return detached(value, self._ignored, {})
+        return detached(value, self._ignored)
 
-    def _values(self, items: list[Item]) -> list[Any]:
+    def _values(self, items: list[Item], source_goes_on: bool) -> list[Any]:
         """A batch that may be tried again gets copies, which it may spoil."""
-        return [self.copy_of(item.value) if self.skips else item.value for item in items]
+        values = [as_given(item.value, item.spares, source_goes_on) for item in items]
+        return list(map(self.copy_of, values)) if self.skips and self.has_batches else values
 
     def _check_generators(self, marks: list[Any]) -> None:
         for (generator, where), before in zip(self._generators, marks):
@@ -119,7 +121,8 @@ class Computer:
         self.seconds, self._before = 0.0, self.state.digest
         if item.names:
             self._ownership.begin(self._call, [item.names])
-        result = self._run(self._function, item.value, (item,))
+        value = as_given(item.value, item.spares, source_goes_on=False) if item.spares else item.value
+        result = self._run(self._function, value, (item,))
         if type(result) is SkippedItem:
             self._skip(item, self._end_one(item), result.error)
         elif type(result) is not GeneratorType:
@@ -150,7 +153,7 @@ class Computer:
         """A batch that fails is halved until the bad items are alone."""
         self.seconds, before, half = 0.0, self.state.digest, len(items) // 2
         self._ownership.begin(self._call, [item.names for item in items])
-        results = self._run(self._function, self._values(items), items)
+        results = self._run(self._function, self._values(items, source_goes_on=False), items)
         self.keep(items, results, self._ownership.end(self._call), before, self.seconds)
         if type(results) is not SkippedItem:
             return results  # type: ignore[no-any-return]
@@ -158,7 +161,8 @@ class Computer:
 
     def apply(self, items: list[Item], step: Step) -> Any:
         """On any thread: one call, which `step` makes. Nothing is stored."""
-        return self._guarded(step, self._function, self._values(items) if self.has_batches else items[0].value, items)
+        values = self._values(items, source_goes_on=True)
+        return self._guarded(step, self._function, values if self.has_batches else values[0], items)
 
     def keep(
         self, items: list[Item], results: Any, inputs: list[dict[InputId, Input]], before: bytes | None, seconds: float

@@ -13,12 +13,12 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
+from snapshot._copies import detached
 from snapshot._process import held
 from snapshot.inputs import callers
 from snapshot.inputs.activity import paused
 from snapshot.inputs.recording.helping import Scope, scopes_of_this_thread
 from snapshot.writers.pipeline.awaiting import CANCELLERS
-from snapshot.writers.pipeline.items import detached
 
 _SCOPES: contextvars.ContextVar[list[Scope]] = contextvars.ContextVar("scopes")
 _DEPTH = contextvars.ContextVar("depth", default=0)  # How many loops are waiting for the present code.
@@ -87,7 +87,7 @@ async def _deliver(awaitable: Awaitable[Any], answer: Future[Any], copies: bool)
     """Whatever is raised goes to the waiting thread. Even `SystemExit` must not end the loop."""
     try:
         value = await awaitable
-        outcome = partial(answer.set_result, detached(value, (), {}) if copies else value)
+        outcome = partial(answer.set_result, detached(value) if copies else value)
     except BaseException as error:
         outcome = partial(answer.set_exception, error)
     if answer.set_running_or_notify_cancel():

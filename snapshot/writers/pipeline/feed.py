@@ -6,12 +6,14 @@ from typing import Any
 
 from xxhash import xxh3_128_digest
 
+from snapshot._copies import Keeper, as_given
 from snapshot.inputs.activity import paused
 from snapshot.inputs.recording.recorder import Recorder
 from snapshot.keys.key import Fingerprint
 from snapshot.keys.walk.values import PRIMITIVES
 from snapshot.writers.pipeline.columns import Batch
-from snapshot.writers.pipeline.items import UNKNOWN, Item, ItemHasher, detached
+from snapshot.writers.pipeline.items import UNKNOWN, Item, ItemHasher
+from snapshot.writers.pipeline.written_files import WrittenFiles
 
 _FIXED_ITERATORS: tuple[type, ...] = (
     type(iter([])),
@@ -28,7 +30,10 @@ class Feed:
     def __init__(self, iterator: Iterator[Any], position: int, recorder: Recorder, fingerprint: Fingerprint) -> None:
         self._iterator, self._outputs = recorder.steps(iterator), recorder.outputs
         self.hasher = ItemHasher(fingerprint, recorder.code.note_item_code if recorder.code else lambda _: None)
-        self._ignored = {id(value) for value in fingerprint.ignored.entries}
+        ignored = {id(value) for value in fingerprint.ignored.entries}
+        self._keeper = Keeper(ignored, shared=ignored | fingerprint.preprocess.reach.objects.keys())
+        self._last_kept = Item(-1, None, UNKNOWN, ())
+        self.written = WrittenFiles()
         self._is_fixed = type(iterator) in _FIXED_ITERATORS
         self._failure: Exception | None = None
         self.position = position  # Of the next item that the source will give.
@@ -47,7 +52,8 @@ class Feed:
         """None at the end. If the source failed, `check` raises that once the items before it are dealt with."""
         if self.returned:
             return self.returned.popleft()
-        if (value := self._next_value()) is self.END:
+        value = self.written.around(self._next_value) if self.written.are_on_trial else self._next_value()
+        if value is self.END:
             return None
         if type(value) is Batch:
             self.first_rows[self.position] = value.first
@@ -55,16 +61,27 @@ class Feed:
         digest, names = self.hasher.item(value.rows if type(value) is Batch else value)
         if self._outputs.by_source and digest != UNKNOWN:
             with paused():
-                contents, is_fresh = self._outputs.contents(names)
+                contents, fresh = self._outputs.contents(names)
+            if fresh:
+                self.written.add(fresh)
             if contents:
-                return Item(self.position - 1, value, xxh3_128_digest(digest + contents), names, is_fresh)
-        return _new_tuple(Item, (self.position - 1, value, digest, names, False, False))
+                return Item(self.position - 1, value, xxh3_128_digest(digest + contents), names, bool(fresh))
+        return _new_tuple(Item, (self.position - 1, value, digest, names, False, False, ()))
 
     def kept(self, item: Item) -> Item:
         """An item that is held while the source goes on must pass through this first."""
         if self._is_fixed or type(item.value) in PRIMITIVES or item.position + 1 < self.position:
             return item
-        return Item(item.position, detached(item.value, self._ignored, {}), *item[2:])
+        if item.position == self._last_kept.position:
+            return self._last_kept
+        if type(item.value) is Batch:
+            rows, spares = self._keeper.keep(item.value.rows)
+            value = Batch(item.value.first, item.value.count, as_given(rows, spares, source_goes_on=True))
+            self._last_kept = item._replace(value=value)
+        else:
+            value, spares = self._keeper.keep(item.value)
+            self._last_kept = Item(item.position, value, item.digest, item.names, item.is_fleeting, False, spares)
+        return self._last_kept
 
     def put_back(self, items: list[Item]) -> None:
         self.returned.extendleft(reversed(items))

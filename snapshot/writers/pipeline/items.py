@@ -1,18 +1,12 @@
-"""One source item: its digest, the strings in it, and a copy that outlives the source's next step."""
+"""One source item: its digest, and the strings in it."""
 
-import copy
-import dataclasses
 import marshal
-import operator
-from collections import deque
-from collections.abc import Callable, Container
-from types import SimpleNamespace
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
 from xxhash import xxh3_128_digest
 
-from snapshot import libraries
+from snapshot._copies import Spare
 from snapshot._process import warn_once
 from snapshot.errors import FingerprintError
 from snapshot.inputs.activity import paused
@@ -34,6 +28,7 @@ class Item(NamedTuple):
     names: tuple[str, ...]  # Its strings, which may name its files.
     is_fleeting: bool = False  # It names a file that the source has just written, and may overwrite at its next step.
     starts_file: bool = False  # Of records. No unit spans two files.
+    spares: tuple[Spare, ...] = ()  # Of the objects in its value, if it is held while the source goes on.
 
     @property
     def shown(self) -> Any:
@@ -117,44 +112,3 @@ class ItemHasher(Walker):
             elif type(part) not in PRIMITIVES and not self._is_plain(part, strings, depth - 1):
                 return False
         return True
-
-
-def detached(value: Any, ignored: Container[int], copies: dict[int, Any]) -> Any:
-    """Copies the containers and arrays in `value`, which a source may refill. Other objects keep their identity."""
-    cls = type(value)
-    if cls in PRIMITIVES or id(value) in ignored:
-        return value
-    if id(value) not in copies:
-        copies[id(value)] = value  # Where it holds itself.
-        copies[id(value)] = _copy(value, ignored, copies)
-    return copies[id(value)]
-
-
-def _copy(value: Any, ignored: Container[int], copies: dict[int, Any]) -> Any:
-    cls = type(value)
-    if isinstance(value, tuple):
-        make = tuple if cls is tuple else getattr(cls, "_make", None)
-        parts = [detached(part, ignored, copies) for part in value]
-        return value if make is None or all(map(operator.is_, parts, value)) else make(parts)
-    if isinstance(value, np.ndarray):
-        return value if isinstance(value, np.memmap) else value.copy("K")
-    if libraries.is_plain_tensor(value):
-        return value if value.requires_grad else value.clone()
-    if cls is dict or cls is list or (cls.__module__ == "collections" and isinstance(value, dict | deque)):
-        twin = value.copy()
-        if not set(map(type, value.values() if isinstance(value, dict) else value)) <= PRIMITIVES:
-            for key, part in value.items() if isinstance(value, dict) else enumerate(value):
-                twin[key] = detached(part, ignored, copies)
-        return twin
-    if cls is set or cls is bytearray:
-        return value.copy()
-    if cls is SimpleNamespace or (dataclasses.is_dataclass(cls) and cls.__eq__ is not object.__eq__):
-        names = vars(value) if hasattr(value, "__dict__") else [field.name for field in dataclasses.fields(value)]
-        fields = {name: detached(getattr(value, name), ignored, copies) for name in names if hasattr(value, name)}
-        if cls.__hash__ is not None and all(getattr(value, name) is part for name, part in fields.items()):
-            return value  # Frozen through and through.
-        twin = copy.copy(value)
-        for name, part in fields.items():
-            object.__setattr__(twin, name, part)
-        return twin
-    return value

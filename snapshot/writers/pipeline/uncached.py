@@ -10,6 +10,7 @@ from itertools import islice
 from types import GeneratorType
 from typing import Any
 
+from snapshot._copies import Keeper, as_given, detached
 from snapshot.errors import warn
 from snapshot.formats.manifest import Failure
 from snapshot.keys.recipe import Recipe
@@ -19,7 +20,7 @@ from snapshot.writers.pipeline.batches import WrongCount, batch_results
 from snapshot.writers.pipeline.call_threads import CallThreads
 from snapshot.writers.pipeline.columns import Batch, by_columns
 from snapshot.writers.pipeline.failures import FirstItems, failure_of, name_items
-from snapshot.writers.pipeline.items import UNKNOWN, Item, detached
+from snapshot.writers.pipeline.items import UNKNOWN, Item
 from snapshot.writers.pipeline.source import items_of
 
 _AHEAD = 4  # Rounds of calls that may be made before the consumer has asked for them.
@@ -46,17 +47,17 @@ class _Run:
         self.failures: list[Failure] = []
 
     def copy(self, value: Any) -> Any:
-        return detached(value, self._ignored, {})
+        return detached(value, self._ignored)
 
     def calls(self, values: Iterator[Any]) -> Iterator[list[Item]]:
         """The items of each call. They are copies if the source goes on before they are used."""
         recipe, numbered = self._recipe, enumerate(values)
-        are_held = recipe.batch or recipe.concurrency > 1
-        while items := [
-            Item(position, self.copy(value) if are_held else value, UNKNOWN, ())
-            for position, value in islice(numbered, recipe.batch or 1)
-        ]:
-            yield items
+        if not recipe.batch and recipe.concurrency == 1:
+            yield from ([Item(position, value, UNKNOWN, ())] for position, value in numbered)
+            return
+        keeper, overlaps = Keeper(self._ignored), recipe.concurrency > 1
+        while kept := [(position, *keeper.keep(value)) for position, value in islice(numbered, recipe.batch or 1)]:
+            yield [Item(position, as_given(value, spares, overlaps), UNKNOWN, ()) for position, value, spares in kept]
 
     def overlapping(self, calls: Iterator[list[Item]]) -> Iterator[Any]:
         limit, answers = self._recipe.concurrency, deque[Future[list[Any]]]()

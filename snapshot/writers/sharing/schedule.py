@@ -85,6 +85,8 @@ class Schedule:
                 claim.issued += 1
                 self.done += 1
                 yield item
+                if item.is_fleeting and feed.written.may_vanish:
+                    yield None
                 if until_pause and not (until_pause := until_pause - 1):
                     yield None
             else:
@@ -165,7 +167,7 @@ class Schedule:
             self.claim = Claim("", 0, EVERYTHING)
         elif (stop := claims.rival(item.position)) is None:
             self._take(item, last)
-        elif not self._may_skip_ahead or not self._defer(stop):
+        elif item.is_fleeting or not self._may_skip_ahead or not self._defer(stop):
             yield None
             if not self._health.has_failed:
                 self._journal.flush()

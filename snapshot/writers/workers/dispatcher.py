@@ -10,11 +10,12 @@ from functools import partial
 from time import monotonic
 from typing import TypeAlias
 
-from snapshot.errors import SnapshotError, StorageError
+from snapshot.errors import SnapshotError, StorageError, UsageError
 from snapshot.formats import spans as span_lists
 from snapshot.formats.inputs import BLIND_SPOT, Input
 from snapshot.formats.manifest import Unit
 from snapshot.formats.spans import Span
+from snapshot.inputs import blind_spots
 from snapshot.inputs.recording.recorder import Recorder
 from snapshot.inputs.recording.reports import take_in
 from snapshot.writers.pipeline.failures import describe
@@ -64,6 +65,12 @@ class Intake:
     def __init__(self, recorder: Recorder, journal: Journal, health: Health, changes: StateChanges) -> None:
         self._recorder, self._journal, self.health, self._changes = recorder, journal, health, changes
         self._blind_spots: deque[Input] = deque()
+        self._lacks: tuple[str, ...] = ()
+
+    def check(self) -> None:
+        """Raises if the workers compute with other values than this process would."""
+        if self._lacks:
+            raise UsageError(blind_spots.refusal(self._lacks[0], self._recorder.inspector.vouching.trust))
 
     def take_blind_spots(self) -> list[Input]:
         """Those that have come since the last call."""
@@ -73,6 +80,11 @@ class Intake:
         if outcome.inputs is not None:
             take_in(self._recorder, outcome.inputs, (item for d in outcome.drafts for item in d.inputs.values()))
             self._blind_spots.extend(item for item in outcome.inputs.shared if item.kind == BLIND_SPOT)
+            self._lacks += self._recorder.inspector.vouching.untrusted(
+                spot for spot in self._recorder.blind_spots if blind_spots.tells_of(spot, blind_spots.WORKERS_LACK)
+            )
+        if self._lacks:  # A serial run would take these results for its own.
+            return
         self._changes.include(outcome.changes)
         self._journal.doubted += outcome.doubted
         self._journal.receive(outcome.drafts)
@@ -230,6 +242,7 @@ class Dispatcher:
         for task in [task for task in self._running if task.is_answered]:
             if task not in self._running:
                 continue
+            self._intake.check()
             assert task.future is not None
             error = CancelledError() if task.future.cancelled() else task.future.exception()
             if error is not None:

@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from snapshot import _threads, libraries
+from snapshot._copies import as_given
 from snapshot._process import learned
 from snapshot.errors import UsageError
 from snapshot.inputs.activity import paused
@@ -23,6 +24,7 @@ from snapshot.writers.workers import shipping, worker
 from snapshot.writers.workers.setup import Setup, prepare
 from snapshot.writers.workers.worker import Assignment, Outcome
 
+_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS")
 _COLLECT_SECONDS = 3.0
 _RECOUNT_SECONDS = 5.0  # Counting a cluster's workers is a request to its scheduler.
 
@@ -78,7 +80,7 @@ class WorkerPool:
 
     def _submit(self, items: list[Item], seconds: float, with_payload: bool) -> tuple[Future[Outcome | None], int]:
         try:
-            fields = shipping.dumps(list(map(tuple, items)), self._modules)
+            fields = shipping.dumps(list(map(_fields_of, items)), self._modules)
         except Exception as error:
             raise UsageError(f"Source items cannot be sent to workers: {error}. Yield plain values.") from error
         payload: Any = self._payload if with_payload else None
@@ -88,11 +90,7 @@ class WorkerPool:
             import loky
 
             threads = str(max(_threads.CORES // self._own, 1))
-            limits = {
-                n: threads
-                for n in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-                if n not in os.environ
-            }
+            limits = {name: threads for name in _THREAD_LIMITS if name not in os.environ}
             start = self._token, self._payload, os.getpid()
             self._executor = loky.ProcessPoolExecutor(self._own, initializer=prepare, initargs=start, env=limits)
         self._attempts += 1
@@ -137,6 +135,12 @@ class WorkerPool:
         self._starter.close()
         self._cluster.close()
         learned.worker_setups.pop(self._token, None)
+
+
+def _fields_of(item: Item) -> tuple[Any, ...]:
+    if item.spares:
+        item = item._replace(value=as_given(item.value, item.spares, source_goes_on=True), spares=())
+    return tuple(item)
 
 
 def _set(event: threading.Event, _: Future[Any]) -> None:

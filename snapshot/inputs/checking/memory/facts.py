@@ -2,16 +2,19 @@
 
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
 from snapshot import libraries
 from snapshot._signals import is_from_a_handler, tolerating
 from snapshot.formats.inputs import FACT, Input
 from snapshot.inputs.checking import distributions
+from snapshot.inputs.checking.stamps import status
 from snapshot.keys import memos
 from snapshot.keys.origins import locating
 from snapshot.keys.walk.values import digest_of
 from snapshot.libraries.interface import Meaning, Setting, Unvouched, loaded
+from snapshot.storage import layout
 
 WORKING_FOLDER = "the working folder, which its paths lie in,"
 COMMAND_LINE = "the command line"
@@ -19,6 +22,7 @@ REPEATS = "the way in which items are one object, which `preprocess` changes,"
 HELD_FILE = "the file that an ignored object holds open"  # And which object that is.
 ENTRY_POINTS = "the list of entry points "  # And a group.
 IMPORTABLE = "whether there is a module called "  # And its name.
+LAST_GIVEN = "the version that was last given in "  # And a dataset's folder.
 
 SETTINGS = {setting.label: setting for setting in libraries.SETTINGS}
 _QUESTIONS = {hook.label: hook.helper for hook in libraries.HOOKS if hook.meaning == Meaning.ASKS}
@@ -29,7 +33,7 @@ def as_input(name: str, digest: bytes) -> Input:
 
 
 def is_about_data(name: str) -> bool:
-    return name.startswith((WORKING_FOLDER, REPEATS, HELD_FILE))
+    return name.startswith((WORKING_FOLDER, REPEATS, HELD_FILE, LAST_GIVEN))
 
 
 def digest_now(name: str, search_path: list[str] | None = None) -> bytes | None:
@@ -40,6 +44,8 @@ def digest_now(name: str, search_path: list[str] | None = None) -> bytes | None:
         return digest_of([os.path.basename(word) for word in sys.argv[:1]], list(map(str, sys.argv[1:])))
     if name.startswith(ENTRY_POINTS):
         return digest_of(distributions.entry_points(name.removeprefix(ENTRY_POINTS)))
+    if name.startswith(LAST_GIVEN):
+        return of_versions(name.removeprefix(LAST_GIVEN))
     if name.startswith(IMPORTABLE):
         with tolerating(ImportError, ValueError):
             return digest_of(
@@ -50,6 +56,15 @@ def digest_now(name: str, search_path: list[str] | None = None) -> bytes | None:
 
 def of_folder(path: str) -> bytes:
     return digest_of(path)
+
+
+def of_versions(folder: str) -> bytes:
+    """Their order, by when each was made or last replayed."""
+    times = {}
+    for index in Path(folder).glob(f"*/*/{layout.INDEX}"):
+        version, note = index.parent.name, status(str(index.with_name(layout.REPLAYED)))
+        times[version] = max(layout.created(version), note.st_mtime if note else 0.0)
+    return digest_of(sorted(times, key=times.__getitem__))
 
 
 def value_of(setting: Setting) -> Any:
