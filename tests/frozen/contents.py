@@ -60,3 +60,11 @@ def write(folder):
     snapshot.Saver(f"{folder}/checkpoints").save(state(batches), step=5)
     with open(f"{folder}/states.json", "w") as file:
         json.dump(states, file, indent=1)
+
+
+def lines(preprocess):
+    """Of `lines.jsonl` in the working folder, whose second line is broken."""
+    options = {"batch_as": "columns", "preprocess_batch": 2, "on_error": "skip", "fingerprint": "v3"}
+    return snapshot.SnapshotDataset(
+        snapshot.records("lines.jsonl"), "cache", name="lines", preprocess=preprocess, **options
+    )

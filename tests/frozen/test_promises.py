@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 import snapshot
+from snapshot.checkpoint.files import read_checkpoint
+from snapshot.checkpoint.state.saved import data_of
 from snapshot.formats import inputs as kinds
 from snapshot.formats.manifest import PlaceInBatch, Work
 from snapshot.formats.values.encoder import encode
@@ -125,8 +127,9 @@ def test_public_signatures_only_grow(version):
         assert all("=" in parameter or "*" in parameter for parameter in added), name
 
 
-def test_errors_and_options_only_grow():
-    assert set(PINS["names"]) <= set(pins.names())
+@pytest.mark.parametrize("version", ["v1", "v3"])
+def test_errors_and_options_only_grow(version):
+    assert set(json.loads((FIRST.with_name(version) / "pins.json").read_text())["names"]) <= set(pins.names())
 
 
 def test_views_and_planned_batches_keep_their_orders_and_states(root):
@@ -158,3 +161,17 @@ def test_sparse_arrays_open(tmp_path):
     root = shutil.copytree(FIRST.with_name("v2") / "cache", tmp_path / "cache")
     for found, expected in zip(snapshot.load(root, name="sparse"), rare.sparse(), strict=True):
         assert (type(found), encode(found)) == (type(expected), encode(expected))
+
+
+@pytest.mark.filterwarnings("ignore:.*skipped because")
+def test_the_results_of_a_file_of_records_and_the_data_of_a_checkpoint(monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIRST.with_name("v3") / "records", Path("copy")))
+    (data,) = data_of(read_checkpoint("run"))
+    assert (data["name"], data["elements"]) == ("lines", 3) and list(
+        Path("cache").glob(f"*/*/{data['version']}/pinned")
+    )
+    shutil.rmtree(Path("cache/lines", data["key"]))
+    dataset = contents.lines(lambda batch: {"n": ["ran"]}).materialize()
+    assert [row["n"] for row in dataset] == [1, 3, 4] and [failure.position for failure in dataset.failures] == [1]
+    snapshot.Saver("run").restore({"data": (batches := dataset.iterate())})
+    assert list(batches) == [{"n": 3}, {"n": 4}]
