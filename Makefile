@@ -6,10 +6,10 @@ PIP := $(BIN)/python -m pip install --quiet
 TORCH := torch==2.13.0
 
 NEWER := 3.12 3.13 3.14 3.15
-# Those that need no library that a new Python may lack.
-ON_NEWER := tests/keys/test_{changes,entries,fields,reach,pythons}.py tests/inputs/test_{code_observer,extension,inputs,sources}.py
-# These are slow, so they run on the newest alone. The first four lean on the insides of the importer, which change most.
-ON_NEWEST := tests/inputs/test_{late_imports,loader,paths,streams,locks,memory_caches,edits_during_a_pass,threads}.py
+# Those that need no library that a new Python may lack. Each Python has its own bytecode, which the first ones read.
+ON_NEWER := tests/keys/test_{changes,entries,fields,reach,pythons}.py tests/inputs/test_code_observer.py
+# These lean on the insides of the importer and of the C interface. `make stress` runs them on every newer Python.
+ON_NEWEST := tests/inputs/test_{extension,inputs,sources,late_imports,loader,paths,streams,locks,memory_caches,edits_during_a_pass,threads}.py
 # The oldest that the docs claim, with the companions that they need.
 OLD_TRAINERS := accelerate==1.8.1 lightning==2.5.2 transformers==4.53.3 trl==0.19.1 \
 	datasets==4.0.0 huggingface_hub==0.34.4 kernels==0.6.2 tokenizers==0.21.4
@@ -85,10 +85,12 @@ lint: $(VENV)/.test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# All 200 kills, 10,000 mutations and every pipeline without the extension, of which other targets run a part.
-stress: $(VENV)/.test
+# The full sweeps, of which other targets run a part: kills, mutations, steps to resume from, pipelines and Pythons.
+stress: $(VENV)/.test pythons
 	SNAPSHOT_STRESS=1 $(BIN)/python -m pytest -n 2 --timeout 3000 -s tests/reliability/test_kills.py tests/reliability/test_mutations.py tests/trainers/test_sharded.py
 	SNAPSHOT_STRESS=1 $(BIN)/python -m pytest -n 2 tests/pipelines -k without_the_extension
+	SNAPSHOT_STRESS=1 $(BIN)/python -m pytest -n 2 tests/trainers/test_resuming.py -k from_a_step
+	for version in $(NEWER); do PYTHONPATH=$(CURDIR) .tools/python$$version/bin/python -m pytest -n 2 $(ON_NEWEST) || exit; done
 
 bench: .venv-bench/.ready
 	.venv-bench/bin/python -m compileall -q snapshot

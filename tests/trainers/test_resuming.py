@@ -1,4 +1,4 @@
-"""Real trainers resume from every step of three epochs, and see the batches of the unbroken run."""
+"""Real trainers resume within three epochs and between them, and see the batches of the unbroken run."""
 
 import copy
 import json
@@ -19,7 +19,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 import snapshot
 from snapshot.errors import UsageError
 from snapshot.integrations.torch import SnapshotLoader
-from tests.support import wait_for
+from tests.support import STRESS, wait_for
 from tests.trainers import runs
 from tests.trainers.launch import torchrun
 from tests.trainers.runs import COUNT, EPOCHS, dataset, loader, seen_in
@@ -54,15 +54,16 @@ def by_hand(**options):
     ],
     ids=lambda value: getattr(value, "__name__", str(value)),
 )
-def test_from_every_step(way, options):
+def test_from_a_step(way, options):
     if options is None and Version(accelerate.__version__) < Version("1.15"):
         pytest.skip("as the guide says, the trainer's own sampler then resumes in the first epoch's order")
     way(whole := [], None, **options or {})
     order = np.reshape([i for batch in whole for i, _ in batch], (EPOCHS, COUNT))
     assert (np.sort(order) == np.arange(COUNT)).all() and len(np.unique(order, axis=0)) == EPOCHS
     assert options is None or whole == by_hand(**options)
-    stride = len(whole) // EPOCHS if way is runs.lightning_by_epoch else 1
-    for step in range(stride, len(whole), stride):
+    epoch = len(whole) // EPOCHS
+    steps = range(1, len(whole)) if STRESS else sorted({1, epoch, epoch + 1, len(whole) - 1})
+    for step in range(epoch, len(whole), epoch) if way is runs.lightning_by_epoch else steps:
         way(rest := [], step, **options or {})
         assert rest == whole[step:], step
 
