@@ -24,7 +24,7 @@ from snapshot.views.on_demand import OnDemandView
 from snapshot.views.stored import StoredView
 from snapshot.writers.building.builder import record_pending_results
 from snapshot.writers.building.on_demand import OnDemandBuild
-from snapshot.writers.pipeline.source import iterable_of
+from snapshot.writers.pipeline.feeding.source import iterable_of
 from snapshot.writers.pipeline.uncached import uncached
 
 _MOST_STATE_CHANGES = 8  # After so many in one process, results are no longer stored: nobody would find them.

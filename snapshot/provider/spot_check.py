@@ -17,7 +17,7 @@ from snapshot.provider.pipeline import PipelineProvider
 from snapshot.readers.comparison import NOTHING, difference
 from snapshot.readers.summary import brief
 from snapshot.views.stored import StoredView
-from snapshot.writers.pipeline.source import items_of
+from snapshot.writers.pipeline.feeding.source import items_of
 from snapshot.writers.pipeline.uncached import uncached
 from snapshot.writers.reuse.survey import SampleKeeper, Survey
 

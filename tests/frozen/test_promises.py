@@ -170,7 +170,8 @@ def test_the_results_of_a_file_of_records_and_the_data_of_a_checkpoint(monkeypat
     assert (data["name"], data["elements"]) == ("lines", 3) and list(
         Path("cache").glob(f"*/*/{data['version']}/pinned")
     )
-    shutil.rmtree(Path("cache/lines", data["key"]))
+    for path in Path("cache/lines", data["key"]).glob("*/manifest.*"):  # So that the records of work are read.
+        path.unlink()
     dataset = contents.lines(lambda batch: {"n": ["ran"]}).materialize()
     assert [row["n"] for row in dataset] == [1, 3, 4] and [failure.position for failure in dataset.failures] == [1]
     snapshot.Saver("run").restore({"data": (batches := dataset.iterate())})

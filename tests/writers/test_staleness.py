@@ -14,7 +14,7 @@ import pytest
 
 from snapshot import SnapshotDataset
 from snapshot.errors import CorruptError, SnapshotWarning
-from snapshot.writers.pipeline.feed import Feed
+from snapshot.writers.pipeline.feeding.feed import Feed
 from tests.support import flip, shards
 
 

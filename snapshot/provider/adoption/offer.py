@@ -26,7 +26,7 @@ from snapshot.readers import catalog
 from snapshot.readers.catalog import Version
 from snapshot.storage import layout
 from snapshot.storage.base import Store
-from snapshot.writers.pipeline.items import ItemHasher
+from snapshot.writers.pipeline.feeding.items import ItemHasher
 from snapshot.writers.pipeline.states import States
 
 _COMPARED, _TRIED = 16, 4  # The newest pipelines, and the nearest of those.

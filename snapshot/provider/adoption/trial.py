@@ -22,7 +22,7 @@ from snapshot.readers.comparison import NOTHING, difference
 from snapshot.readers.elements import ElementReader
 from snapshot.storage.locations import open_store
 from snapshot.writers.pipeline.failures import describe
-from snapshot.writers.pipeline.items import Item
+from snapshot.writers.pipeline.feeding.items import Item
 from snapshot.writers.reuse.survey import Finding, Sample
 
 _MOST_AT_ONCE = 256  # Items. Up to so many, a manifest says which elements each has given.

@@ -42,10 +42,10 @@ from snapshot.writers.building.timer import Timer
 from snapshot.writers.pipeline.carried import CarriedState
 from snapshot.writers.pipeline.computer import Computer
 from snapshot.writers.pipeline.draws import Draws
-from snapshot.writers.pipeline.feed import Feed
-from snapshot.writers.pipeline.overlap import Overlap
-from snapshot.writers.pipeline.record_feed import RecordFeed
-from snapshot.writers.pipeline.source import Source
+from snapshot.writers.pipeline.feeding.feed import Feed
+from snapshot.writers.pipeline.feeding.record_feed import RecordFeed
+from snapshot.writers.pipeline.feeding.source import Source
+from snapshot.writers.pipeline.overlapping.overlap import Overlap
 from snapshot.writers.pipeline.states import States
 from snapshot.writers.reuse.compaction import Compaction
 from snapshot.writers.reuse.journal import Journal

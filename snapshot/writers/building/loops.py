@@ -12,13 +12,13 @@ from snapshot.formats.rows import RowBuffer
 from snapshot.formats.spans import Span
 from snapshot.formats.values.limits import Refusal
 from snapshot.readers.elements import ElementReader
-from snapshot.writers.pipeline.columns import Batch
 from snapshot.writers.pipeline.computer import Computer, SkippedItem
 from snapshot.writers.pipeline.draws import Draws
 from snapshot.writers.pipeline.failures import refusal_of
-from snapshot.writers.pipeline.feed import Feed
-from snapshot.writers.pipeline.items import Item
-from snapshot.writers.pipeline.source import Source
+from snapshot.writers.pipeline.feeding.columns import Batch
+from snapshot.writers.pipeline.feeding.feed import Feed
+from snapshot.writers.pipeline.feeding.items import Item
+from snapshot.writers.pipeline.feeding.source import Source
 from snapshot.writers.reuse.journal import Journal
 from snapshot.writers.sharing.schedule import HeldResult, Schedule
 

@@ -24,9 +24,9 @@ from snapshot.writers.building.request import Request
 from snapshot.writers.pipeline.carried import CarriedState
 from snapshot.writers.pipeline.computer import Computer
 from snapshot.writers.pipeline.failures import refusal_of
-from snapshot.writers.pipeline.items import UNKNOWN, Item, ItemHasher
-from snapshot.writers.pipeline.overlap import Overlap, Slot
-from snapshot.writers.pipeline.source import iterable_of
+from snapshot.writers.pipeline.feeding.items import UNKNOWN, Item, ItemHasher
+from snapshot.writers.pipeline.feeding.source import iterable_of
+from snapshot.writers.pipeline.overlapping.overlap import Overlap, Slot
 from snapshot.writers.pipeline.states import under
 from snapshot.writers.reuse.by_index import ByIndex, Row, not_one_element
 from snapshot.writers.sharing.claims import EVERYTHING, Claims

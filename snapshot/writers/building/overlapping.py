@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from snapshot.formats.manifest import Unit
 from snapshot.writers.building.loops import Looks, Reused
-from snapshot.writers.pipeline.feed import Feed
-from snapshot.writers.pipeline.items import Item
-from snapshot.writers.pipeline.overlap import Overlap, Slot
-from snapshot.writers.pipeline.source import Source
+from snapshot.writers.pipeline.feeding.feed import Feed
+from snapshot.writers.pipeline.feeding.items import Item
+from snapshot.writers.pipeline.feeding.source import Source
+from snapshot.writers.pipeline.overlapping.overlap import Overlap, Slot
 from snapshot.writers.shards.writer import ShardWriter
 
 _MOST_WAITING, _MOST_WAITING_BYTES = 1 << 16, 64 << 20  # Results that are held behind a slow call.

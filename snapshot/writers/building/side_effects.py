@@ -10,7 +10,7 @@ from snapshot.keys import differences
 from snapshot.keys.entries import sharing
 from snapshot.keys.key import Fingerprint
 from snapshot.writers.building.changes import Changes
-from snapshot.writers.pipeline.items import ItemHasher
+from snapshot.writers.pipeline.feeding.items import ItemHasher
 from snapshot.writers.pipeline.states import StateChanges
 
 _MOST_NAMED, _MOST_STORED = 5, 32

@@ -15,13 +15,13 @@ from snapshot.inputs.recording.recorder import Recorder
 from snapshot.keys.entries.plan import AtIndex
 from snapshot.keys.recipe import Recipe
 from snapshot.keys.walk import randomness
-from snapshot.writers.pipeline.awaiting import blocking
-from snapshot.writers.pipeline.batches import WrongCount, batch_results
 from snapshot.writers.pipeline.carried import CarriedState
-from snapshot.writers.pipeline.columns import Batch, by_columns
 from snapshot.writers.pipeline.drafts import Drafts
 from snapshot.writers.pipeline.failures import failure_of, name_items
-from snapshot.writers.pipeline.items import Item
+from snapshot.writers.pipeline.feeding.batches import WrongCount, batch_results
+from snapshot.writers.pipeline.feeding.columns import Batch, by_columns
+from snapshot.writers.pipeline.feeding.items import Item
+from snapshot.writers.pipeline.overlapping.awaiting import blocking
 from snapshot.writers.pipeline.states import START, under
 from snapshot.writers.shards.writer import ShardWriter
 

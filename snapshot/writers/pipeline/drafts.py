@@ -11,7 +11,7 @@ from snapshot.formats.spans import Span
 from snapshot.inputs.activity import paused
 from snapshot.inputs.files.settling import SMALL_FILE_BYTES
 from snapshot.inputs.recording.recorder import Recorder
-from snapshot.writers.pipeline.items import joint_digest
+from snapshot.writers.pipeline.feeding.items import joint_digest
 
 # An item is a unit of its own from so many seconds on, or among so many first items, however cheap. Otherwise its
 # entry in a record would cost more than computing it again.

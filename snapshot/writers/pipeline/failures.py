@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from snapshot.formats.manifest import Failure
 from snapshot.formats.values.limits import Refusal
 from snapshot.readers.summary import brief
-from snapshot.writers.pipeline.items import Item
+from snapshot.writers.pipeline.feeding.items import Item
 
 _PATIENCE = 100  # If so many first items all fail, the fault is hardly theirs.
 _LONGEST_TEXT, _LISTED_OF_A_BATCH = 1000, 32

@@ -15,13 +15,13 @@ from snapshot.errors import warn
 from snapshot.formats.manifest import Failure
 from snapshot.keys.recipe import Recipe
 from snapshot.readers.summary import count_of_failures
-from snapshot.writers.pipeline.awaiting import blocking
-from snapshot.writers.pipeline.batches import WrongCount, batch_results
-from snapshot.writers.pipeline.call_threads import CallThreads
-from snapshot.writers.pipeline.columns import Batch, by_columns
 from snapshot.writers.pipeline.failures import FirstItems, failure_of, name_items
-from snapshot.writers.pipeline.items import UNKNOWN, Item
-from snapshot.writers.pipeline.source import items_of
+from snapshot.writers.pipeline.feeding.batches import WrongCount, batch_results
+from snapshot.writers.pipeline.feeding.columns import Batch, by_columns
+from snapshot.writers.pipeline.feeding.items import UNKNOWN, Item
+from snapshot.writers.pipeline.feeding.source import items_of
+from snapshot.writers.pipeline.overlapping.awaiting import blocking
+from snapshot.writers.pipeline.overlapping.call_threads import CallThreads
 
 _AHEAD = 4  # Rounds of calls that may be made before the consumer has asked for them.
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from snapshot.errors import UsageError
 from snapshot.formats.manifest import Unit
 from snapshot.formats.spans import Span
-from snapshot.writers.pipeline.items import UNKNOWN, Item, joint_digest
+from snapshot.writers.pipeline.feeding.items import UNKNOWN, Item, joint_digest
 from snapshot.writers.pipeline.states import START, under
 from snapshot.writers.reuse.ledger import Known, Ledger
 

@@ -17,7 +17,7 @@ from snapshot.storage.base import Store
 from snapshot.storage.layout import WHOLE, BuildPaths
 from snapshot.writers.pipeline.computer import Computer
 from snapshot.writers.pipeline.drafts import Draft, settle_inputs
-from snapshot.writers.pipeline.items import UNKNOWN
+from snapshot.writers.pipeline.feeding.items import UNKNOWN
 from snapshot.writers.reuse.whole_files import WholeFiles
 from snapshot.writers.shards.writer import ShardWriter
 

@@ -18,9 +18,9 @@ from snapshot.readers.elements import ElementReader
 from snapshot.storage import layout
 from snapshot.storage.base import Entry
 from snapshot.storage.layout import WHOLE
-from snapshot.writers.pipeline.feed import Feed
-from snapshot.writers.pipeline.items import UNKNOWN, Item, joint_digest
-from snapshot.writers.pipeline.record_feed import FileRead
+from snapshot.writers.pipeline.feeding.feed import Feed
+from snapshot.writers.pipeline.feeding.items import UNKNOWN, Item, joint_digest
+from snapshot.writers.pipeline.feeding.record_feed import FileRead
 from snapshot.writers.pipeline.states import START, under
 from snapshot.writers.reuse.directory import Directory
 

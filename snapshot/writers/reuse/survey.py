@@ -15,10 +15,10 @@ from snapshot.keys.key import Fingerprint
 from snapshot.keys.recipe import Recipe
 from snapshot.readers.elements import ElementReader
 from snapshot.storage import layout
-from snapshot.writers.pipeline.feed import Feed
-from snapshot.writers.pipeline.items import Item
-from snapshot.writers.pipeline.record_feed import RecordFeed
-from snapshot.writers.pipeline.source import Source
+from snapshot.writers.pipeline.feeding.feed import Feed
+from snapshot.writers.pipeline.feeding.items import Item
+from snapshot.writers.pipeline.feeding.record_feed import RecordFeed
+from snapshot.writers.pipeline.feeding.source import Source
 from snapshot.writers.pipeline.states import START, States, under
 from snapshot.writers.reuse.ledger import Ledger
 

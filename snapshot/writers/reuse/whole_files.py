@@ -7,7 +7,7 @@ from snapshot.formats.inputs import UNTRUSTED
 from snapshot.formats.manifest import WHOLE_FILE, Failure, PlaceInBatch, Unit
 from snapshot.formats.spans import Span
 from snapshot.inputs.recording.recorder import Recorder
-from snapshot.writers.pipeline.record_feed import FileRead
+from snapshot.writers.pipeline.feeding.record_feed import FileRead
 from snapshot.writers.pipeline.states import under
 
 

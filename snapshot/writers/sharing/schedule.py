@@ -12,9 +12,9 @@ from snapshot.errors import SnapshotError
 from snapshot.formats.manifest import Unit
 from snapshot.writers.pipeline.carried import CarriedState
 from snapshot.writers.pipeline.failures import FirstItems
-from snapshot.writers.pipeline.feed import Feed
-from snapshot.writers.pipeline.items import Item
-from snapshot.writers.pipeline.record_feed import FileRead, RecordFeed
+from snapshot.writers.pipeline.feeding.feed import Feed
+from snapshot.writers.pipeline.feeding.items import Item
+from snapshot.writers.pipeline.feeding.record_feed import FileRead, RecordFeed
 from snapshot.writers.pipeline.states import under
 from snapshot.writers.reuse.journal import Journal, Placed
 from snapshot.writers.reuse.ledger import Ledger, Match

@@ -19,10 +19,10 @@ from snapshot.inputs import blind_spots
 from snapshot.inputs.recording.recorder import Recorder
 from snapshot.inputs.recording.reports import take_in
 from snapshot.writers.pipeline.failures import describe
-from snapshot.writers.pipeline.feed import Feed
-from snapshot.writers.pipeline.items import UNKNOWN, Item
-from snapshot.writers.pipeline.record_feed import with_values
-from snapshot.writers.pipeline.source import Source
+from snapshot.writers.pipeline.feeding.feed import Feed
+from snapshot.writers.pipeline.feeding.items import UNKNOWN, Item
+from snapshot.writers.pipeline.feeding.record_feed import with_values
+from snapshot.writers.pipeline.feeding.source import Source
 from snapshot.writers.pipeline.states import StateChanges
 from snapshot.writers.reuse.journal import Journal
 from snapshot.writers.shards.health import Health

@@ -19,7 +19,7 @@ from snapshot.inputs.code import set_by_script
 from snapshot.keys import imports
 from snapshot.keys.key import Fingerprint
 from snapshot.keys.origins.locating import Importable
-from snapshot.writers.pipeline.items import Item
+from snapshot.writers.pipeline.feeding.items import Item
 from snapshot.writers.workers import shipping, worker
 from snapshot.writers.workers.setup import Setup, prepare
 from snapshot.writers.workers.worker import Assignment, Outcome

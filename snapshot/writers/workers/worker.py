@@ -16,9 +16,9 @@ from snapshot.writers.pipeline.carried import CarriedState
 from snapshot.writers.pipeline.computer import Computer
 from snapshot.writers.pipeline.drafts import Draft, settle_inputs
 from snapshot.writers.pipeline.draws import Draws
-from snapshot.writers.pipeline.items import Item
-from snapshot.writers.pipeline.overlap import Overlap, Slot
-from snapshot.writers.pipeline.record_feed import with_values
+from snapshot.writers.pipeline.feeding.items import Item
+from snapshot.writers.pipeline.feeding.record_feed import with_values
+from snapshot.writers.pipeline.overlapping.overlap import Overlap, Slot
 from snapshot.writers.pipeline.states import StateChanges
 from snapshot.writers.shards.health import Health
 from snapshot.writers.shards.writer import ShardWriter

@@ -8,9 +8,9 @@ from snapshot._copies import Keeper, as_given, detached
 from snapshot.formats.manifest import Failure
 from snapshot.inputs import callers
 from snapshot.sources.files import Broken
-from snapshot.writers.pipeline.batches import WrongCount, is_sequence
 from snapshot.writers.pipeline.failures import failure_of
-from snapshot.writers.pipeline.items import UNKNOWN, Item
+from snapshot.writers.pipeline.feeding.batches import WrongCount, is_sequence
+from snapshot.writers.pipeline.feeding.items import UNKNOWN, Item
 
 callers.calls_pipelines(__name__)
 

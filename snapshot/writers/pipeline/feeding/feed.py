@@ -11,9 +11,9 @@ from snapshot.inputs.activity import paused
 from snapshot.inputs.recording.recorder import Recorder
 from snapshot.keys.key import Fingerprint
 from snapshot.keys.walk.values import PRIMITIVES
-from snapshot.writers.pipeline.columns import Batch
-from snapshot.writers.pipeline.items import UNKNOWN, Item, ItemHasher
-from snapshot.writers.pipeline.written_files import WrittenFiles
+from snapshot.writers.pipeline.feeding.columns import Batch
+from snapshot.writers.pipeline.feeding.items import UNKNOWN, Item, ItemHasher
+from snapshot.writers.pipeline.feeding.written_files import WrittenFiles
 
 _FIXED_ITERATORS: tuple[type, ...] = (
     type(iter([])),

@@ -18,10 +18,10 @@ from snapshot.inputs.recording.recorder import Recorder
 from snapshot.keys.key import Fingerprint
 from snapshot.keys.recipe import Recipe
 from snapshot.sources.records import Records
-from snapshot.writers.pipeline import record_feed
-from snapshot.writers.pipeline.awaiting import awaited
-from snapshot.writers.pipeline.columns import batches_of
-from snapshot.writers.pipeline.feed import Feed
+from snapshot.writers.pipeline.feeding import record_feed
+from snapshot.writers.pipeline.feeding.columns import batches_of
+from snapshot.writers.pipeline.feeding.feed import Feed
+from snapshot.writers.pipeline.overlapping.awaiting import awaited
 
 # A source's state may be costly to take, so that gets this share of the time, after a free start.
 _STATE_SHARE, _STATE_ALLOWANCE_SECONDS = 0.03, 0.1

@@ -18,7 +18,7 @@ callers.calls_pipelines(__name__)
 def awaited(value: Any) -> Any:
     """The result of a coroutine, or a generator for an async iterable."""
     with paused():
-        from snapshot.writers.pipeline import event_loop
+        from snapshot.writers.pipeline.overlapping import event_loop
 
     return event_loop.result_of(value) if type(value) is CoroutineType else event_loop.values_of(value)
 

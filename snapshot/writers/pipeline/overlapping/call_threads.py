@@ -8,7 +8,7 @@ from concurrent.futures import Executor
 from functools import partial
 
 from snapshot.inputs.activity import paused
-from snapshot.writers.pipeline.awaiting import CANCELLERS
+from snapshot.writers.pipeline.overlapping.awaiting import CANCELLERS
 
 
 class CallThreads:

@@ -17,10 +17,10 @@ from snapshot.inputs.files.calls import Call
 from snapshot.inputs.recording import dispatch
 from snapshot.inputs.recording.helping import helping
 from snapshot.inputs.recording.recorder import Recorder
-from snapshot.writers.pipeline.call_threads import CallThreads
 from snapshot.writers.pipeline.computer import Computer, SkippedItem
 from snapshot.writers.pipeline.failures import refusal_of
-from snapshot.writers.pipeline.items import Item
+from snapshot.writers.pipeline.feeding.items import Item
+from snapshot.writers.pipeline.overlapping.call_threads import CallThreads
 
 # After an error, calls in flight get twice the time of the longest so far, within these bounds.
 _GRACE_SECONDS = 2.0, 30.0

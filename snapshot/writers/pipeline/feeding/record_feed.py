@@ -17,9 +17,9 @@ from snapshot.keys.walk.mentions import MAX_LENGTH
 from snapshot.sources import records
 from snapshot.sources.files import Broken, File, Row
 from snapshot.storage.locations import is_url
-from snapshot.writers.pipeline.columns import Batch
-from snapshot.writers.pipeline.feed import Feed
-from snapshot.writers.pipeline.items import Item
+from snapshot.writers.pipeline.feeding.columns import Batch
+from snapshot.writers.pipeline.feeding.feed import Feed
+from snapshot.writers.pipeline.feeding.items import Item
 
 _NAMES_DEPTH = 4
 

@@ -18,7 +18,7 @@ from snapshot._process import held
 from snapshot.inputs import callers
 from snapshot.inputs.activity import paused
 from snapshot.inputs.recording.helping import Scope, scopes_of_this_thread
-from snapshot.writers.pipeline.awaiting import CANCELLERS
+from snapshot.writers.pipeline.overlapping.awaiting import CANCELLERS
 
 _SCOPES: contextvars.ContextVar[list[Scope]] = contextvars.ContextVar("scopes")
 _DEPTH = contextvars.ContextVar("depth", default=0)  # How many loops are waiting for the present code.

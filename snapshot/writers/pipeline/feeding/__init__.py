@@ -1,0 +1,1 @@
+"""Takes items from the source, and puts them into batches."""
