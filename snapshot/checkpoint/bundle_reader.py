@@ -9,9 +9,10 @@ import numpy as np
 
 from snapshot import _memory, _threads
 from snapshot.checkpoint.tensors import Checkpoint, StoredTensor
-from snapshot.formats import bundle, dtypes, slices, wire
+from snapshot.formats import wire
+from snapshot.formats.bundles import bundle, dtypes, slices
+from snapshot.formats.bundles.slices import Box
 from snapshot.formats.protos.bundle_pb2 import BundleEntryProto, BundleHeaderProto
-from snapshot.formats.slices import Box
 from snapshot.formats.wire import Array, parsing
 from snapshot.storage.base import Store
 

@@ -14,8 +14,8 @@ from snapshot.checkpoint.slices_reader import SavedSlicesReader
 from snapshot.checkpoint.tensors import Checkpoint
 from snapshot.checkpoint.writing import Pieces
 from snapshot.errors import NotFoundError, UnsupportedValueError, UsageError
-from snapshot.formats import bundle, dtypes, slices, table
-from snapshot.formats.slices import Box
+from snapshot.formats.bundles import bundle, dtypes, slices, table
+from snapshot.formats.bundles.slices import Box
 from snapshot.formats.values import arrays
 from snapshot.formats.values.limits import Refusal
 from snapshot.formats.wire import Array

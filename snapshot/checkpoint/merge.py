@@ -17,7 +17,7 @@ from xxhash import xxh3_128_hexdigest
 from snapshot.checkpoint.files import locate
 from snapshot.checkpoint.writing import Publication, data_files, index_for
 from snapshot.errors import CheckpointError, NotFoundError, UsageError
-from snapshot.formats import bundle, slices
+from snapshot.formats.bundles import bundle, slices
 from snapshot.formats.protos.bundle_pb2 import BundleEntryProto, BundleHeaderProto
 from snapshot.formats.wire import parsing
 from snapshot.storage.base import Store, failing_as

@@ -18,7 +18,7 @@ from snapshot.checkpoint.state.saved import RANKS_KEY
 from snapshot.checkpoint.state.staging import Staging
 from snapshot.checkpoint.team import Team
 from snapshot.errors import CheckpointError, CorruptError, NotFoundError, SnapshotError, UsageError
-from snapshot.formats.bundle import NotFetched
+from snapshot.formats.bundles.bundle import NotFetched
 from snapshot.formats.protos.saver_pb2 import CheckpointState, SaverDef
 from snapshot.storage.base import failing_as, redact
 from snapshot.storage.locations import Location, open_store

@@ -3,10 +3,10 @@
 from functools import partial
 
 from snapshot.checkpoint.tensors import Checkpoint, StoredTensor
-from snapshot.formats import bundle, slices, tensors
+from snapshot.formats.bundles import bundle, slices, tensors
+from snapshot.formats.bundles.slices import Box
+from snapshot.formats.bundles.table import SortedTable
 from snapshot.formats.protos.bundle_pb2 import SavedTensorSlices
-from snapshot.formats.slices import Box
-from snapshot.formats.table import SortedTable
 from snapshot.formats.wire import Array, parsing
 from snapshot.storage.base import Store
 

@@ -6,7 +6,7 @@ import re
 from google.protobuf import text_format
 
 from snapshot.errors import CorruptError
-from snapshot.formats.bundle import refuse_pointer
+from snapshot.formats.bundles.bundle import refuse_pointer
 from snapshot.formats.protos.saver_pb2 import CheckpointState
 from snapshot.storage.base import Store
 from snapshot.storage.local import LocalStore

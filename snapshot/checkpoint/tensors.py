@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from snapshot.errors import CheckpointError, UsageError
-from snapshot.formats import dtypes, slices
-from snapshot.formats.slices import Box
+from snapshot.formats.bundles import dtypes, slices
+from snapshot.formats.bundles.slices import Box
 from snapshot.formats.wire import Array
 
 

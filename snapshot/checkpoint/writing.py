@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from snapshot.checkpoint.bundle_reader import read_index
 from snapshot.errors import SnapshotError, UnsupportedValueError
-from snapshot.formats import bundle, dtypes, slices, table, tensors
+from snapshot.formats.bundles import bundle, dtypes, slices, table, tensors
+from snapshot.formats.bundles.slices import Box
 from snapshot.formats.protos import bundle_pb2 as pb
-from snapshot.formats.slices import Box
 from snapshot.formats.wire import Array, Buffer
 from snapshot.storage.base import Store
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from snapshot.cli.destinations import creating
 from snapshot.errors import CorruptError, NotFoundError, UnsupportedValueError, UsageError
-from snapshot.formats import bundle, dtypes
+from snapshot.formats.bundles import bundle, dtypes
 from snapshot.formats.wire import Array, parsing
 from snapshot.storage.base import failing_as, redact
 from snapshot.storage.locations import open_parent

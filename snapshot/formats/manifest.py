@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from snapshot.formats import bundle
+from snapshot.formats.bundles import bundle
 from snapshot.formats.inputs import ABSENT, FILE, GLOB, Input, InputTable
 from snapshot.formats.spans import Span, SpanTable
 from snapshot.formats.wire import Array, check_version, parsing

@@ -1,7 +1,7 @@
 """Whether a saved state fits an iterator's options and data. Each refusal shows both sides."""
 
 from snapshot.errors import StateError, warn
-from snapshot.iterator.epochs import Epochs
+from snapshot.iterator.dealing.epochs import Epochs
 from snapshot.iterator.options import Options
 from snapshot.iterator.state import EVERY_AXIS, LENGTHS, State
 from snapshot.keys.key import ALGORITHM

@@ -12,7 +12,7 @@ from snapshot.formats.block import Tally
 from snapshot.formats.digest import tagged
 from snapshot.formats.values.limits import Refusal
 from snapshot.iterator.checks import other_prefix
-from snapshot.iterator.epochs import Step
+from snapshot.iterator.dealing.epochs import Step
 from snapshot.iterator.options import Options
 from snapshot.provider.base import Fresh, consume
 from snapshot.readers import format1

@@ -6,7 +6,7 @@ from contextlib import closing
 from typing import Any, Self
 
 from snapshot.errors import UsageError
-from snapshot.iterator.delivery import Delivery, Failed, Skipped
+from snapshot.iterator.batching.delivery import Delivery, Failed, Skipped
 from snapshot.iterator.options import Options
 from snapshot.iterator.reading import Reading
 from snapshot.iterator.state import State

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from snapshot.iterator.dealing.uneven_ranks import Begun, Drift, Leg
 from snapshot.iterator.options import Options
 from snapshot.iterator.state import EVERY_AXIS, State
-from snapshot.iterator.uneven_ranks import Begun, Drift, Leg
 from snapshot.views.derived.streams import MixStream
 
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from snapshot.iterator import checks
-from snapshot.iterator.by_length import PlannedEpochs
-from snapshot.iterator.by_parts import StreamedEpochs
-from snapshot.iterator.by_share import SharedEpochs
-from snapshot.iterator.epochs import Epochs, Step, UnreadBatch
+from snapshot.iterator.dealing.by_length import PlannedEpochs
+from snapshot.iterator.dealing.by_parts import StreamedEpochs
+from snapshot.iterator.dealing.by_share import SharedEpochs
+from snapshot.iterator.dealing.epochs import Epochs, Step, UnreadBatch
 from snapshot.iterator.first_pass import FirstPass
 from snapshot.iterator.options import Options
 from snapshot.iterator.position import EpochStart, Position

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from snapshot.errors import StateError
-from snapshot.iterator.uneven_ranks import Drift, Leg
+from snapshot.iterator.dealing.uneven_ranks import Drift, Leg
 from snapshot.views.derived.streams import TOTAL_WEIGHT, MixStream, NamedPart
 from snapshot.views.orders.interleaving import MAX_SIZE
 

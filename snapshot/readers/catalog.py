@@ -10,7 +10,8 @@ import numpy as np
 
 from snapshot._process import learned
 from snapshot.errors import CorruptError, NotFoundError, SnapshotError, UsageError
-from snapshot.formats import bundle, manifest
+from snapshot.formats import manifest
+from snapshot.formats.bundles import bundle
 from snapshot.formats.inputs import SURROUNDING
 from snapshot.formats.manifest import Manifest
 from snapshot.formats.wire import Array

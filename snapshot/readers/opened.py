@@ -10,14 +10,15 @@ from snapshot.formats.entries import LARGE_BYTES, WIDE_BYTES
 from snapshot.formats.spans import SpanTable
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.wire import Array
-from snapshot.readers import format1, memory_copy
+from snapshot.readers import format1
 from snapshot.readers.catalog import Version
-from snapshot.readers.downloads import Downloads
 from snapshot.readers.elements import ElementReader
+from snapshot.readers.local_copy import memory_copy
+from snapshot.readers.local_copy.downloads import Downloads
 from snapshot.storage.local_cache import LocalCache
 
 if TYPE_CHECKING:
-    from snapshot.readers.picker import Picker
+    from snapshot.readers.local_copy.picker import Picker
 
 
 class Opened:
@@ -34,7 +35,7 @@ class Opened:
 
     @cached_property
     def picker(self) -> "Picker":
-        from snapshot.readers.picker import Picker
+        from snapshot.readers.local_copy.picker import Picker
 
         return Picker(self.version, self.reader, self.cache)
 

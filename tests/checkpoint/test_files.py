@@ -10,7 +10,8 @@ import pytest
 
 from snapshot import Saver, TensorSlice, merge_checkpoints, read_checkpoint, write_checkpoint
 from snapshot.errors import CheckpointError, CorruptError, FormatVersionError, NotFoundError, SnapshotError, UsageError
-from snapshot.formats import bundle, slices, table, wire
+from snapshot.formats import wire
+from snapshot.formats.bundles import bundle, slices, table
 from snapshot.formats.protos import bundle_pb2
 from tests.checkpoint.killing import killed_at_each_step
 from tests.support import assert_same, flip, golden_cases, golden_summary

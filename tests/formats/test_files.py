@@ -8,7 +8,8 @@ import pytest
 
 import snapshot
 from snapshot.errors import CorruptError, FormatVersionError
-from snapshot.formats import bundle, manifest, table, wire
+from snapshot.formats import manifest, wire
+from snapshot.formats.bundles import bundle, table
 from tests.support import run, shards
 
 

@@ -68,7 +68,7 @@ def test_a_resume_in_a_later_epoch_and_one_under_other_options(dataset):
 
 
 def test_every_epoch_has_as_many_steps(dataset, monkeypatch):
-    monkeypatch.setattr("snapshot.iterator.plan._POOL_BATCHES", 100)
+    monkeypatch.setattr("snapshot.iterator.dealing.plan._POOL_BATCHES", 100)
     batches = dataset.iterate(shuffle=True, epochs=6, bucket_by="ids", max_tokens=200)
     assert len(set(np.bincount([batches.epoch for _ in batches]))) == 1
 

@@ -52,7 +52,7 @@ def size(folder="local"):
 
 @pytest.fixture(autouse=True)
 def nothing_is_small(monkeypatch):
-    monkeypatch.setattr("snapshot.readers.memory_copy.ALLOWANCE_BYTES", 0)
+    monkeypatch.setattr("snapshot.readers.local_copy.memory_copy.ALLOWANCE_BYTES", 0)
     monkeypatch.setattr("snapshot.readers.elements._CACHE_BYTES", 0)
     monkeypatch.setattr("snapshot.readers.windows._BLOCK_ALLOWANCE_BYTES", 0)
 
@@ -93,7 +93,7 @@ def test_a_longer_version_shares_the_copy(root, reads):
 def test_every_kind_of_value_comes_back_as_in_a_replay(root, monkeypatch, small):
     import torch
 
-    monkeypatch.setattr("snapshot.readers.memory_copy.ALLOWANCE_BYTES", small)
+    monkeypatch.setattr("snapshot.readers.local_copy.memory_copy.ALLOWANCE_BYTES", small)
     leaves = [
         None, True, -0.0, 2**62, "", "a\0é", b"\0", [], [1], [2**40], [0.5], [True], ["a", ""],
         np.float16(1), np.array(3),
@@ -249,7 +249,7 @@ def test_bad_options(options):
 
 
 READER = """
-    import json, os, sys, time, numpy as np, snapshot, snapshot.readers.memory_copy as memory
+    import json, os, sys, time, numpy as np, snapshot, snapshot.readers.local_copy.memory_copy as memory
     from snapshot.readers.sources import StoreBlocks
     memory.ALLOWANCE_BYTES, blocks, stored, write = 0, [], StoreBlocks.stored, os.pwrite
     StoreBlocks.stored = lambda self, run: blocks.extend(span.checksum for span in run) or stored(self, run)

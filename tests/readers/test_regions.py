@@ -25,7 +25,7 @@ def element(i):
 
 @pytest.fixture(autouse=True)
 def nothing_is_small(monkeypatch):
-    monkeypatch.setattr("snapshot.readers.memory_copy.ALLOWANCE_BYTES", 0)
+    monkeypatch.setattr("snapshot.readers.local_copy.memory_copy.ALLOWANCE_BYTES", 0)
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ from snapshot.checkpoint.state import jax_values, torch_values
 from snapshot.checkpoint.state.saved import Saved, Tree, shown
 from snapshot.checkpoint.tensors import Checkpoint
 from snapshot.errors import UsageError
-from snapshot.formats import slices
-from snapshot.formats.slices import Box
+from snapshot.formats.bundles import slices
+from snapshot.formats.bundles.slices import Box
 from snapshot.formats.values import arrays
 from snapshot.formats.wire import Array
 

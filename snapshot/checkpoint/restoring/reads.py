@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from snapshot import _threads
 from snapshot.checkpoint.state import torch_values
 from snapshot.checkpoint.tensors import Checkpoint
-from snapshot.formats.slices import Box
+from snapshot.formats.bundles.slices import Box
 from snapshot.formats.values import arrays
 from snapshot.formats.wire import Array, parsing
 

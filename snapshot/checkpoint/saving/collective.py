@@ -18,9 +18,9 @@ from snapshot.checkpoint.state.saved import key_of_rank, shown
 from snapshot.checkpoint.team import Team
 from snapshot.checkpoint.writing import Pieces, Publication
 from snapshot.errors import CheckpointError
-from snapshot.formats import bundle, slices
+from snapshot.formats.bundles import bundle, slices
+from snapshot.formats.bundles.slices import Box
 from snapshot.formats.protos.bundle_pb2 import BundleEntryProto
-from snapshot.formats.slices import Box
 from snapshot.formats.wire import Array, flat_bytes
 from snapshot.storage.base import Store, failing_as
 

@@ -15,7 +15,7 @@ from snapshot.checkpoint.state import jax_values, stateful, torch_values
 from snapshot.checkpoint.state.staging import Staging
 from snapshot.checkpoint.writing import Pieces
 from snapshot.errors import UnsupportedValueError
-from snapshot.formats import dtypes, slices
+from snapshot.formats.bundles import dtypes, slices
 from snapshot.formats.protos.saver_pb2 import TrackableObjectGraph
 from snapshot.formats.values import arrays, records
 from snapshot.formats.values.classes import reference

@@ -13,7 +13,7 @@ from snapshot.checkpoint.state.flatten import DATA_KEY, GRAPH_KEY, MAX_DEPTH, OU
 from snapshot.checkpoint.state.torch_values import as_tensor
 from snapshot.checkpoint.tensors import Checkpoint
 from snapshot.errors import warn
-from snapshot.formats import slices
+from snapshot.formats.bundles import slices
 from snapshot.formats.protos.saver_pb2 import TrackableObjectGraph
 from snapshot.formats.values import arrays, records
 from snapshot.formats.values.classes import Resolver

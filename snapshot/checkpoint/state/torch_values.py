@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from snapshot.formats import dtypes, slices
-from snapshot.formats.slices import Box
+from snapshot.formats.bundles import dtypes, slices
+from snapshot.formats.bundles.slices import Box
 from snapshot.formats.values import arrays
 from snapshot.formats.wire import Array
 

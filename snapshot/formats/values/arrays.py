@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from snapshot.formats import dtypes
+from snapshot.formats.bundles import dtypes
 from snapshot.formats.values.limits import check_size, unsupported
 from snapshot.formats.wire import Array
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from snapshot.errors import UnsupportedValueError
-from snapshot.formats import bundle, dtypes, tensors
+from snapshot.formats.bundles import bundle, dtypes, tensors
 from snapshot.formats.protos.bundle_pb2 import TensorProto, VariantTensorDataProto
 
 METADATA, SPEC = "snapshot.metadata", "dataset_spec.pb"

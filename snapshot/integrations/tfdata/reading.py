@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from snapshot.errors import CorruptError, NotFoundError, UnsupportedValueError, UsageError
-from snapshot.formats import bundle, dtypes, tensors, tfrecords
+from snapshot.formats.bundles import bundle, dtypes, tensors, tfrecords
 from snapshot.formats.protos.bundle_pb2 import TensorProto
 from snapshot.formats.protos.tfdata_pb2 import (
     SnapshotMetadataRecord,

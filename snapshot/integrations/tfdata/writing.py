@@ -11,7 +11,7 @@ import numpy as np
 
 from snapshot.checkpoint.files import to_array
 from snapshot.errors import SnapshotError, UnsupportedValueError
-from snapshot.formats import bundle, dtypes, tfrecords
+from snapshot.formats.bundles import bundle, dtypes, tfrecords
 from snapshot.formats.protos.bundle_pb2 import TensorShapeProto
 from snapshot.formats.protos.tfdata_pb2 import SnapshotMetadataRecord, StructuredValue
 from snapshot.formats.values import records

@@ -13,7 +13,7 @@ from torch.utils.data import Dataset, get_worker_info
 from snapshot.errors import UsageError
 from snapshot.formats.values import arrays, records
 from snapshot.formats.values.classes import Resolver
-from snapshot.iterator.delivery import Delivery, Failed, Skipped
+from snapshot.iterator.batching.delivery import Delivery, Failed, Skipped
 from snapshot.iterator.options import Options
 from snapshot.iterator.tagged_indexes import Drawn
 from snapshot.readers.rows import Rows

@@ -17,7 +17,7 @@ from snapshot.formats.block import to_columns
 from snapshot.formats.columns import Columns
 from snapshot.integrations.torch.epoch_state import EpochState, ended_early
 from snapshot.integrations.torch.finishing import Finisher, Task
-from snapshot.iterator.delivery import Failed, Skipped
+from snapshot.iterator.batching.delivery import Failed, Skipped
 from snapshot.iterator.reading import Reading
 from snapshot.readers.rows import Part, Rows
 from snapshot.views.orders.permutations import derive

@@ -11,9 +11,9 @@ from snapshot.integrations.torch.accelerate import Prepared
 from snapshot.integrations.torch.epoch_state import EpochState, PreparedCount, TrainerCount
 from snapshot.integrations.torch.finishing import Finisher
 from snapshot.integrations.torch.ranks import WHOLE, Share
-from snapshot.iterator.by_parts import StreamedEpochs
-from snapshot.iterator.by_share import SharedEpochs
-from snapshot.iterator.epochs import Epochs
+from snapshot.iterator.dealing.by_parts import StreamedEpochs
+from snapshot.iterator.dealing.by_share import SharedEpochs
+from snapshot.iterator.dealing.epochs import Epochs
 from snapshot.iterator.tagged_indexes import Draw, TaggedIndex, tagged
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from snapshot.formats import bundle, dtypes
+from snapshot.formats.bundles import bundle, dtypes
 from snapshot.formats.protos.bundle_pb2 import TensorProto
 from snapshot.formats.wire import Array, Buffer, varint
 

@@ -4,9 +4,9 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 
 from snapshot.formats.wire import Array
-from snapshot.iterator.epochs import Epochs, Step, UnreadBatch
+from snapshot.iterator.dealing.epochs import Epochs, Step, UnreadBatch
+from snapshot.iterator.dealing.planner import Planner
 from snapshot.iterator.options import Options
-from snapshot.iterator.planner import Planner
 from snapshot.iterator.position import Position
 from snapshot.provider.base import Provider
 from snapshot.views.base import View

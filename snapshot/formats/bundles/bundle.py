@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from snapshot.errors import CorruptError, UnsupportedValueError
-from snapshot.formats import dtypes, table
+from snapshot.formats.bundles import dtypes, table
 from snapshot.formats.protos.bundle_pb2 import BundleEntryProto, BundleHeaderProto, TensorShapeProto, VersionDef
 from snapshot.formats.wire import Array, Buffer, check_version, flat_bytes, masked_crc, parsing, read_varint, varint
 

@@ -13,7 +13,7 @@ from snapshot.formats.columns import Column, Columns, Numbers, Ranges, Texts, as
 from snapshot.formats.values import arrays
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.wire import Array
-from snapshot.iterator.collation import Padding, collate, filler_of
+from snapshot.iterator.batching.collation import Padding, collate, filler_of
 
 
 class _Place(NamedTuple):

@@ -12,8 +12,8 @@ from snapshot.formats.columns import Columns
 from snapshot.formats.values import records
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.wire import Array
-from snapshot.iterator.batches import Batcher
-from snapshot.iterator.collation import Padding
+from snapshot.iterator.batching.batches import Batcher
+from snapshot.iterator.batching.collation import Padding
 from snapshot.iterator.options import Options
 from snapshot.readers.rows import Rows, elements_of, resolved
 from snapshot.views.jobs.lengths import length_of

@@ -8,7 +8,7 @@ import numpy as np
 
 from snapshot.formats.wire import Array
 from snapshot.iterator import order
-from snapshot.iterator.epochs import Epochs, Step, UnreadBatch
+from snapshot.iterator.dealing.epochs import Epochs, Step, UnreadBatch
 from snapshot.iterator.position import Position
 from snapshot.readers.rows import Rows
 from snapshot.views.reader import RowReader

@@ -23,9 +23,9 @@ from snapshot.formats.structure import Structure
 from snapshot.formats.wire import Array, Buffer
 from snapshot.readers.catalog import Version
 from snapshot.readers.elements import ElementReader
-from snapshot.readers.pieces import DamagedCopy, EntryInPieces
+from snapshot.readers.local_copy.pieces import DamagedCopy, EntryInPieces
+from snapshot.readers.local_copy.unpacked import Places, Ready, Unpacked
 from snapshot.readers.rows import Part
-from snapshot.readers.unpacked import Places, Ready, Unpacked
 from snapshot.storage.local_cache import LocalCache
 
 _SLACK_BYTES = 1 << 16  # Lets a gather of fixed width read past the last row.

@@ -14,7 +14,7 @@ from snapshot.formats import shard
 from snapshot.formats.spans import Span
 from snapshot.formats.wire import Array, Buffer
 from snapshot.readers.catalog import Version
-from snapshot.readers.slots import Blocks, Slot, Slots
+from snapshot.readers.local_copy.slots import Blocks, Slot, Slots
 from snapshot.readers.sources import StoreBlocks, expand
 from snapshot.storage.local_cache import LocalCache
 

@@ -8,8 +8,8 @@ from xxhash import xxh3_64_hexdigest
 
 from snapshot.errors import warn
 from snapshot.iterator import order
+from snapshot.iterator.dealing.plan import Plan, halved
 from snapshot.iterator.options import Options
-from snapshot.iterator.plan import Plan, halved
 from snapshot.iterator.state import EVERY_AXIS, LENGTHS
 from snapshot.provider.base import Provider
 from snapshot.provider.stages import stage

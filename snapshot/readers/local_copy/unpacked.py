@@ -16,10 +16,10 @@ from snapshot.formats import entries, structure
 from snapshot.formats.structure import Structure
 from snapshot.formats.wire import Array, Buffer
 from snapshot.readers.catalog import Version
-from snapshot.readers.downloads import Downloads
 from snapshot.readers.elements import ElementReader
-from snapshot.readers.memory_copy import BlocksInMemory
-from snapshot.readers.slots import Blocks, Slot, Slots
+from snapshot.readers.local_copy.downloads import Downloads
+from snapshot.readers.local_copy.memory_copy import BlocksInMemory
+from snapshot.readers.local_copy.slots import Blocks, Slot, Slots
 from snapshot.storage.local_cache import LocalCache, OpenFile, most_open_files
 
 _MOST_OFFSETS = 1 << 24  # In memory. Past them, a block's offsets cost a second read.

@@ -6,7 +6,7 @@ from contextlib import closing
 import numpy as np
 
 from snapshot.formats.wire import Array
-from snapshot.iterator.epochs import Epochs, Step, UnreadBatch
+from snapshot.iterator.dealing.epochs import Epochs, Step, UnreadBatch
 from snapshot.iterator.options import Options
 from snapshot.iterator.position import Position
 from snapshot.views.base import View

@@ -7,7 +7,7 @@ import numpy as np
 from snapshot.formats import entries
 from snapshot.formats.entries import CHECKSUM_BYTES, PIECE_BYTES
 from snapshot.formats.wire import Array
-from snapshot.readers.unpacked import Ready
+from snapshot.readers.local_copy.unpacked import Ready
 from snapshot.storage.local_cache import OpenFile
 
 

@@ -1,0 +1,1 @@
+"""Which elements one rank gets in an epoch, and in which order."""
