@@ -222,10 +222,12 @@ def test_a_tensor_keeps_its_attributes(root):
     assert [vars(found["x"]) for found in replayed([{"x": torch.ones(2)}, {"x": sound}], root)] == [{}, {"rate": 8000}]
 
 
-def test_an_image_with_several_frames_gives_a_warning(root):
+def test_an_image_with_several_frames_is_refused(root):
     Image.new("L", (1, 1)).save("a.png", save_all=True, append_images=[Image.new("L", (1, 1), 9)])
-    with Image.open("a.png") as image, pytest.warns(SnapshotWarning, match="several frames"):
-        assert replayed([image], root)[0].tobytes() == b"\0"
+    with Image.open("a.png") as image:
+        with pytest.raises(UnsupportedValueError, match=r"several frames.*copy"):
+            replayed([image], root)
+        assert replayed([image.copy()], root)[0].tobytes() == b"\0"
 
 
 def test_a_librarys_class_is_not_taken_for_the_users_of_that_name(root):

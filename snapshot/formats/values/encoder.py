@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from snapshot.errors import warn
 from snapshot.formats.values import arrays, frames, labelled, libraries, models, records, sparse, standard
 from snapshot.formats.values.classes import reference
 from snapshot.formats.values.limits import MAX_DEPTH, Refusal, check_size, key_step, unsupported
@@ -16,7 +15,6 @@ from snapshot.formats.wire import Array, Buffer, flat_bytes, varint
 
 _FLOAT = struct.Struct("<cd").pack
 _WORTH_REMEMBERING = 256
-_ONE_FRAME = "An image has several frames, and only the current one is stored. Yield a .copy() of each that you need."
 
 
 def encode(value: Any, allow_pickle: bool = False) -> bytes:
@@ -136,7 +134,7 @@ class _Encoder:
             self._items(b"m", (reference(type(value)), name, self._plain_or_name(value)), depth)
         elif (reduced := reduce(value)) is not None:
             if reduced[0].startswith("pillow") and hasattr(value, "mode") and libraries.has_frames(value):
-                warn(_ONE_FRAME)
+                raise Refusal("the image has several frames", "Yield a .copy() of each frame that you need")
             self._items(b"x", reduced, depth)
         elif isinstance(value, np.generic) and type(value) is value.dtype.type:
             self._array(b"g", np.asarray(value), depth)

@@ -106,8 +106,11 @@ def _torch_dtype(name: str) -> Any:
 
 
 def has_frames(image: Any) -> bool:
-    """Whether it is known to have several. Asking a GIF would seek in it, and so undo edits."""
-    return bool(vars(image).get("is_animated"))
+    """Whether it is known to have several. Asking a GIF would seek in it, and so undo edits.
+
+    Cameras save an ordinary photo as MPO when they add a preview to it.
+    """
+    return bool(vars(image).get("is_animated")) and image.format != "MPO"
 
 
 def _reduce_pillow(value: Any) -> Reduced | None:
