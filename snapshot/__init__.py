@@ -1,4 +1,4 @@
-"""Preprocess once, replay fast, never get stale data, and resume at the very next batch."""
+"""Preprocess once, replay until something changes, and resume at the very next batch."""
 
 import gc
 import importlib

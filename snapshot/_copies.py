@@ -90,7 +90,7 @@ def _can_change(value: Any) -> bool:
     return True
 
 
-class _Pickler(pickle.Pickler):
+class _LocalPickler(pickle.Pickler):
     """For this process alone: code, and the objects with the ids `shared`, are only pointed to."""
 
     def __init__(self, file: io.BytesIO, shared: Container[int], pointed_to: dict[int, Any]) -> None:
@@ -104,7 +104,7 @@ class _Pickler(pickle.Pickler):
         return id(value)
 
 
-class _Unpickler(pickle.Unpickler):
+class _LocalUnpickler(pickle.Unpickler):
     def __init__(self, data: bytes, pointed_to: dict[int, Any]) -> None:
         super().__init__(io.BytesIO(data))
         self._pointed_to = pointed_to
@@ -126,14 +126,14 @@ class Spare:
         """Empty for a handle, a lock and the like."""
         file = io.BytesIO()
         with tolerating(Exception):
-            _Pickler(file, self._shared, self._pointed_to).dump(self.original)
+            _LocalPickler(file, self._shared, self._pointed_to).dump(self.original)
             return file.getvalue()
         return b""
 
     @cached_property
     def copy(self) -> Any:
         with tolerating(Exception):
-            return _Unpickler(self.data, self._pointed_to).load()
+            return _LocalUnpickler(self.data, self._pointed_to).load()
         return self.original
 
     @cached_property

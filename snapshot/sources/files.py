@@ -45,7 +45,7 @@ def endings_of(location: str) -> tuple[str | None, str | None]:
 
 
 @dataclass(frozen=True)
-class Options:
+class ReadOptions:
     """The arguments of `records` that decide what the rows are."""
 
     format: str | None
@@ -106,7 +106,7 @@ class File:
     place: str  # The same with an absolute path, for workers.
     format: str
     compression: str | None
-    options: Options
+    options: ReadOptions
     storage_options: dict[str, Any] | None = field(compare=False, repr=False)
 
     @property

@@ -7,7 +7,7 @@ from typing import Any
 from snapshot.errors import NotFoundError, UsageError
 from snapshot.formats.inputs import ENTRY, GLOB, TREE, URL
 from snapshot.inputs import activity
-from snapshot.sources.files import FORMATS, File, Options, endings_of
+from snapshot.sources.files import FORMATS, File, ReadOptions, endings_of
 from snapshot.storage.base import redact
 from snapshot.storage.locations import is_url, local_path
 from snapshot.storage.remote import RemoteStore
@@ -20,7 +20,7 @@ def watch(kind: int, location: str, storage_options: dict[str, Any] | None = Non
         recorder.watch(kind, location, storage_options)
 
 
-def files_at(locations: tuple[str, ...], options: Options, storage_options: dict[str, Any] | None) -> list[File]:
+def files_at(locations: tuple[str, ...], options: ReadOptions, storage_options: dict[str, Any] | None) -> list[File]:
     """In sorted order, each once."""
     found: dict[str, str] = {}
     for location in locations:
@@ -37,7 +37,7 @@ def files_at(locations: tuple[str, ...], options: Options, storage_options: dict
     return [_file(name, place, options, storage_options) for place, name in sorted(found.items())]
 
 
-def _file(location: str, place: str, options: Options, storage_options: dict[str, Any] | None) -> File:
+def _file(location: str, place: str, options: ReadOptions, storage_options: dict[str, Any] | None) -> File:
     by_ending, compression = endings_of(location)
     if (kind := options.format or by_ending) is None:
         choices = ", ".join(map(repr, dict.fromkeys(FORMATS.values())))
@@ -54,7 +54,7 @@ def _family(kind: str | None) -> str | None:
     return _FAMILIES.get(kind or "", kind)
 
 
-def _data_among(names: list[str], folder: str, options: Options) -> list[str]:
+def _data_among(names: list[str], folder: str, options: ReadOptions) -> list[str]:
     """A folder may hold a README too."""
     by_family: dict[str | None, list[str]] = {}
     for name in names:
@@ -72,7 +72,7 @@ def _data_among(names: list[str], folder: str, options: Options) -> list[str]:
     return chosen
 
 
-def _local(path: str, options: Options) -> list[str]:
+def _local(path: str, options: ReadOptions) -> list[str]:
     if os.path.isdir(path):
         return _data_among(_below(path, above=frozenset()), path, options)
     if os.path.exists(path):
@@ -97,7 +97,7 @@ def _below(folder: str, above: frozenset[str]) -> list[str]:
     return [path for path in paths if path not in folders] + inside
 
 
-def _remote(url: str, storage_options: dict[str, Any] | None, options: Options) -> list[str]:
+def _remote(url: str, storage_options: dict[str, Any] | None, options: ReadOptions) -> list[str]:
     store = RemoteStore(url, storage_options)
     try:
         is_folder = store.info("")["type"] == "directory"

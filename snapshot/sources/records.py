@@ -11,7 +11,7 @@ from snapshot.errors import UsageError
 from snapshot.formats.inputs import FILE
 from snapshot.keys.walk.upstream import FileSource
 from snapshot.sources import delimited, json_array, lines, listing, parquet, tar
-from snapshot.sources.files import FORMATS, UNPARSED, Broken, File, Options, Row
+from snapshot.sources.files import FORMATS, UNPARSED, Broken, File, ReadOptions, Row
 from snapshot.storage.base import redact
 from snapshot.storage.locations import Location, is_url, text_of
 
@@ -48,7 +48,7 @@ def records(
         raise UsageError(f"format must be one of {choices}, not {format!r}.")
     if delimiter is not None and (not isinstance(delimiter, str) or len(delimiter) != 1 or delimiter in '"\r\n'):
         raise UsageError(f'delimiter must be one character, such as ";", not {delimiter!r}.')
-    options = Options(
+    options = ReadOptions(
         format=format,
         columns=None if columns is None else _names(columns),
         encoding=None if encoding is None else _codec(encoding),
@@ -75,7 +75,9 @@ def _codec(encoding: str) -> str | None:
 
 
 class Records(FileSource):
-    def __init__(self, locations: tuple[str, ...], options: Options, storage_options: dict[str, Any] | None) -> None:
+    def __init__(
+        self, locations: tuple[str, ...], options: ReadOptions, storage_options: dict[str, Any] | None
+    ) -> None:
         self._locations, self._options = locations, options
         self.urls, self.storage_options = list(filter(is_url, locations)), storage_options
 

@@ -15,7 +15,7 @@ from snapshot.sources.files import File, Row
 _KEY = "__key__"
 
 
-class _Member(tarfile.TarInfo):
+class _TarMember(tarfile.TarInfo):
     @classmethod
     def fromtarfile(cls, archive: tarfile.TarFile) -> Any:
         """`tarfile` takes any bad header but the first for the end of the archive."""
@@ -40,7 +40,7 @@ def rows(file: File) -> Iterator[Row]:
 def _samples(file: File) -> Iterator[dict[str, Any]]:
     sample: dict[str, Any] = {}
     seen, size = set[str](), 0
-    with file.open() as stream, tarfile.open(fileobj=stream, mode="r|", tarinfo=_Member) as archive:
+    with file.open() as stream, tarfile.open(fileobj=stream, mode="r|", tarinfo=_TarMember) as archive:
         while (member := archive.next()) is not None:
             archive.members.clear()  # type: ignore[attr-defined]
             folder, name = posixpath.split(member.name)

@@ -48,7 +48,8 @@ def test_looking():
     assert command("head", "cache", "-n", 2, "--json")[1] == {"n": 2, HOSTILE: HOSTILE + "train", "v": [0, 0, 0]}
     assert command("head", a).count("\n") == 4
     assert "variable `scale`" in command("diff", a, b, status=1)
-    assert command("diff", a, a, "--json") == {"changes": [], "same_elements": True}
+    no_elements = {"added": 0, "removed": 0, "changed": 0, "examples": []}
+    assert command("diff", a, a, "--json") == {"changes": [], "same_elements": True, **no_elements}
     assert command("verify", "cache").count("ok ") == 2
     flip(shard := shards(a)[0])
     assert shard.name in command("verify", "cache", status=1)

@@ -115,7 +115,8 @@ def test_an_error_shows_the_item_and_the_traceback_and_keeps_finished_work(root,
     log.take()
     assert list(SnapshotDataset(items[:30], root, preprocess=fragile)) == [1] * 30
     assert not set(log.take()) & set(items[:30])
-    with pytest.raises(UnsupportedValueError, match=r'element 5, \["f"\]'):
+    element = "an element" if isinstance(workers, ThreadPoolExecutor) else "element 5"  # Threads end in any order.
+    with pytest.raises(UnsupportedValueError, match=rf'(?s){element}, \["f"\].*item 5'):
         list(SnapshotDataset(range(9), root, preprocess=lambda i: {"f": len if i == 5 else i}, workers=workers))
 
 

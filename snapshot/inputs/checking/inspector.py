@@ -66,7 +66,7 @@ class Inspector:
         self.cwd = os.getcwd()
         self.prefix = os.path.join(self.cwd, "")
         self.root = root if root is None or "://" in root else os.path.abspath(root)
-        self._urls = urls.Known(named_urls)
+        self._urls = urls.KnownUrls(named_urls)
         self.options = dict(options or {})
         self.options_by_url: dict[str, dict[str, Any] | None] = {}  # Those that a source of records has of its own.
 

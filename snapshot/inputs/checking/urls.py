@@ -18,7 +18,7 @@ _TAGS = ("ETag", "md5Hash", "etag", "blob_id")
 _IN_WHOLE_SECONDS = ("modify", "Last-Modified")  # Two edits in one second would look alike.
 
 
-class Known:
+class KnownUrls:
     """A URL is stored without its login and query, so those come from the pipeline. Several may then have one name."""
 
     def __init__(self, urls: Iterable[str]) -> None:

@@ -14,7 +14,7 @@ from snapshot.inputs.checking import stamps
 from snapshot.inputs.checking.memory import facts
 from snapshot.inputs.observers import Actor, Listener
 from snapshot.inputs.observers.reporting import reporting
-from snapshot.inputs.observers.swapping import Around, Call
+from snapshot.inputs.observers.swapping import Around, SwappedCall
 
 
 def gave_work(listener: Listener, actor: Actor, _: tuple[Any, ...]) -> None:
@@ -96,26 +96,26 @@ def _got_lines(listener: Listener, actor: Actor, arguments: tuple[Any, ...]) -> 
 _ANNOTATIONS = "annotationlib" if sys.version_info >= (3, 14) else "inspect"
 
 FROM_MEMORY = [
-    Call("importlib._bootstrap", "_gcd_import", _imported),
-    Call("importlib.util", "find_spec", _looked_for, parameter="name"),
-    Call("importlib.metadata", "entry_points", listed_entry_points, parameter="group"),
-    Call("argparse", "ArgumentParser.parse_known_args", _parsing, parameter="args"),
-    Call("argparse", "ArgumentParser.parse_known_intermixed_args", _parsing, parameter="args"),
-    Call("optparse", "OptionParser.parse_args", _parsing, parameter="args"),
-    Call("pydoc", "safeimport", _located),
-    Call("linecache", "getlines", _got_lines),
-    Call(_ANNOTATIONS, "get_annotations", _read_annotations, parameter="obj"),
-    Call("typing", "get_type_hints", _read_annotations, parameter="obj"),
+    SwappedCall("importlib._bootstrap", "_gcd_import", _imported),
+    SwappedCall("importlib.util", "find_spec", _looked_for, parameter="name"),
+    SwappedCall("importlib.metadata", "entry_points", listed_entry_points, parameter="group"),
+    SwappedCall("argparse", "ArgumentParser.parse_known_args", _parsing, parameter="args"),
+    SwappedCall("argparse", "ArgumentParser.parse_known_intermixed_args", _parsing, parameter="args"),
+    SwappedCall("optparse", "OptionParser.parse_args", _parsing, parameter="args"),
+    SwappedCall("pydoc", "safeimport", _located),
+    SwappedCall("linecache", "getlines", _got_lines),
+    SwappedCall(_ANNOTATIONS, "get_annotations", _read_annotations, parameter="obj"),
+    SwappedCall("typing", "get_type_hints", _read_annotations, parameter="obj"),
 ]
 THREADS = [
-    Call("threading", "Thread.start", _started),
-    Call("concurrent.futures.thread", "_WorkItem.__init__", _submitted, is_optional=True),
-    Call("concurrent.futures.thread", "_WorkItem.run", _took_task, is_optional=True),
+    SwappedCall("threading", "Thread.start", _started),
+    SwappedCall("concurrent.futures.thread", "_WorkItem.__init__", _submitted, is_optional=True),
+    SwappedCall("concurrent.futures.thread", "_WorkItem.run", _took_task, is_optional=True),
 ]
 OTHER_PROCESSES = [
-    Call("multiprocessing.process", "BaseProcess.start", gave_work),
-    Call("multiprocessing.connection", "_ConnectionBase.send", gave_work),
-    Call("multiprocessing.connection", "_ConnectionBase.send_bytes", gave_work),
-    Call("multiprocessing.queues", "Queue.put", gave_work),
-    Call("multiprocessing.pool", "Pool._check_running", _used_pool),
+    SwappedCall("multiprocessing.process", "BaseProcess.start", gave_work),
+    SwappedCall("multiprocessing.connection", "_ConnectionBase.send", gave_work),
+    SwappedCall("multiprocessing.connection", "_ConnectionBase.send_bytes", gave_work),
+    SwappedCall("multiprocessing.queues", "Queue.put", gave_work),
+    SwappedCall("multiprocessing.pool", "Pool._check_running", _used_pool),
 ]

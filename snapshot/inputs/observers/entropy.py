@@ -8,7 +8,7 @@ from typing import Any
 from snapshot._running import PAUSED, here
 from snapshot.inputs import callers
 from snapshot.inputs.observers import Actor, Listener, generators
-from snapshot.inputs.observers.swapping import Around, Call, CallObserver
+from snapshot.inputs.observers.swapping import Around, CallObserver, SwappedCall
 from snapshot.keys.bytecode.flow import call_at, first_use_of_result
 
 _SHARED: Any = vars(random)["_inst"]
@@ -53,9 +53,9 @@ class EntropyObserver(CallObserver):
     def __init__(self) -> None:
         super().__init__(
             [
-                Call("random", "Random.seed", _seeded, parameter="a"),
-                Call("random", "SystemRandom.getrandbits", _took_entropy),
-                Call("random", "Random.choices", _choosing, is_optional=True),
+                SwappedCall("random", "Random.seed", _seeded, parameter="a"),
+                SwappedCall("random", "SystemRandom.getrandbits", _took_entropy),
+                SwappedCall("random", "Random.choices", _choosing, is_optional=True),
             ]
         )
 

@@ -7,7 +7,7 @@ from types import FunctionType
 from typing import Any
 
 from snapshot.inputs.observers import Actor, Listener
-from snapshot.inputs.observers.swapping import Call, CallObserver
+from snapshot.inputs.observers.swapping import CallObserver, SwappedCall
 from snapshot.keys.origins import packages
 
 _LOOKS = ("open", "cat", "cat_file", "cat_ranges", "get", "get_file", "ls", "info", "exists", "glob", "find")
@@ -49,14 +49,14 @@ class FetchObserver(CallObserver):
     def __init__(self) -> None:
         super().__init__(
             [
-                Call("fsspec.core", "_un_chain", given_urls, is_optional=True),
-                Call("fsspec.spec", "_Cached.__call__", _made_a_client, is_optional=True),
-                Call("fsspec.asyn", "sync", _sent_to_the_loop),
+                SwappedCall("fsspec.core", "_un_chain", given_urls, is_optional=True),
+                SwappedCall("fsspec.spec", "_Cached.__call__", _made_a_client, is_optional=True),
+                SwappedCall("fsspec.asyn", "sync", _sent_to_the_loop),
             ]
         )
         self._classes: set[type] = set()
 
-    def _new_functions(self) -> Iterator[tuple[FunctionType, Call]]:
+    def _new_functions(self) -> Iterator[tuple[FunctionType, SwappedCall]]:
         yield from super()._new_functions()
         base = packages.members_of("fsspec.spec").get("AbstractFileSystem")
         classes = [base] if base is not None else []
@@ -65,7 +65,9 @@ class FetchObserver(CallObserver):
             if cls not in self._classes:
                 self._classes.add(cls)
                 methods = (vars(cls).get(name) for name in _LOOKS)
-                yield from ((method, Call("", "", _looked_at)) for method in methods if _is_plain_function(method))
+                yield from (
+                    (method, SwappedCall("", "", _looked_at)) for method in methods if _is_plain_function(method)
+                )
 
     def stop(self) -> None:
         super().stop()

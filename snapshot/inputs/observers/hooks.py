@@ -11,7 +11,7 @@ from snapshot.formats.inputs import SURROUNDING
 from snapshot.inputs.activity import paused
 from snapshot.inputs.observers import Actor, Listener, calls, fetching, generators
 from snapshot.inputs.observers.reporting import reporting
-from snapshot.inputs.observers.swapping import Around, Call
+from snapshot.inputs.observers.swapping import Around, SwappedCall
 from snapshot.libraries.interface import Hook, Meaning
 
 
@@ -57,9 +57,9 @@ def _opening(listener: Listener, actor: Actor, arguments: tuple[Any, ...]) -> Ar
     return _looking_beside(listener, actor, os.fsdecode(arguments[0])) if is_file else None
 
 
-def _call_for(hook: Hook) -> Call:
+def _call_for(hook: Hook) -> SwappedCall:
     """One is optional if a pass that misses it errs toward computing again."""
-    call = partial(Call, hook.module, hook.name)
+    call = partial(SwappedCall, hook.module, hook.name)
     match hook.meaning:
         case Meaning.ASKS:
             return call(partial(_asked, hook))

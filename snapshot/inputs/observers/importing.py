@@ -8,7 +8,7 @@ from snapshot._running import MUTED, PAUSED, WATCHED, here
 from snapshot.inputs.activity import attending
 from snapshot.inputs.observers import Actor, Listener, generators
 from snapshot.inputs.observers.reporting import reporting
-from snapshot.inputs.observers.swapping import Around, Call, CallObserver
+from snapshot.inputs.observers.swapping import Around, CallObserver, SwappedCall
 from snapshot.keys.origins import packages
 
 
@@ -82,9 +82,9 @@ class ImportObserver(CallObserver):
     def __init__(self) -> None:
         super().__init__(
             [
-                Call("importlib._bootstrap", "_find_and_load_unlocked", _loading),
-                Call("importlib.util", "_LazyModule.__getattribute__", _loading_lazily),
-                Call("importlib._bootstrap", "_find_spec", _searching, is_optional=True),
-                Call("importlib._bootstrap_external", "_path_stat", _searching, is_optional=True),
+                SwappedCall("importlib._bootstrap", "_find_and_load_unlocked", _loading),
+                SwappedCall("importlib.util", "_LazyModule.__getattribute__", _loading_lazily),
+                SwappedCall("importlib._bootstrap", "_find_spec", _searching, is_optional=True),
+                SwappedCall("importlib._bootstrap_external", "_path_stat", _searching, is_optional=True),
             ]
         )

@@ -32,7 +32,7 @@ def enclosing({cells}):
 """
 
 
-class Call(NamedTuple):
+class SwappedCall(NamedTuple):
     module: str
     name: str  # Dotted, for a method.
     report: Report
@@ -49,7 +49,7 @@ def _stub_with(cells: int) -> CodeType:
     return code
 
 
-def _find(call: Call) -> FunctionType | None:
+def _find(call: SwappedCall) -> FunctionType | None:
     function: Any = sys.modules.get(call.module)
     for part in call.name.split("."):
         is_class = isinstance(function, type)
@@ -63,7 +63,7 @@ def _argument(code: CodeType, name: str, arguments: tuple[Any, ...], keywords: d
     return keywords.get(name, dict(zip(code.co_varnames[: code.co_argcount], arguments)).get(name))
 
 
-def _has_moved(call: Call) -> bool:
+def _has_moved(call: SwappedCall) -> bool:
     if imports.is_loaded(call.module):
         return _find(call) is None and not imports.is_being_imported(call.module)
     return imports.is_loaded(call.module.partition(".")[0]) and locating.spec_of(call.module) is None
@@ -72,10 +72,10 @@ def _has_moved(call: Call) -> bool:
 class CallObserver:
     sees_paused_threads = False
 
-    def __init__(self, calls: list[Call]) -> None:
+    def __init__(self, calls: list[SwappedCall]) -> None:
         self._calls = calls
         self._listener: Listener | None = None
-        self._found: set[Call] = set()
+        self._found: set[SwappedCall] = set()
         self._swapped: dict[FunctionType, tuple[CodeType, CodeType]] = {}  # Each one's own code, and the stub.
 
     def start(self, listener: Listener) -> None:
@@ -88,18 +88,18 @@ class CallObserver:
             if function not in self._swapped:
                 self._swap(function, call)
 
-    def _new_functions(self) -> Iterator[tuple[FunctionType, Call]]:
+    def _new_functions(self) -> Iterator[tuple[FunctionType, SwappedCall]]:
         for call in self._calls:
             if call.module in sys.modules and call not in self._found and (function := _find(call)) is not None:
                 self._found.add(call)
                 yield function, call
 
-    def missing(self, used: Container[str]) -> list[Call]:
+    def missing(self, used: Container[str]) -> list[SwappedCall]:
         """Those that matter and that this version of their library has elsewhere. `used` are top-level modules."""
         wanted = (call for call in self._calls if not call.is_optional and call not in self._found)
         return [call for call in wanted if call.module.partition(".")[0] in used and _has_moved(call)]
 
-    def _swap(self, function: FunctionType, call: Call) -> None:
+    def _swap(self, function: FunctionType, call: SwappedCall) -> None:
         code = function.__code__
         real = FunctionType(code, function.__globals__, None, function.__defaults__, function.__closure__)
         real.__kwdefaults__ = function.__kwdefaults__

@@ -25,7 +25,7 @@ from snapshot.inputs.observers.environment import EnvironmentObserver
 from snapshot.inputs.observers.fetching import FetchObserver
 from snapshot.inputs.observers.importing import ImportObserver
 from snapshot.inputs.observers.native import NativeObserver
-from snapshot.inputs.observers.swapping import Call, CallObserver
+from snapshot.inputs.observers.swapping import CallObserver, SwappedCall
 from snapshot.inputs.recording import interest
 from snapshot.inputs.recording.threads import Standing
 from snapshot.keys.walk.reach import Body
@@ -244,7 +244,7 @@ def sees_all_code() -> bool:
     return _CODE.sees_all
 
 
-def missing_calls(packages: set[str]) -> list[Call]:
+def missing_calls(packages: set[str]) -> list[SwappedCall]:
     """The functions that should be observed, of these top-level modules and the standard ones, and that have moved."""
     observers = (observer for observer in held.observers.copy() if isinstance(observer, CallObserver))
     return [call for observer in observers for call in observer.missing(packages.union(sys.stdlib_module_names))]

@@ -30,7 +30,7 @@ _MOST_PARTS = 64  # Of a joined dataset. Each item is looked for in all of them.
 _RUNS_LATER = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR
 
 
-class Calls(Operations):
+class CallTracing(Operations):
     def __init__(self, trace: Trace, index: Term) -> None:
         super().__init__(trace, index)
         self._results: dict[Any, list[Any] | None] = {}  # By code and arguments. None if it could not be traced.

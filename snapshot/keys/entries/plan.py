@@ -9,7 +9,7 @@ from snapshot.formats.values.limits import unsupported
 from snapshot.keys.bytecode.uses import CALL, Hop, Use, attributes
 from snapshot.keys.change_probe import ChangeProbe
 from snapshot.keys.entries import lookups, terms
-from snapshot.keys.entries.calls import Calls
+from snapshot.keys.entries.calls import CallTracing
 from snapshot.keys.entries.item import Entries
 from snapshot.keys.entries.symbols import ABSENT, Concrete, Reached
 from snapshot.keys.entries.terms import Bounds, Evaluator, Term
@@ -52,7 +52,7 @@ class IndexPlan:
         bounds = Bounds(frozenset({int}), 0, None) if self.indexes is None else terms.bounds_of(self.indexes)
         self._index = Term("index", has_index=True, known_bounds=bounds)
         self._trace = trace = Trace(ignored, unstable)
-        calls, dataset = Calls(trace, self._index), self._root(trace)
+        calls, dataset = CallTracing(trace, self._index), self._root(trace)
         if lookups.is_open(dataset):
             calls.escape(*calls.subscript(dataset, self._index))
         else:
@@ -63,7 +63,7 @@ class IndexPlan:
         return trace.known(self._dataset, Place(self._label, "self"), None, "")
 
     def _find_length(self, trace: Trace) -> None:
-        calls, dataset = Calls(trace, Term("index", has_index=True)), self._root(trace)
+        calls, dataset = CallTracing(trace, Term("index", has_index=True)), self._root(trace)
         results = calls.length(dataset) if lookups.is_open(dataset) else None
         term = calls.as_term(results[0]) if results is not None and len(results) == 1 else None
         uses_objects = any(type(known.value) not in PRIMITIVES for known, _ in trace.pieces)

@@ -14,7 +14,7 @@ from snapshot.formats import shard
 from snapshot.formats.spans import Span
 from snapshot.formats.wire import Array, Buffer
 from snapshot.readers.catalog import Version
-from snapshot.readers.local_copy.slots import Blocks, Slot, Slots
+from snapshot.readers.local_copy.slots import Blocks, BlockSlot, Slots
 from snapshot.readers.sources import StoreBlocks, expand
 from snapshot.storage.local_cache import LocalCache
 
@@ -40,7 +40,7 @@ class Downloads:
     def slots(self) -> Slots:
         return self._layout[0]
 
-    def _slot(self, span: Span) -> Slot:
+    def _slot(self, span: Span) -> BlockSlot:
         slots, checksums, blocks = self._layout
         return slots[blocks[checksums.searchsorted(np.uint64(span.checksum))]]
 

@@ -38,7 +38,7 @@ class Blocks(NamedTuple):
         return cls(firsts[order], order.argsort()[inverse])
 
 
-class Slot(NamedTuple):
+class BlockSlot(NamedTuple):
     path: str
     offset: int
     size: int
@@ -76,8 +76,8 @@ class Slots:
         self._opened: set[str] = set()
         weakref.finalize(self, _close, self._paths)  # An open file would keep its room on the disk after an eviction.
 
-    def __getitem__(self, block: int) -> Slot:
-        return Slot(self._paths[self._file_of[block]], self._offsets.item(block), self._sizes.item(block))
+    def __getitem__(self, block: int) -> BlockSlot:
+        return BlockSlot(self._paths[self._file_of[block]], self._offsets.item(block), self._sizes.item(block))
 
     def has_room(self, times: int) -> bool:
         """For so many times its size. It does not warn."""

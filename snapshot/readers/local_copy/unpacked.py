@@ -19,7 +19,7 @@ from snapshot.readers.catalog import Version
 from snapshot.readers.elements import ElementReader
 from snapshot.readers.local_copy.downloads import Downloads
 from snapshot.readers.local_copy.memory_copy import BlocksInMemory
-from snapshot.readers.local_copy.slots import Blocks, Slot, Slots
+from snapshot.readers.local_copy.slots import Blocks, BlockSlot, Slots
 from snapshot.storage.local_cache import LocalCache, OpenFile, most_open_files
 
 _MOST_OFFSETS = 1 << 24  # In memory. Past them, a block's offsets cost a second read.
@@ -183,7 +183,7 @@ class Unpacked:
         return True
 
     def _ready(self, block: int, offsets: Sequence[int], memory: Array | None) -> Ready:
-        slot = Slot("", 0, 0) if self.slots is None else self.slots[block]
+        slot = BlockSlot("", 0, 0) if self.slots is None else self.slots[block]
         return Ready(
             offsets=offsets,
             memory=None if memory is None else memory.data,

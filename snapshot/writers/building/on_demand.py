@@ -28,7 +28,7 @@ from snapshot.writers.pipeline.feeding.items import UNKNOWN, Item, ItemHasher
 from snapshot.writers.pipeline.feeding.source import iterable_of
 from snapshot.writers.pipeline.overlapping.overlap import Overlap, Slot
 from snapshot.writers.pipeline.states import under
-from snapshot.writers.reuse.by_index import ByIndex, Row, not_one_element
+from snapshot.writers.reuse.by_index import ByIndex, StoredRow, not_one_element
 from snapshot.writers.sharing.claims import EVERYTHING, Claims
 
 _IDLE_SECONDS = 2.0  # After so long without a call, the program is no longer observed.
@@ -158,7 +158,7 @@ class OnDemandBuild(Builder):
             self.record()
         return self._health.attempt(lambda: self._columns(self.by_index.find(item, self.state.digest)))
 
-    def _columns(self, row: Row | None) -> Columns | None:
+    def _columns(self, row: StoredRow | None) -> Columns | None:
         return row and self._request.reader.cached(row.span).select(slice(row.offset, row.offset + 1)).copied()
 
     def _has_outdated_inputs(self, item: Item) -> bool:

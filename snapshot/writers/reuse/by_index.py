@@ -13,7 +13,7 @@ from snapshot.writers.reuse.ledger import Known, Ledger
 _STRETCH = 256  # Positions that are searched together for the starts of groups.
 
 
-class Row(NamedTuple):
+class StoredRow(NamedTuple):
     """Where one element is stored."""
 
     span: Span
@@ -32,10 +32,10 @@ def not_one_element(what: str) -> UsageError:
     )
 
 
-def _row(unit: Unit, offset: int) -> Row:
+def _row(unit: Unit, offset: int) -> StoredRow:
     for span in unit.spans if sum(span.rows for span in unit.spans) == unit.items else ():
         if offset < span.rows:
-            return Row(span, offset)
+            return StoredRow(span, offset)
         offset -= span.rows
     raise not_one_element("`preprocess` has yielded several, or none")
 
@@ -51,7 +51,7 @@ class ByIndex:
         self._present = 0  # So many of the first items have been seen to have a result,
         self.weight = 0  # and these are their bytes.
 
-    def find(self, item: Item, state: bytes | None) -> Row | None:
+    def find(self, item: Item, state: bytes | None) -> StoredRow | None:
         """Its inputs are checked at each call."""
         for known, offset in self._candidates(item, state):
             if self._ledger.accept(known, [item]):

@@ -74,7 +74,7 @@ def _wait(answer: Future[Any], task: Future[None]) -> Any:
         if any(words in str(error) for words in _OF_ANOTHER_LOOP):
             error.add_note(
                 "Async code of a pipeline runs on an event loop of its own. Make a new client for it, which no other "
-                "loop has used. One that needs a running loop, as aiohttp's does, must be made inside the function."
+                "loop has used. One that needs a running loop must be made inside the function."
             )
         raise
     finally:
