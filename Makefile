@@ -10,6 +10,7 @@ NEWER := 3.12 3.13 3.14 3.15
 ON_NEWER := tests/keys/test_{changes,entries,fields,reach,pythons}.py tests/inputs/test_code_observer.py
 # These lean on the insides of the importer and of the C interface. `make stress` runs them on every newer Python.
 ON_NEWEST := tests/inputs/test_{extension,inputs,sources,late_imports,loader,paths,streams,locks,memory_caches,edits_during_a_pass,threads}.py
+GUESSING := tests/inputs/test_{inputs,indirect_inputs,native,secrets,handles}.py tests/inputs/with_a_guess tests/writers/test_{reuse,staleness}.py
 # The oldest that the docs claim, with the companions that they need.
 OLD_TRAINERS := accelerate==1.8.1 lightning==2.5.2 transformers==4.53.3 trl==0.19.1 \
 	datasets==4.0.0 huggingface_hub==0.34.4 kernels==0.6.2 tokenizers==0.21.4
@@ -19,15 +20,18 @@ compile = $(CC) $(STRICT) $(2) -I"$$($(1) -c 'import sysconfig; print(sysconfig.
 	-o $(3)/_libc"$$($(1) -c 'import sysconfig; print(sysconfig.get_config_var("EXT_SUFFIX"))')"
 
 SHELL := bash
+.PRECIOUS: .tools/python%/.libraries
 .PHONY: demo test inputs reliability pipelines projects trainers old-trainers stores guessing pythons sanitize lint stress bench wheel protos clean
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
 
-# Compiled first, since the many child processes of the tests write no bytecode.
+# Compiled first, since the many child processes of the tests write no bytecode. The tests that start most workers run
+# apart: a worker loads each library that any collected test may have configured.
 test: $(VENV)/.test
 	$(BIN)/python -m compileall -q snapshot
-	$(BIN)/python -m pytest -n 2 --dist loadfile $(addprefix --ignore tests/,inputs reliability pipelines projects trainers stores writers/test_workers.py)
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(addprefix --ignore tests/,inputs reliability pipelines projects trainers stores writers sources)
+	$(BIN)/python -m pytest -n 2 tests/writers tests/sources --ignore tests/writers/test_workers.py
 
 # What a pass is seen to read, and what watching it must leave alone. It needs a C compiler.
 inputs: $(VENV)/.test
@@ -58,10 +62,9 @@ old-trainers: .tools/old-trainers/.ready
 stores: $(VENV)/.test .tools/minio/.ready .tools/azurite/.ready
 	$(BIN)/python -m pytest -n 2 tests/stores
 
-# The tests of inputs as they run where there is no extension.
+# The tests of inputs as they run where there is no extension. `make stress` adds those of Python's own reads.
 guessing: $(VENV)/.test
-	SNAPSHOT_NO_EXTENSION=1 $(BIN)/python -m pytest -n 2 tests/inputs tests/writers/test_{reuse,staleness}.py \
-		$(addprefix --ignore tests/inputs/test_,extension.py loader.py late_imports.py duckdb.py)
+	SNAPSHOT_NO_EXTENSION=1 $(BIN)/python -m pytest -n 2 $(GUESSING)
 
 # The tests of keys and inputs on each newer Python, and the extension on one without the GIL. It needs micromamba.
 pythons: $(NEWER:%=.tools/python%/.ready) .tools/free-threaded/.ready
@@ -90,6 +93,7 @@ stress: $(VENV)/.test pythons
 	SNAPSHOT_STRESS=1 $(BIN)/python -m pytest -n 2 --timeout 3000 -s tests/reliability/test_kills.py tests/reliability/test_mutations.py tests/trainers/test_sharded.py
 	SNAPSHOT_STRESS=1 $(BIN)/python -m pytest -n 2 tests/pipelines -k without_the_extension
 	SNAPSHOT_STRESS=1 $(BIN)/python -m pytest -n 2 tests/trainers/test_resuming.py -k from_a_step
+	SNAPSHOT_NO_EXTENSION=1 $(BIN)/python -m pytest -n 2 tests/inputs $(addprefix --ignore tests/inputs/test_,extension.py loader.py late_imports.py duckdb.py)
 	for version in $(NEWER); do PYTHONPATH=$(CURDIR) .tools/python$$version/bin/python -m pytest -n 2 $(ON_NEWEST) || exit; done
 
 bench: .venv-bench/.ready
@@ -122,9 +126,14 @@ clean:
 	PATH=$(CURDIR)/$(@D)/bin:$$PATH npm install --global --silent --prefix $(CURDIR)/$(@D) azurite
 	touch $@
 
-.tools/python%/.ready: pyproject.toml
+.tools/python%/.libraries:
 	test -x $(@D)/bin/python || micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge python=$* pip
-	$(@D)/bin/python -m pip install --quiet --editable . attrs hypothesis ipython nbformat omegaconf pandas pydantic pytest pytest-timeout pytest-xdist
+	$(@D)/bin/python -m pip install --quiet attrs hypothesis ipython nbformat omegaconf pandas pyarrow pydantic pytest pytest-timeout pytest-xdist
+	touch $@
+
+# Two of these must not run at once, since each builds in the checkout.
+.tools/python%/.ready: pyproject.toml .tools/python%/.libraries
+	$(@D)/bin/python -m pip install --quiet --editable .
 	touch $@
 
 .tools/free-threaded/.ready:

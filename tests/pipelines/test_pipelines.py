@@ -48,8 +48,8 @@ CARRY_STATE = {
 }
 # Without the extension it cannot be told that the pipeline itself has written this one.
 NEVER_REPLAYED_WITHOUT = {"files: a file that h5py only writes"}
-# The tables in which C libraries read files. `make stress` adds the others, but for `settings`, which concerns the key.
-READ_IN_C = ("files", "media", "models", "outside", "queries", "text")
+# The tables about files that C libraries read. `make stress` adds the others, but for `settings`, which concerns the key.
+READ_IN_C = ("files", "media", "outside", "queries")
 WITHOUT_EXTENSION = [
     name
     for name, case in CASES.items()
