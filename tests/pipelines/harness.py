@@ -70,8 +70,11 @@ class Outcomes(NamedTuple):
 
 def _plain(source, preprocess=None, preprocess_batch=None, **_):
     items = list(source() if callable(source) and not hasattr(source, "__getitem__") else source)
-    if preprocess is None or preprocess_batch:
-        return items if preprocess is None else list(preprocess(items))
+    if preprocess is None:
+        return items
+    if preprocess_batch:
+        starts = range(0, len(items), preprocess_batch)
+        return [element for start in starts for element in preprocess(items[start : start + preprocess_batch])]
     results = map(preprocess, items)
     return [element for r in results for element in (r if isinstance(r, types.GeneratorType) else [r])]
 
