@@ -89,8 +89,7 @@ class WorkerPool:
         if self._executor is None:
             import loky
 
-            threads = str(max(_threads.CORES // self._own, 1))
-            limits = {name: threads for name in _THREAD_LIMITS if name not in os.environ}
+            limits = _limits_for(self._own)
             start = self._token, self._payload, os.getpid()
             self._executor = loky.ProcessPoolExecutor(self._own, initializer=prepare, initargs=start, env=limits)
         self._attempts += 1
@@ -135,6 +134,13 @@ class WorkerPool:
         self._starter.close()
         self._cluster.close()
         learned.worker_setups.pop(self._token, None)
+
+
+def _limits_for(workers: int) -> dict[str, str]:
+    """Variables for each of our own workers, unless the user has set them."""
+    limits = dict.fromkeys(_THREAD_LIMITS, str(max(_threads.CORES // workers, 1)))
+    limits["LOKY_MAX_MEMORY_LEAK_SIZE"] = "1e18"  # A large batch is no leak, and a restart loads everything again.
+    return {name: value for name, value in limits.items() if name not in os.environ}
 
 
 def _fields_of(item: Item) -> tuple[Any, ...]:
