@@ -31,7 +31,7 @@ demo: $(VENV)/.base
 test: $(VENV)/.test
 	$(BIN)/python -m compileall -q snapshot
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(addprefix --ignore tests/,inputs reliability pipelines projects trainers stores writers sources)
-	$(BIN)/python -m pytest -n 2 tests/writers tests/sources --ignore tests/writers/test_workers.py
+	$(BIN)/python -m pytest -n 2 --dist loadfile tests/writers tests/sources --ignore tests/writers/test_workers.py
 
 # What a pass is seen to read, and what watching it must leave alone. It needs a C compiler.
 inputs: $(VENV)/.test
