@@ -83,7 +83,7 @@ def _at_size(scratch, elements):
 
 def _make_terabyte(scratch):
     """The manifest of two million blocks, which are all one real block."""
-    version = snapshot.cached(f"{scratch}/terabyte")(_vectors)(1000).materialize()._indexed().stored.version
+    version = snapshot.cached(f"{scratch}/terabyte")(_vectors)(1000).materialize()._indexed().version
     spans = version.manifest.spans
     blocks = 10**12 // spans[0].weight + 1
     version.manifest.spans = SpanTable(
