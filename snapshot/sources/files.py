@@ -29,6 +29,7 @@ FORMATS = {
     ".txt": "text",
     ".tar": "tar",
 }
+FORMAT_CHOICES = ", ".join(map(repr, dict.fromkeys(FORMATS.values())))  # For messages.
 _COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bzip2", ".xz": "xz"}
 _REQUEST_BYTES = 8 << 20
 

@@ -7,7 +7,7 @@ from typing import Any
 from snapshot.errors import NotFoundError, UsageError
 from snapshot.formats.inputs import ENTRY, GLOB, TREE, URL
 from snapshot.inputs import activity
-from snapshot.sources.files import FORMATS, File, ReadOptions, endings_of
+from snapshot.sources.files import FORMAT_CHOICES, File, ReadOptions, endings_of
 from snapshot.storage.base import redact
 from snapshot.storage.locations import is_url, local_path
 from snapshot.storage.remote import RemoteStore
@@ -40,8 +40,7 @@ def files_at(locations: tuple[str, ...], options: ReadOptions, storage_options: 
 def _file(location: str, place: str, options: ReadOptions, storage_options: dict[str, Any] | None) -> File:
     by_ending, compression = endings_of(location)
     if (kind := options.format or by_ending) is None:
-        choices = ", ".join(map(repr, dict.fromkeys(FORMATS.values())))
-        raise UsageError(f"The ending of {redact(location)} tells no format. Pass format=, one of {choices}.")
+        raise UsageError(f"The ending of {redact(location)} tells no format. Pass format=, one of {FORMAT_CHOICES}.")
     return File(location, place, kind, compression, options, storage_options)
 
 

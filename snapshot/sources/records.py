@@ -11,7 +11,7 @@ from snapshot.errors import UsageError
 from snapshot.formats.inputs import FILE
 from snapshot.keys.walk.upstream import FileSource
 from snapshot.sources import delimited, json_array, lines, listing, parquet, tar
-from snapshot.sources.files import FORMATS, UNPARSED, Broken, File, ReadOptions, Row
+from snapshot.sources.files import FORMAT_CHOICES, FORMATS, UNPARSED, Broken, File, ReadOptions, Row
 from snapshot.storage.base import redact
 from snapshot.storage.locations import Location, is_url, text_of
 
@@ -44,8 +44,7 @@ def records(
     if not locations:
         raise UsageError("records got no files. Check the pattern or the folder that the list came from.")
     if format is not None and format not in FORMATS.values():
-        choices = ", ".join(map(repr, dict.fromkeys(FORMATS.values())))
-        raise UsageError(f"format must be one of {choices}, not {format!r}.")
+        raise UsageError(f"format must be one of {FORMAT_CHOICES}, not {format!r}.")
     if delimiter is not None and (not isinstance(delimiter, str) or len(delimiter) != 1 or delimiter in '"\r\n'):
         raise UsageError(f'delimiter must be one character, such as ";", not {delimiter!r}.')
     options = ReadOptions(
