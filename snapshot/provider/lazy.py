@@ -22,7 +22,7 @@ from snapshot.provider.pipeline import PipelineProvider
 from snapshot.views.base import View
 from snapshot.views.on_demand import OnDemandView
 from snapshot.views.stored import StoredView
-from snapshot.writers.building.builder import record_pending_results
+from snapshot.writers.building.build import record_pending_results
 from snapshot.writers.building.on_demand import OnDemandBuild
 from snapshot.writers.pipeline.feeding.source import iterable_of
 from snapshot.writers.pipeline.uncached import uncached

@@ -52,6 +52,10 @@ def _nearest(actor: Actor, least: Standing) -> list[Any]:
     return [recorder for recorder in found if not any(recorder in other.feeds for other in found)]
 
 
+def _discovering(recorders: list[Any]) -> list[Any]:
+    return [recorder for recorder in recorders if recorder.scope.discovers]
+
+
 def _watching_code(actor: Actor) -> list[Any]:
     recorders = [recorder for recorder in _nearest(actor, Standing.LIKELY) if recorder.code is not None]
     return recorders if recorders and _is_the_pipelines(actor) else []
@@ -121,7 +125,7 @@ class _Dispatch:
     def filling_cache(self, actor: Actor, is_over: bool) -> None:
         collect()
         for recorder in _recorders(actor, Standing.PERHAPS):
-            recorder.connections.note_download(is_over)
+            recorder.deeds.connections.note_download(is_over)
 
     def looking_beside(self, actor: Actor, path: str, is_over: bool) -> None:
         collect()
@@ -129,24 +133,26 @@ class _Dispatch:
             _NATIVE.excused.pop(actor.thread, None)
             return
         _NATIVE.excused[actor.thread] = os.path.abspath(os.path.dirname(path))
-        for recorder in _recorders(actor, Standing.PERHAPS):
-            recorder.note_sidecars(path, actor.frame)
+        for recorder in _discovering(_recorders(actor, Standing.PERHAPS)):
+            recorder.deeds.note_sidecars(path, actor.frame)
 
     def ran(self, actor: Actor, deed: str, words: list[str], folder: str = "") -> None:
-        recorders = _nearest(actor, Standing.LIKELY)
+        recorders = _discovering(_nearest(actor, Standing.LIKELY))
         if recorders and _is_the_pipelines(actor) and not _is_machinery(actor):
             for recorder in recorders:
-                recorder.note_process(deed, words, folder, actor.frame)
+                recorder.deeds.note_process(deed, words, folder, actor.frame)
+                if not words:
+                    recorder.code.note_other_process(recorder.is_in_item)
 
     def connected(self, actor: Actor, address: str, url: str = "") -> None:
         is_a_c_librarys = actor.frame is None and actor.thread not in vars(threading)["_active"]
-        for recorder in _nearest(actor, Standing.PERHAPS if is_a_c_librarys else Standing.LIKELY):
+        for recorder in _discovering(_nearest(actor, Standing.PERHAPS if is_a_c_librarys else Standing.LIKELY)):
             if (recorder.threads.is_busy or not is_a_c_librarys) and _is_the_pipelines(actor):
-                recorder.note_connection(address, url, actor.frame)
+                recorder.deeds.note_connection(address, url, actor.frame)
 
     def missed(self, actor: Actor, deed: str) -> None:
-        for recorder in _recorders(actor, Standing.PERHAPS) if actor.thread else held.recorders.copy():
-            recorder.note_blindness(deed)
+        for recorder in _discovering(_recorders(actor, Standing.PERHAPS) if actor.thread else held.recorders.copy()):
+            recorder.deeds.note_blindness(deed)
 
     def fetching(self, actor: Actor, url: str) -> None:
         for recorder in _fetchers(actor):
@@ -198,7 +204,7 @@ class _Dispatch:
 
     def import_ended(self, actor: Actor, module: str) -> None:
         collect()
-        recorders = [recorder for recorder in held.recorders.copy() if recorder.scope.discovers]
+        recorders = _discovering(held.recorders.copy())
         for recorder in recorders:
             if recorder.imports.end(actor.thread, module):
                 recorder.threads.importers.remove(actor.thread)

@@ -5,7 +5,6 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator
-from types import FrameType
 from typing import Any, NamedTuple, TypeVar
 
 from snapshot import _extension
@@ -15,7 +14,6 @@ from snapshot._running import here
 from snapshot.formats.inputs import BLIND_SPOT, ENTRY, FILE, FROM_UPSTREAM, GLOB, URL, Input
 from snapshot.inputs import blind_spots, callers
 from snapshot.inputs.activity import Downstream, downstream, paused
-from snapshot.inputs.checking import patterns
 from snapshot.inputs.checking.inspector import VERSIONS, Inspector
 from snapshot.inputs.checking.memory import facts, program
 from snapshot.inputs.code.changes import SettingChanges
@@ -34,14 +32,14 @@ from snapshot.inputs.guessing.guesser import readers_in_c
 from snapshot.inputs.items.ownership import Ownership
 from snapshot.inputs.observers import generators
 from snapshot.inputs.recording import dispatch
+from snapshot.inputs.recording.deeds import Deeds
 from snapshot.inputs.recording.fetches import Fetches
 from snapshot.inputs.recording.held_strings import HeldStrings
-from snapshot.inputs.recording.network import Connections
 from snapshot.inputs.recording.threads import Threads
 from snapshot.keys.key import Fingerprint
 from snapshot.keys.recipe import Recipe
 from snapshot.keys.walk.mentions import Mentions
-from snapshot.storage.base import redact
+from snapshot.keys.walk.reach import Reach
 
 T = TypeVar("T")
 
@@ -75,7 +73,7 @@ class Recorder:
         self.inspector, self.scope, self.findings = inspector, scope, findings
         self.fingerprint, self._reaches = fingerprint, fingerprint.reaches
         self._places = places = Locator(inspector, scope.ignored)
-        self.threads, self.finder, self.connections = Threads(self._reaches), Finder(places), Connections()
+        self.threads, self.finder = Threads(self._reaches), Finder(places)
         self.caches = Caches(inspector.cwd, fingerprint.ignored)
         self.outputs = Outputs(findings, places)
         calls, finder = self.threads.calls, self.finder if scope.discovers else None
@@ -83,13 +81,13 @@ class Recorder:
         self.reads = Reads(findings, places, self.outputs, self.caches, calls, scope.discovers)
         self.fetches = Fetches(self.finder, findings, self.reads, self.ownership, self.caches)
         self._strings = HeldStrings(findings, self.finder, places, self.ownership, self._note_unseen_reads)
+        self.deeds = Deeds(inspector, places, self.finder, self.reads, self._strings, self.note_blind_spot)
         self.imports = Imports(fingerprint, self.reads, findings, inspector)
         self.imports.on_urls = lambda urls: self.fetches.hold(urls, for_items=False)
         self.imports.before_closing = self.flush
         settler = Settler(findings, inspector, self.outputs)
         self.settle, self.work_ahead = settler.settle, settler.work_ahead
         self._adopted: weakref.WeakKeyDictionary[Any, set[Any]] = weakref.WeakKeyDictionary()  # With their takers.
-        self._commanded: set[tuple[str, str]] = set()  # The words of commands that name many files.
         self.feeds: list[Downstream] = []  # The recorders of the pipelines that read this one.
         self.blind_spots: list[Input] = []  # Those that this recorder found itself.
         self.idle_draws = generators.IdleDraws()
@@ -288,6 +286,11 @@ class Recorder:
         if item in self.blind_spots:
             self.caches.note(item, sys._getframe())
 
+    def note_item_code(self, reach: Reach) -> None:
+        """An item of the source holds functions or classes."""
+        if self.code is not None:
+            self.code.note_item_code(reach)
+
     def flush(self) -> None:
         """Before inputs are written down."""
         if self.code is not None:
@@ -319,15 +322,6 @@ class Recorder:
         """The global generators have gone from those marks to these by no doing of this pipeline's."""
         self.idle_draws.note(before, after)
 
-    def note_sidecars(self, path: str, frame: FrameType | None) -> None:
-        """A library looks for the files that are named like this one, as `a.tif.aux.xml` and `a_rpc.txt` are."""
-        folder, name = os.path.split(path)
-        if self.scope.discovers and (located := self._places.locate(folder or os.curdir)) is not None:
-            pattern = os.path.join(glob.escape(located[0]), patterns.named_like(name))
-            found = self.inspector.observe(GLOB, os.path.normpath(pattern), located[1])
-            assert found is not None
-            self.reads.add_from(found, frame)
-
     def note_load(self, folder: str) -> None:
         """The pipeline has chosen among the versions in a dataset's folder. In its own root no observer sees that."""
         if not self.scope.discovers:
@@ -355,29 +349,6 @@ class Recorder:
             for item in found:
                 self.add(item)
         return found
-
-    def note_process(self, deed: str, words: list[str], folder: str, frame: FrameType | None) -> None:
-        if not self.scope.discovers:
-            return
-        if words or not any(item.path.startswith("subprocess") for item in self.blind_spots):
-            self.note_blind_spot("subprocess", deed, callers.site(frame))
-        if self.code is not None and not words:
-            self.code.note_other_process(self.is_in_item)
-        self._strings.guess()
-        for word in words:
-            found = [] if (word, folder) in self._commanded else self.finder.on_command_line(word, folder)
-            if any(item.kind != FILE for item in found):  # A folder or a pattern, which the next item may name too.
-                self._commanded.add((word, folder))
-            self.reads.hand_over(found, frame)
-
-    def note_connection(self, address: str, url: str, frame: FrameType | None) -> None:
-        if self.scope.discovers and self.connections.is_blind(self.finder.urls, address, url, frame):
-            self.note_blind_spot("network", f"connects to {redact(address)}", callers.site(frame))
-
-    def note_blindness(self, deed: str) -> None:
-        if self.scope.discovers:
-            self.note_blind_spot("native", deed)
-            self._strings.guess()
 
     def _note_unseen_reads(self, deed: str) -> None:
         if _extension.libc is None and not self.scope.has_declared:

@@ -22,7 +22,7 @@ from snapshot.readers import format1
 from snapshot.storage import layout
 from snapshot.storage.lease import Lease
 from snapshot.writers.building import publication
-from snapshot.writers.building.builder import record_pending_results
+from snapshot.writers.building.build import record_pending_results
 from snapshot.writers.pipeline.feeding.columns import rows_in
 from snapshot.writers.pipeline.feeding.source import items_of, state_restored
 from snapshot.writers.reuse.survey import Finding, SampleKeeper, Survey, check_can_run_again

@@ -1,102 +1,54 @@
-"""One build from start to end. `Builder` makes the parts and hands each what it needs; none refers back to it."""
+"""A build that goes through its source from start to end, and publishes a version."""
 
-import atexit
 import multiprocessing
-import sys
 import threading
 import weakref
 from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
 from snapshot import _threads
-from snapshot._process import held
 from snapshot.errors import FingerprintError
-from snapshot.formats.inputs import Input, InputTable
+from snapshot.formats.inputs import InputTable
 from snapshot.formats.manifest import Manifest
 from snapshot.formats.spans import SpanTable
 from snapshot.formats.values.decoder import decode
 from snapshot.formats.values.limits import Refusal
 from snapshot.inputs.activity import downstream, paused
-from snapshot.inputs.blind_spots import Occasion
-from snapshot.inputs.files.findings import Findings, history_of
-from snapshot.inputs.recording import dispatch
-from snapshot.inputs.recording.earlier_reads import EarlierReads
-from snapshot.inputs.recording.recorder import Recorder, Remit
-from snapshot.inputs.recording.reports import RecordWriter
-from snapshot.inputs.recording.reused_inputs import ReusedInputs
 from snapshot.keys import key as keys
 from snapshot.readers.catalog import Version
 from snapshot.storage import layout
-from snapshot.storage.base import Entry, Store
-from snapshot.storage.lease import Lease
 from snapshot.writers.building import loops, publication, side_effects
-from snapshot.writers.building.changes import Changes
+from snapshot.writers.building.build import BaseBuild
 from snapshot.writers.building.overlapping import OverlappingLoop
-from snapshot.writers.building.progress import Progress
 from snapshot.writers.building.request import Request
-from snapshot.writers.building.timer import Timer
 from snapshot.writers.pipeline.carried import CarriedState
 from snapshot.writers.pipeline.computer import Computer
-from snapshot.writers.pipeline.draws import Draws
 from snapshot.writers.pipeline.feeding.feed import Feed
 from snapshot.writers.pipeline.feeding.record_feed import RecordFeed
 from snapshot.writers.pipeline.feeding.source import Source
 from snapshot.writers.pipeline.overlapping.overlap import Overlap
-from snapshot.writers.pipeline.states import States
 from snapshot.writers.reuse.compaction import Compaction
-from snapshot.writers.reuse.journal import Journal
-from snapshot.writers.reuse.ledger import Ledger
 from snapshot.writers.reuse.whole_files import WholeFiles
-from snapshot.writers.shards.health import Health
-from snapshot.writers.shards.writer import ShardWriter
-from snapshot.writers.sharing.claims import EVERYTHING, Claims
-from snapshot.writers.sharing.pacing import Pace
+from snapshot.writers.sharing.claims import EVERYTHING
 from snapshot.writers.sharing.schedule import Schedule
 
 _POOL_THREADS = ("ExecutorManagerThread", "QueueFeederThread")  # Those of our pool of processes.
 
 
-class Builder:
+class Builder(BaseBuild):
     """`elements()` yields the dataset if the request `streams`. Afterwards `version` is what was published."""
 
     def __init__(self, request: Request) -> None:
-        recipe, fingerprint, store = request.recipe, request.fingerprint, request.reader.blocks.store
-        self._request, self._store = request, store
-        record_pending_results(store)
-        # Results are recorded with the state that they were computed under, and so under the key before any pass.
-        work_key = fingerprint.work_key if recipe.preprocess is None else States.of(fingerprint).work_key
-        self._paths = paths = layout.BuildPaths(layout.new_version(request.newest), fingerprint.key, work_key)
-        history = None if recipe.preprocess is None else history_of(store.root, "work", keys.original(paths.work_key))
-        scope = Remit(recipe.fingerprint is None, recipe.ignored_paths, has_declared=bool(recipe.inputs))
-        self._recorder = recorder = Recorder(request.inspector, scope, fingerprint, Findings(history))
-        self._earlier_reads = EarlierReads(store.root, fingerprint, recorder)
-        self._health = health = Health(store, carries_on=request.streams)
-        on_texts = recorder.reads.working_folder.note_texts
-        self._writer = writer = ShardWriter(store, paths.home, request.format, health, health.report, on_texts)
-        self._ledger = Ledger(request.reader, ReusedInputs(recorder), paths, request.streams or request.repairs)
-        self._ledger.takes_failures = recipe.skips and not request.retries
-        self._claims = claims = Claims(store, paths.work_folder, paths.id, self._on_listing)
-        self._journal = Journal(store, paths, writer, RecordWriter(recorder, self._earlier_reads), claims.recorded)
-        self._timer = Timer(self._journal, writer, claims, health)
-        label = f"{request.name}: {request.why}" if request.why else request.name
-        self._progress = Progress(label, request.shows_progress, request.advice, request.is_costly)
-        self._changes = Changes(recipe, fingerprint, health, request.streams)
-        recorder.imports.watchers.append(self._changes)
-        self._draws = Draws(recorder, fingerprint.reaches)
-        self._first_marks = self._draws.marks()
+        super().__init__(request)
         self._carried: CarriedState | None = None
-        self._first_item: side_effects.FirstItem | None = None
         self._schedule: Schedule | None = None
         self._reused = loops.Reused(request.reader, request.streams)
-        self._lease: Lease | None = None
-        self._workers, self._calls = ExitStack(), ExitStack()
         self._driver: weakref.ref[Any] | None = None  # The timer must not keep a dropped iterator alive.
-        self._settled: list[Input] | None = None  # The inputs, once they have been settled for the manifest.
-        self._is_concluded = self._is_closed = self._is_disowned = False
+        self._is_concluded = False
         self.version: Version | None = None
         self.was_replaced = False  # Another process finished first, and nothing has been yielded.
 
@@ -183,23 +135,6 @@ class Builder:
         self._carried.conclude(self._changes.end)
         return side_effects.note_with_items(self._recorder, self._changes, self._carried.changes, self._schedule.done)
 
-    def _after_look(self) -> None:
-        self._draws.note_unseeded()
-        self._changes.after_step()
-        if self._first_item is not None and self._first_item.has_changed():
-            side_effects.note_changed_items(self._recorder)
-            self._journal.is_doubted |= self._request.fingerprint.has_shared_items()
-        self._recorder.note_first_step()
-        self._report_blind_spots(self._recorder.blind_spots)
-
-    def _report_blind_spots(self, found: list[Input]) -> None:
-        if found and not self._is_disowned and not sys.is_finalizing():
-            self._request.warn(self._recorder.inspector.vouching.untrusted(found), Occasion.HAPPENS)
-
-    def _report_refusals(self) -> None:
-        """Before anything is computed again because of them."""
-        self._request.warn(list(self._recorder.inspector.vouching.refused), Occasion.REFUSED)
-
     def _open(self) -> None:
         if self._request.repairs:
             self._ledger.stay_quiet()
@@ -208,29 +143,8 @@ class Builder:
         self._report_refusals()
         self._recorder.start()
 
-    def _start_storing(self, shares_items: bool) -> None:
-        held.builders.add(self)
-        self._claims.is_aloof = not shares_items
-        self._lease = self._health.attempt(lambda: Lease(self._store, self._paths.lease))
-        has_items = self._request.recipe.preprocess is not None
-        pace = Pace(has_items=has_items, may_share=shares_items, is_aloof=not shares_items)
-        self._timer.start(pace, self._is_with_consumer, self._chores)
-
     def _is_with_consumer(self) -> bool:
         return self._driver is not None and not getattr(self._driver(), "gi_running", False)
-
-    def _chores(self) -> None:
-        dispatch.collect()
-        if self._request.recipe.preprocess is None:  # Otherwise each record does that.
-            self._recorder.work_ahead()
-        self._progress.update()
-        if self._lease is not None and not self._health.has_failed:
-            self._lease.renew()
-
-    def _on_listing(self, entries: dict[str, Entry]) -> bool:
-        is_whole = not self._request.reuses or self._ledger.read(self._paths.work_folder, entries)
-        self._report_refusals()
-        return is_whole
 
     def _await_turn(self) -> bool:
         """Waits while another process is busy with the same pipeline. True if that one finished it."""
@@ -321,12 +235,6 @@ class Builder:
             self._report_blind_spots(intake.take_blind_spots())
             yield result
 
-    def _record_now(self) -> None:
-        self._health.attempt(lambda: self._journal.flush().result())
-
-    def record_for(self, store: Store) -> None:
-        """Another dataset of this process is about to look there. A pass records by itself once it is left waiting."""
-
     def _passing_inputs_on(self, elements: Generator[Any, None, None]) -> Generator[Any, None, None]:
         """Another pipeline is reading this one, and may stop before there is a manifest to take the inputs from."""
         with closing(elements):
@@ -389,54 +297,8 @@ class Builder:
         publication.warn_of_edits(inputs)
         self._report_blind_spots(inputs)
 
-    def close(self) -> None:
-        """Keeps finished work, and removes what nothing will ever name."""
-        if not self._is_disowned:
-            self._calls.close()
-        self._recorder.stop()
-        if self._is_closed or self._is_disowned:
-            return
-        self._is_closed = True
-        self._timer.stop()
-        self._workers.close()
-        self._journal.withdraw_if_doubted()
-        self._journal.flush()
-        self._writer.later(self._journal.lift_doubts)
-        self._writer.close()
-        self._claims.close()
-        with paused(), suppress(OSError):
-            if self._recorder.scope.discovers:
-                self._earlier_reads.remember(self._settled)
-            publication.tidy(self._store, self._paths.home, self._journal.has_records)
-        if self._lease is not None:
-            self._lease.close()
-        self._progress.close()
-
-    def close_at_exit(self) -> None:
-        if not self._is_disowned:
-            self._timer.stop()  # It may be closing this build already.
-        self.close()
-
-    def disown(self) -> None:
-        """In a forked child. The parent goes on writing, and a child that continues the iterator just computes."""
-        self._writer.lock._at_fork_reinit()
-        self._is_disowned = True
-        self._health.give_up("forked")
-
-
-def record_pending_results(store: Store) -> None:
-    with paused():
-        for builder in list(held.builders):
-            builder.record_for(store)
-
 
 def _must_not_wait() -> bool:
     """Where an iterator is dropped. This thread may hold any lock, or be one that closing has to wait for."""
     is_awaited = _threads.on_our_thread() or threading.current_thread().name in _POOL_THREADS
     return _threads.is_collecting_garbage() or is_awaited
-
-
-@atexit.register
-def _close_all() -> None:
-    for builder in list(held.builders):
-        builder.close_at_exit()

@@ -18,7 +18,7 @@ from snapshot.storage import layout
 from snapshot.storage.base import Store
 from snapshot.storage.lease import Lease
 from snapshot.writers.building import side_effects
-from snapshot.writers.building.builder import Builder
+from snapshot.writers.building.build import BaseBuild
 from snapshot.writers.building.edit_watch import EditWatch
 from snapshot.writers.building.request import Request
 from snapshot.writers.pipeline.carried import CarriedState
@@ -32,10 +32,8 @@ from snapshot.writers.reuse.by_index import ByIndex, StoredRow, not_one_element
 from snapshot.writers.sharing.claims import EVERYTHING, Claims
 
 _IDLE_SECONDS = 2.0  # After so long without a call, the program is no longer observed.
-_LOOK_SECONDS, _LOOK_SHARE = (
-    0.1,
-    0.02,
-)  # For other processes' results: at most so often, and for this share of the time.
+# It looks for other processes' results at most so often, and for this share of the time.
+_LOOK_SECONDS, _LOOK_SHARE = 0.1, 0.02
 _PUBLISHING = "f"  # As the stream of a claim. Those of sources have twelve digits.
 
 
@@ -46,7 +44,7 @@ class _Fresh(NamedTuple):
     inputs: list[Input]
 
 
-class OnDemandBuild(Builder):
+class OnDemandBuild(BaseBuild):
     """Hold `lock` for every call."""
 
     def __init__(self, request: Request, lock: threading.RLock) -> None:
@@ -59,9 +57,7 @@ class OnDemandBuild(Builder):
         self._journal.computer, self._journal.doubted = self._computer, self.state.doubted
         self._watchers = list(recorder.imports.watchers)
         self._edits = EditWatch(recorder, self._changes, self.state)
-        self._hasher = ItemHasher(
-            request.fingerprint, recorder.code.note_item_code if recorder.code else lambda _: None
-        )
+        self._hasher = ItemHasher(request.fingerprint, recorder.note_item_code)
         self._is_storing = self._is_observing = self._has_computed = False
         self._used_at = self._look_due = 0.0
         self._tally = Tally(request.format.allow_pickle)

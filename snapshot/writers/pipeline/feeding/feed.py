@@ -29,7 +29,7 @@ class Feed:
 
     def __init__(self, iterator: Iterator[Any], position: int, recorder: Recorder, fingerprint: Fingerprint) -> None:
         self._iterator, self._outputs = recorder.steps(iterator), recorder.outputs
-        self.hasher = ItemHasher(fingerprint, recorder.code.note_item_code if recorder.code else lambda _: None)
+        self.hasher = ItemHasher(fingerprint, recorder.note_item_code)
         ignored = {id(value) for value in fingerprint.ignored.entries}
         self._keeper = Keeper(ignored, shared=ignored | fingerprint.preprocess.reach.objects.keys())
         self._last_kept = Item(-1, None, UNKNOWN, ())
