@@ -9,16 +9,15 @@ from typing import Any
 import numpy as np
 
 from snapshot._process import learned
-from snapshot.errors import CorruptError, NotFoundError, SnapshotError, UsageError
+from snapshot.errors import CorruptError, NotFoundError, UsageError
 from snapshot.formats import manifest
 from snapshot.formats.bundles import bundle
 from snapshot.formats.inputs import SURROUNDING
 from snapshot.formats.manifest import Manifest
-from snapshot.formats.wire import Array
 from snapshot.inputs.activity import paused
 from snapshot.inputs.checking.inspector import Inspector
 from snapshot.inputs.checking.verdict import input_changes
-from snapshot.storage import layout
+from snapshot.storage import asides, layout
 from snapshot.storage.base import Store
 from snapshot.storage.locations import Location, open_store
 
@@ -55,34 +54,24 @@ class Version:
     def mark_given(self, is_replay: bool) -> None:
         """Its code has given it. For a replay that leaves a note, since the version may not be the newest."""
         if is_replay and learned.given.get(self.store.url("")) != self.id:
-            self.write_aside(layout.REPLAYED, "time", np.array(time.time()))
+            asides.write(self.store, self.home, layout.REPLAYED, "time", np.array(time.time()))
         learned.given[self.store.url("")] = self.id
 
     def last_given(self) -> float:
-        noted = self.read_aside(layout.REPLAYED, "time")
-        return max(layout.created(self.id), 0.0 if noted is None else float(noted))
-
-    def write_aside(self, file: str, name: str, values: Array) -> None:
-        """Keeps something that only saves work, where the store takes writes."""
-        data = manifest.pack_file({"version": np.array(self.id.encode(), object), name: values})
-        with suppress(OSError):
-            self.store.write(f"{self.home}/{file}", [data], durable=False)
-
-    def read_aside(self, file: str, name: str) -> Array | None:
-        with suppress(OSError, SnapshotError, LookupError, ValueError):
-            aside = manifest.unpack_file("", self.store.read(f"{self.home}/{file}", manifest.MAX_BYTES))
-            return aside[name] if aside["version"].item() == self.id.encode() else None
-        return None
+        return asides.last_given(self.store, self.home)
 
     def changes(self, inspector: Inspector, every: bool = False) -> list[str]:
         """How its inputs have changed. New times of touched files are kept aside, so that they are read only once."""
         if not len(inputs := self.manifest.inputs):
             return []
-        if (times := self.read_aside(layout.STAMPS, "times")) is not None and times.shape == (len(inputs), 2):
+        if (times := asides.read(self.store, self.home, layout.STAMPS, "times")) is not None and times.shape == (
+            len(inputs),
+            2,
+        ):
             inputs = inputs.with_times(times)
         changes, times = input_changes(inspector, inputs, set(self.manifest.outputs), every)
         if times is not None and not changes:
-            self.write_aside(layout.STAMPS, "times", times)
+            asides.write(self.store, self.home, layout.STAMPS, "times", times)
         self.manifest.inputs = inputs if times is None else inputs.with_times(times)
         return changes
 

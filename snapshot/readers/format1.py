@@ -17,7 +17,7 @@ from snapshot.formats.values.classes import Resolver
 from snapshot.readers import digests
 from snapshot.readers.catalog import Version
 from snapshot.readers.elements import ElementReader
-from snapshot.storage import layout
+from snapshot.storage import asides, layout
 from snapshot.storage.base import Store
 
 
@@ -26,11 +26,11 @@ def convert(version: Version, resolver: Resolver) -> None:
     spans = version.manifest.spans
     if not spans.is_of_format_1:
         return
-    found = version.read_aside(layout.DIGESTS, "digests")
+    found = asides.read(version.store, version.home, layout.DIGESTS, "digests")
     if found is None or found.dtype != np.uint64 or found.shape != (len(spans),):
         if version.path not in learned.converted:  # The store may take no writes.
             learned.converted[version.path] = digests.of_each(ElementReader(version.store, resolver), spans)
-        version.write_aside(layout.DIGESTS, "digests", found := learned.converted[version.path])
+        asides.write(version.store, version.home, layout.DIGESTS, "digests", found := learned.converted[version.path])
     version.manifest.spans = SpanTable(spans.shards, spans.columns | {"digest": found})
 
 

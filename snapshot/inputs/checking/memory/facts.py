@@ -8,13 +8,14 @@ from typing import Any
 from snapshot import libraries
 from snapshot._signals import is_from_a_handler, tolerating
 from snapshot.formats.inputs import FACT, Input
+from snapshot.inputs.activity import paused
 from snapshot.inputs.checking import distributions
-from snapshot.inputs.checking.stamps import status
 from snapshot.keys import memos
 from snapshot.keys.origins import locating
 from snapshot.keys.walk.values import digest_of
 from snapshot.libraries.interface import Meaning, Setting, Unvouched, loaded
-from snapshot.storage import layout
+from snapshot.storage import asides, layout
+from snapshot.storage.locations import open_store
 
 WORKING_FOLDER = "the working folder, which its paths lie in,"
 COMMAND_LINE = "the command line"
@@ -60,11 +61,11 @@ def of_folder(path: str) -> bytes:
 
 def of_versions(folder: str) -> bytes:
     """Their order, by when each was made or last replayed."""
-    times = {}
-    for index in Path(folder).glob(f"*/*/{layout.INDEX}"):
-        version, note = index.parent.name, status(str(index.with_name(layout.REPLAYED)))
-        times[version] = max(layout.created(version), note.st_mtime if note else 0.0)
-    return digest_of(sorted(times, key=times.__getitem__))
+    with paused():
+        store = open_store(folder)
+        homes = [index.parent.relative_to(folder).as_posix() for index in Path(folder).glob(f"*/*/{layout.INDEX}")]
+        homes.sort(key=lambda home: asides.last_given(store, home))
+    return digest_of([home.partition("/")[2] for home in homes])
 
 
 def value_of(setting: Setting) -> Any:
