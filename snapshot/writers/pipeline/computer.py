@@ -16,7 +16,7 @@ from snapshot.keys.entries.plan import AtIndex
 from snapshot.keys.recipe import Recipe
 from snapshot.keys.walk import randomness
 from snapshot.writers.pipeline.carried import CarriedState
-from snapshot.writers.pipeline.drafts import Drafts
+from snapshot.writers.pipeline.drafts import Drafts, FinishedItem
 from snapshot.writers.pipeline.failures import failure_of, name_items
 from snapshot.writers.pipeline.feeding.batches import WrongCount, batch_results
 from snapshot.writers.pipeline.feeding.columns import Batch, by_columns
@@ -207,7 +207,7 @@ class Computer:
             self.drafts.skipped[item.position] = tuple(row.failure for row in skipped)
         steady_state = before if before == after else None
         finished.append(
-            (
+            FinishedItem(
                 item.position,
                 digest,
                 item.is_fleeting,

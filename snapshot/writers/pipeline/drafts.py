@@ -21,6 +21,21 @@ _GROUP_SHARE, _GROUP_SECONDS = 128, 0.5
 _GROUP_ITEMS = 1 << 16  # Matching a group holds all its items in memory.
 
 
+@dataclass(slots=True)
+class FinishedItem:
+    """Its rows are those from `start` to `stop` in its writer."""
+
+    position: int
+    digest: bytes
+    is_fleeting: bool
+    starts_file: bool
+    steady_state: bytes | None
+    seconds: float
+    inputs: dict[InputId, Input]
+    start: int
+    stop: int
+
+
 @dataclass(eq=False, slots=True)
 class Draft:
     """A unit whose rows, from `start` to `stop` in its writer, may not be durable yet."""
@@ -66,11 +81,7 @@ class Drafts:
     def __init__(self, lock: Any, recorder: Recorder, in_batches: bool) -> None:
         self._lock, self._recorder = lock, recorder
         self._alone = _ALONE_IN_BATCH if in_batches else _ALONE
-        # Of each item: its position and digest, whether it is fleeting or starts a file, the steady state, its seconds,
-        # its inputs, and its range of rows.
-        self.finished: deque[tuple[int, bytes, bool, bool, bytes | None, float, dict[InputId, Input], int, int]] = (
-            deque()
-        )
+        self.finished: deque[FinishedItem] = deque()
         self.skipped: dict[int, tuple[Failure, ...]] = {}
         self.failures: dict[int, Failure] = {}  # Of those items, by position.
         self.transitions: dict[int, Transition] = {}
@@ -90,24 +101,25 @@ class Drafts:
     def _group(self) -> None:
         finished, (alone_seconds, alone_at_first) = self.finished, self._alone
         while finished:
-            position, digest, is_fleeting, starts_file, state, seconds, inputs, start, stop = finished.popleft()
-            group, alone = self._open, seconds >= alone_seconds or position < alone_at_first or is_fleeting
+            item, group = finished.popleft(), self._open
+            position, inputs = item.position, item.inputs
+            alone = item.seconds >= alone_seconds or position < alone_at_first or item.is_fleeting
             failure = self.failures.pop(position, None) if self.failures else None
             transition = self.transitions.pop(position, None) if self.transitions else None
             batch = self.batches.pop(position, None) if self.batches else None
             alone = alone or failure is not None or transition is not None
-            starts_anew = alone or starts_file
+            starts_anew = alone or item.starts_file
             if group is None or starts_anew or group.position + group.items != position or group.inputs != inputs:
                 self._close()
                 group = self._open = Draft(
-                    position, digest, inputs, start, failure=failure, transition=transition, batch=batch
+                    position, item.digest, inputs, item.start, failure=failure, transition=transition, batch=batch
                 )
-                group.skipped, group.steady_state = self.skipped.pop(position, ()), state
+                group.skipped, group.steady_state = self.skipped.pop(position, ()), item.steady_state
             # In this order, so that an interrupt between two lines leaves a group that `_close` can reject.
-            group.digests.append(digest)
-            group.stop = self.rows = stop
+            group.digests.append(item.digest)
+            group.stop = self.rows = item.stop
             group.state = b""
-            group.seconds += seconds
+            group.seconds += item.seconds
             group.items = items = group.items + 1
             if alone or group.seconds > _GROUP_SECONDS or items * _GROUP_SHARE > position or items >= _GROUP_ITEMS:
                 self._close()
