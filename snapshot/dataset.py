@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from snapshot import arguments
 from snapshot._checks import whole_number
+from snapshot._words import counted
 from snapshot.errors import NotFoundError, SnapshotError, UsageError, warn
 from snapshot.formats import shard
 from snapshot.formats.manifest import Failure
@@ -558,5 +559,5 @@ def _number(index: Any, count: int) -> int:
         remedy = "For a field, use select_columns()" if isinstance(index, str) else "For several, pass a list"
         raise TypeError(f"An index is a whole number or a slice, not {index!r:.80}. {remedy}.") from None
     if not -count <= number < count:
-        raise IndexError(f"Index {number} is out of range for {count} elements.")
+        raise IndexError(f"Index {number} is out of range for {counted(count, 'element')}.")
     return number % count

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from snapshot._words import counted
 from snapshot.errors import CheckpointError, UsageError
 from snapshot.formats.bundles import dtypes, slices
 from snapshot.formats.bundles.slices import Box
@@ -66,7 +67,7 @@ class Checkpoint(Mapping[str, Array]):
         return self.read(key)
 
     def __repr__(self) -> str:
-        return f"<checkpoint V{self.version} with {len(self)} tensors at {self.prefix}>"
+        return f"<checkpoint V{self.version} with {counted(len(self), 'tensor')} at {self.prefix}>"
 
     def _stored(self, key: str) -> StoredTensor:
         if key not in self._tensors:

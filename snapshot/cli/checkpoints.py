@@ -4,6 +4,7 @@ import argparse
 import posixpath
 from collections.abc import Iterator, Mapping
 
+from snapshot._words import counted
 from snapshot.checkpoint.files import read_checkpoint, write_checkpoint
 from snapshot.checkpoint.merge import merge_checkpoints
 from snapshot.checkpoint.state import names
@@ -63,7 +64,7 @@ def convert(arguments: argparse.Namespace) -> Report:
     else:
         write_checkpoint(destination, tensors, version=int(kind[1]), storage_options=options)
     data = {"path": redact(destination), "format": kind, "tensors": len(tensors)}
-    return Report(data, [f"Wrote {len(tensors):,} tensors to {redact(destination)} as {kind}."])
+    return Report(data, [f"Wrote {counted(len(tensors), 'tensor')} to {redact(destination)} as {kind}."])
 
 
 def _paths(saved: Saved, above: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:

@@ -9,6 +9,7 @@ import argparse
 import time
 from dataclasses import replace
 
+from snapshot._words import counted
 from snapshot.cli import units
 from snapshot.cli.inventory import Build, Inventory, shards_of, survey
 from snapshot.cli.output import Report, table
@@ -183,5 +184,5 @@ def _finish(sweeps: list[_Sweep], dry_run: bool, left: list[str]) -> Report:
                 )
     lines = table((), [(units.show_size(r["size"]), r["reason"], r["path"]) for r in removed], [0])  # type: ignore[arg-type]
     lines += [f"Left alone, being written or beside a snapshot of a newer format: {path}" for path in left]
-    lines.append(f"{'Would free' if dry_run else 'Freed'} {units.show_size(freed)} in {files} files.")
+    lines.append(f"{'Would free' if dry_run else 'Freed'} {units.show_size(freed)} in {counted(files, 'file')}.")
     return Report({"dry_run": dry_run, "freed": freed, "removed": removed, "left": left}, lines, bool(left))

@@ -4,9 +4,11 @@ import argparse
 import datetime
 import json
 import posixpath
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from snapshot._words import counted
 from snapshot.cli.destinations import check_free, creating
 from snapshot.cli.output import Report
 from snapshot.dataset import SnapshotDataset, load
@@ -59,12 +61,20 @@ def _as_json(value: Any) -> Any:
     raise TypeError(f"JSON has no form for a {type(value).__name__}")
 
 
+def _check_keys(pairs: list[tuple[str, Any]]) -> None:
+    """Keys such as 1 and "1" become one text, and a reader would keep only one of their values."""
+    if len(dict(pairs)) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise TypeError(f"two of its keys are both {key!r} in JSON")
+
+
 def _write_json_lines(dataset: SnapshotDataset, destination: str, options: dict[str, Any]) -> None:
     encoder = json.JSONEncoder(ensure_ascii=False, default=_as_json)
     with creating(destination, options) as sink:
         for number, element in enumerate(dataset):
             try:
                 line = encoder.encode(element)
+                json.loads(line, object_pairs_hook=_check_keys)
             except TypeError as error:
                 raise UsageError(f"Element {number} cannot be written: {error}. Export it to .parquet.") from None
             sink.write(f"{line}\n".encode(errors="backslashreplace"))  # That is JSON's own form of a lone surrogate.
@@ -82,7 +92,7 @@ def export(arguments: argparse.Namespace) -> Report:
     else:
         _write_parquet(dataset, destination, options)
     data = {"path": redact(destination), "format": kind, "elements": len(dataset)}
-    return Report(data, [f"Wrote {len(dataset):,} elements to {redact(destination)} as {kind}."])
+    return Report(data, [f"Wrote {counted(len(dataset), 'element')} to {redact(destination)} as {kind}."])
 
 
 def import_(arguments: argparse.Namespace) -> Report:
@@ -91,4 +101,4 @@ def import_(arguments: argparse.Namespace) -> Report:
     source = tfdata.read(arguments.source, storage_options=options)
     dataset = SnapshotDataset(source, arguments.path, name=name, storage_options=options).materialize()
     path, count = redact(dataset.path or ""), len(dataset)
-    return Report({"path": path, "name": name, "elements": count}, [f"Imported {count:,} elements to {path}"])
+    return Report({"path": path, "name": name, "elements": count}, [f"Imported {counted(count, 'element')} to {path}"])

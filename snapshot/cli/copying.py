@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 
 from snapshot import _threads
+from snapshot._words import counted
 from snapshot.cli import units
 from snapshot.cli.inventory import Inventory, shards_of
 from snapshot.cli.output import Report
@@ -44,7 +45,7 @@ def copy(arguments: argparse.Namespace) -> Report:
         if is_in_a_root:
             job.copy_records()
     count, where = version.manifest.spans.count, store.where(paths.home)
-    line = f"Copied {count:,} elements to {where} ({units.show_size(copied)} transferred)"
+    line = f"Copied {counted(count, 'element')} to {where} ({units.show_size(copied)} transferred)"
     return Report({"path": where, "name": name, "elements": count, "transferred": copied}, [line])
 
 

@@ -109,6 +109,16 @@ def _version(path: str, arguments: argparse.Namespace) -> Version:
     return catalog.locate(path, arguments.name, arguments.storage_options)
 
 
+def _inputs_of(version: Version) -> list[dict[str, Any]]:
+    """Files first, and each once: the source and `preprocess` may both have read it."""
+    found: dict[tuple[int, str], dict[str, Any]] = {}
+    for item in sorted(version.manifest.shown_inputs, key=lambda item: item.kind):
+        path = item.path.partition(" #")[0] if item.kind == kinds.LIBRARY_VALUES else item.path
+        size = item.size if item.kind == kinds.FILE and item.size >= 0 else None
+        found.setdefault((item.kind, path), {"kind": _INPUT_KINDS[item.kind], "path": path, "size": size})
+    return list(found.values())
+
+
 def show(arguments: argparse.Namespace) -> Report:
     try:
         version = _version(arguments.path, arguments)
@@ -120,10 +130,7 @@ def show(arguments: argparse.Namespace) -> Report:
     manifest, spans = version.manifest, version.manifest.spans
     size, ratio = block_sizes(version)
     columns = summary.column_types(BlockReader(version.store).columns(spans[0])) if len(spans) else {}
-    inputs = [
-        {"kind": _INPUT_KINDS[i.kind], "path": i.path, "size": None if i.kind or i.size < 0 else i.size}
-        for i in manifest.shown_inputs
-    ]
+    inputs = _inputs_of(version)
     facts = {
         "name": version.name,
         "key": manifest.identity.key,

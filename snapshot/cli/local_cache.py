@@ -2,6 +2,7 @@
 
 import argparse
 
+from snapshot._words import counted
 from snapshot.cli.output import Report
 from snapshot.cli.units import show_size
 from snapshot.errors import UsageError
@@ -16,8 +17,9 @@ def local_cache(arguments: argparse.Namespace) -> Report:
     data = {"folder": cache.folder, "files": len(copies), "bytes": size, "default_limit": limit}
     if not arguments.clear:
         return Report(
-            data, [f"{cache.folder}: {show_size(size)} in {len(copies):,} files; default limit {show_size(limit)}"]
+            data,
+            [f"{cache.folder}: {show_size(size)} in {counted(len(copies), 'file')}; default limit {show_size(limit)}"],
         )
     for copy in copies:
         cache.remove(copy.name)
-    return Report(data, [f"Removed {show_size(size)} in {len(copies):,} files from {cache.folder}"])
+    return Report(data, [f"Removed {show_size(size)} in {counted(len(copies), 'file')} from {cache.folder}"])

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from snapshot._words import counted
 from snapshot.errors import UsageError
 from snapshot.formats.values.classes import Resolver
 from snapshot.inputs import activity
@@ -159,5 +160,5 @@ class DerivedProvider(Provider):
         return [parent.describe(own) for parent, own in zip(self.parents, views)]
 
     def summary(self, view: View | None) -> str:
-        size = "not finished" if view is None else f"{view.count:,} elements"
+        size = "not finished" if view is None else counted(view.count, "element")
         return f"<{self.describe(view)}, {size}>"

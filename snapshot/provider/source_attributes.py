@@ -1,5 +1,6 @@
 """Reads the attributes of a dataset's source, where they describe the dataset too."""
 
+import sys
 from collections.abc import Sized
 from typing import Any
 
@@ -20,18 +21,22 @@ def _source_of(provider: Provider) -> Any:
     return None if packages.of_module(type(source).__module__) == packages.PYTHON else source
 
 
+def _hint(provider: Provider, name: str) -> str:
+    if hasattr(getattr(sys.modules.get("datasets"), "Dataset", None), name):
+        return ". A Hugging Face dataset has it, and to_huggingface() gives one"
+    if provider.parents:
+        return ". A view has other elements than its source, so it has none of the source's attributes"
+    return ""
+
+
 def read(provider: Provider, name: str) -> Any:
     missing = f"'SnapshotDataset' object has no attribute {name!r}"
     if (source := _source_of(provider)) is None or name in _OF_A_POSITION:
-        is_view = bool(provider.parents)
-        hint = (
-            ". A view has other elements than its source, so it has none of the source's attributes" if is_view else ""
-        )
-        raise AttributeError(missing + hint)
+        raise AttributeError(missing + _hint(provider, name))
     try:
         value = getattr(source, name)
     except AttributeError as error:
-        raise AttributeError(f"{missing}, and nor has its source") from error
+        raise AttributeError(f"{missing}, and nor has its source{_hint(provider, name)}") from error
     may_have_gaps = isinstance(provider, PipelineProvider) and provider.recipe.skips and _count(value) == len(source)
     if may_have_gaps and (provider.current() is None or provider.failures()):
         raise AttributeError(

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from snapshot._process import warn_once
+from snapshot._words import counted
 from snapshot.errors import CorruptError, SnapshotError, UsageError
 from snapshot.formats.inputs import BLIND_SPOT
 from snapshot.formats.values.classes import Resolver
@@ -62,7 +63,7 @@ class StoredProvider(Provider):
 
         version = view.version
         facts = (
-            f"{view.count:,} elements",
+            counted(view.count, "element"),
             *summary.structures(view.opened.spans)[:1],
             f"at {version.store.where(version.home)}",
         )

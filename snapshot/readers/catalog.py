@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from snapshot._process import learned
+from snapshot._words import counted
 from snapshot.errors import CorruptError, NotFoundError, UsageError
 from snapshot.formats import manifest
 from snapshot.formats.bundles import bundle
@@ -64,10 +65,8 @@ class Version:
         """How its inputs have changed. New times of touched files are kept aside, so that they are read only once."""
         if not len(inputs := self.manifest.inputs):
             return []
-        if (times := asides.read(self.store, self.home, layout.STAMPS, "times")) is not None and times.shape == (
-            len(inputs),
-            2,
-        ):
+        times = asides.read(self.store, self.home, layout.STAMPS, "times")
+        if times is not None and times.shape == (len(inputs), 2):
             inputs = inputs.with_times(times)
         changes, times = input_changes(inspector, inputs, set(self.manifest.outputs), every)
         if times is not None and not changes:
@@ -175,7 +174,9 @@ def locate(location: Location, name: str | None, options: dict[str, Any] | None)
             "Finish one with materialize(), or pass the `path` of one that is complete."
         )
     latest = (by_last_use(lineage)[0] for lineage in datasets)
-    listing = "".join(f"\n  {v.name}: {v.manifest.spans.count:,} elements, {v.store.where(v.home)}" for v in latest)
+    listing = "".join(
+        f"\n  {v.name}: {counted(v.manifest.spans.count, 'element')}, {v.store.where(v.home)}" for v in latest
+    )
     if len({lineage[0].name for lineage in datasets}) == 1:
         raise UsageError(
             f"The name {datasets[0][0].name!r} holds {len(datasets)} datasets, made with other arguments or from other "

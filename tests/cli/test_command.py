@@ -55,6 +55,15 @@ def test_looking():
     assert shard.name in command("verify", "cache", status=1)
 
 
+def test_show_lists_files_first_and_once():
+    Path("rows.jsonl").write_text('{"a": 1}\n')
+    dataset = SnapshotDataset(snapshot.records("rows.jsonl"), "cache", preprocess=lambda row: os.path.exists("x"))
+    assert "1 element," in repr(dataset.materialize())
+    done = subprocess.run([sys.executable, "-m", "snapshot", "show", "cache", "--json"], capture_output=True)
+    paths = [item["path"] for item in json.loads(done.stdout)["inputs"]]
+    assert paths[:2] == ["rows.jsonl", "x"] and len(set(paths)) == len(paths)
+
+
 @pytest.mark.parametrize(
     "words",
     [

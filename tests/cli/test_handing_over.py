@@ -157,6 +157,8 @@ def test_export_to_json_lines(command):
     assert ".csv cannot be written" in command("export", "cache", "out.csv", status=2)
     with_bytes = SnapshotDataset([1, b"x"], "other").materialize().path
     assert "Element 1" in command("export", with_bytes, "bytes.jsonl", status=2)
+    with_like_keys = SnapshotDataset([{"x": {1: "a", "1": "b"}}], "other").materialize().path
+    assert "are both '1'" in command("export", with_like_keys, "keys.jsonl", status=2)
     assert sorted(path.name for path in Path().glob("*.*")) == ["out.JSONL"]
 
 

@@ -179,3 +179,11 @@ def test_a_missing_time_is_null(root):
 def test_values_that_arrow_would_change_are_refused(root, value):
     with pytest.raises(UsageError, match=r"Column 'x' has no Arrow type.*(among|sparse)"):
         exported([value], root)
+
+
+def test_an_attribute_of_hugging_face_leads_to_its_dataset(root):
+    pytest.importorskip("datasets")
+    dataset = SnapshotDataset([{"a": 1}], root)
+    with pytest.raises(AttributeError, match=r"to_huggingface\(\)"):
+        _ = dataset.column_names
+    assert dataset.to_huggingface().column_names == ["a"]

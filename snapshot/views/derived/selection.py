@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
+from snapshot._words import counted
 from snapshot.errors import UsageError
 from snapshot.formats.wire import Array
 from snapshot.readers.rows import Cursor
@@ -84,10 +85,10 @@ def selected(parent: View, indexes: slice | Array) -> Selection:
     if indexes.dtype.kind == "b":
         if len(indexes) != count:
             raise UsageError(
-                f"The mask has {len(indexes)} values, and the dataset {count} elements. Give one for each."
+                f"The mask has {len(indexes)} values, and the dataset {counted(count, 'element')}. Give one for each."
             )
         return Selection(parent, np.flatnonzero(indexes))
     if len(indexes) and (int(indexes.min()) < -count or int(indexes.max()) >= count):
         wrong = [index for index in indexes.tolist() if not -count <= index < count]
-        raise UsageError(f"These indexes of select are out of range for {count} elements: {brief(wrong)}.")
+        raise UsageError(f"These indexes of select are out of range for {counted(count, 'element')}: {brief(wrong)}.")
     return Selection(parent, indexes.astype(np.int64) % max(count, 1))

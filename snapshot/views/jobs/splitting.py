@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from snapshot._words import counted
 from snapshot.errors import warn
 from snapshot.formats.wire import Array
 from snapshot.views.base import View
@@ -35,7 +36,7 @@ def warn_of_empty_sides(sides: Array, shares: dict[Any, Fraction], by_group: boo
     if empty := [name for (name, share), size in zip(shares.items(), sizes) if share and not size]:
         remedy = "Split by a value with more groups, or try another seed" if by_group else "Raise its fraction"
         warn(
-            f"The split of {len(sides):,} elements leaves {', '.join(map(repr, empty))} empty. "
+            f"The split of {counted(len(sides), 'element')} leaves {', '.join(map(repr, empty))} empty. "
             f"{remedy if len(sides) else 'Look at the source of the dataset, and at any filter'}."
         )
 
