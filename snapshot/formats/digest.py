@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest as hash_bytes
 
-from snapshot.formats.structure import EMPTY_LIST, Leaf, Structure, leaves
+from snapshot.formats.blocks.structure import EMPTY_LIST, Leaf, Structure, leaves
 from snapshot.formats.wire import Array
 
 MASK = (1 << 64) - 1

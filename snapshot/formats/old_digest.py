@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest as hash_bytes
 
+from snapshot.formats.blocks.structure import EMPTY_LIST, Leaf, Structure, leaves
 from snapshot.formats.digest import MASK, bits_of, contents_of, factor, mix, salt
-from snapshot.formats.structure import EMPTY_LIST, Leaf, Structure, leaves
 from snapshot.formats.wire import Array
 
 _BASE = 0x9E3779B97F4A7C15

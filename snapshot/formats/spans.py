@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snapshot.formats import digest, shard, structure
+from snapshot.formats import digest, shard
+from snapshot.formats.blocks import structure
 from snapshot.formats.wire import Array
 
 SHARD_NAME = r"[0-9a-f]{12}-\d+\.arrows(?:\.zst)?"

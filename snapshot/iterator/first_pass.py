@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from snapshot.formats.block import Tally
+from snapshot.formats.blocks.block import Tally
 from snapshot.formats.digest import tagged
 from snapshot.formats.values.limits import Refusal
 from snapshot.iterator.checks import other_prefix

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from snapshot._signals import tolerating
 from snapshot.errors import CorruptError, warn
-from snapshot.formats.block import Tally
+from snapshot.formats.blocks.block import Tally
 from snapshot.inputs import activity
 from snapshot.keys import key as keys
 from snapshot.provider.base import consume

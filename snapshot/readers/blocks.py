@@ -7,8 +7,8 @@ from itertools import groupby, pairwise
 
 from snapshot import _threads
 from snapshot.errors import CorruptError
-from snapshot.formats import parser, structure
-from snapshot.formats.columns import Columns
+from snapshot.formats.blocks import parser, structure
+from snapshot.formats.blocks.columns import Columns
 from snapshot.formats.spans import Span
 from snapshot.formats.wire import Array, parsing
 from snapshot.readers.sources import MISSING, BlockSource, DamagedBlock, StoreBlocks

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from snapshot.formats import digest
-from snapshot.formats import structure as st
-from snapshot.formats.columns import Columns, Numbers, Ranges
+from snapshot.formats.blocks import structure as st
+from snapshot.formats.blocks.columns import Columns, Numbers, Ranges
 from snapshot.formats.spans import Span, SpanTable
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.wire import Array

@@ -8,7 +8,7 @@ from contextlib import closing
 from itertools import islice
 from typing import Any, NamedTuple
 
-from snapshot.formats.columns import Columns
+from snapshot.formats.blocks.columns import Columns
 from snapshot.formats.spans import Span, SpanTable
 from snapshot.formats.values.classes import Resolver
 from snapshot.readers.blocks import BlockReader

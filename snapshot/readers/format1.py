@@ -10,7 +10,7 @@ import numpy as np
 
 from snapshot._process import learned
 from snapshot.formats import digest, manifest, old_digest
-from snapshot.formats import structure as st
+from snapshot.formats.blocks import structure as st
 from snapshot.formats.manifest import Work
 from snapshot.formats.spans import SpanTable
 from snapshot.formats.values.classes import Resolver

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from snapshot.errors import CorruptError
-from snapshot.formats.entries import LARGE_BYTES, WIDE_BYTES
+from snapshot.formats.blocks.entries import LARGE_BYTES, WIDE_BYTES
 from snapshot.formats.spans import SpanTable
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.wire import Array

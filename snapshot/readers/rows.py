@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from snapshot._copies import detached
-from snapshot.formats.columns import Columns
+from snapshot.formats.blocks.columns import Columns
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.wire import Array
 

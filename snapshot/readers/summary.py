@@ -4,8 +4,8 @@ import html
 import reprlib
 from typing import Any
 
-from snapshot.formats import structure as st
-from snapshot.formats.columns import Columns, Ranges
+from snapshot.formats.blocks import structure as st
+from snapshot.formats.blocks.columns import Columns, Ranges
 from snapshot.formats.manifest import Failure
 from snapshot.formats.spans import SpanTable
 from snapshot.formats.values import records

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from snapshot.errors import UsageError
-from snapshot.formats import structure as st
-from snapshot.formats.columns import Column, Columns, Numbers, Ranges
+from snapshot.formats.blocks import structure as st
+from snapshot.formats.blocks.columns import Column, Columns, Numbers, Ranges
 from snapshot.formats.values import arrays
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.wire import Array

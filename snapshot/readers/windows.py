@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from snapshot import _memory, _threads
-from snapshot.formats import columns as column_sets
-from snapshot.formats.columns import Columns
-from snapshot.formats.ipc import ALIGNMENT
+from snapshot.formats.blocks import columns as column_sets
+from snapshot.formats.blocks.columns import Columns
+from snapshot.formats.blocks.ipc import ALIGNMENT
 from snapshot.formats.spans import Span, SpanTable
 from snapshot.formats.wire import Array
 from snapshot.readers.opened import Opened

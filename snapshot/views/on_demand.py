@@ -4,7 +4,7 @@ from collections.abc import Generator, Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from snapshot.errors import CorruptError
-from snapshot.formats.columns import Columns
+from snapshot.formats.blocks.columns import Columns
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.wire import Array
 from snapshot.inputs import activity

@@ -7,7 +7,7 @@ from contextlib import closing
 import numpy as np
 
 from snapshot import _threads
-from snapshot.formats.columns import Columns
+from snapshot.formats.blocks.columns import Columns
 from snapshot.formats.wire import Array
 from snapshot.readers.rows import Cursor, Rows
 from snapshot.readers.windows import Window

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 from xxhash import xxh3_64_intdigest
 
 from snapshot.errors import CorruptError
-from snapshot.formats import structure
-from snapshot.formats.block import to_columns
-from snapshot.formats.columns import Columns
+from snapshot.formats.blocks import structure
+from snapshot.formats.blocks.block import to_columns
+from snapshot.formats.blocks.columns import Columns
 from snapshot.formats.digest import tagged
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.wire import Array

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import snapshot
 from snapshot.errors import StateError
 from snapshot.formats import digest
-from snapshot.formats.block import Tally
+from snapshot.formats.blocks.block import Tally
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.values.encoder import encode
 from snapshot.readers import catalog, digests, format1

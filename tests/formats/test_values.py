@@ -26,7 +26,7 @@ from PIL import Image
 
 import snapshot
 from snapshot.errors import CorruptError, FormatVersionError, SnapshotWarning, UnsupportedValueError, UsageError
-from snapshot.formats.block import Tally
+from snapshot.formats.blocks.block import Tally
 from snapshot.formats.digest import concatenate
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.values.decoder import decode

@@ -8,7 +8,7 @@ from xxhash import xxh3_64_hexdigest
 
 import snapshot
 from snapshot.checkpoint.tensors import Checkpoint
-from snapshot.cli.main import _parser
+from snapshot.cli.parser import parser
 from snapshot.integrations import tfdata
 from snapshot.integrations.torch import SnapshotLoader, collate_packs
 from snapshot.iterator.order import FullShuffle, Shuffle
@@ -98,7 +98,7 @@ def names():
                 yield from options(command, [*words, word])
 
     errors = [getattr(snapshot.errors, name) for name in snapshot.errors.__all__]
-    return [*(f"{cls.__name__}({base.__name__})" for cls in errors for base in cls.__bases__), *options(_parser(), [])]
+    return [*(f"{cls.__name__}({base.__name__})" for cls in errors for base in cls.__bases__), *options(parser(), [])]
 
 
 def lazy_batches(root):

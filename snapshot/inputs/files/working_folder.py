@@ -7,7 +7,7 @@ that hold such a path in full, and for a path that was made absolute on its way 
 import os
 from collections.abc import Callable, Iterable
 
-from snapshot.formats.structure import Leaf
+from snapshot.formats.blocks.structure import Leaf
 
 _MAY_HOLD_WIDE_TEXT = ("array", "scalar", "value")  # NumPy's strings take four bytes for a character.
 

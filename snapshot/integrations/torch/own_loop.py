@@ -13,8 +13,8 @@ from torch._utils import ExceptionWrapper
 from torch.utils.data import DataLoader
 
 from snapshot._threads import is_collecting_garbage
-from snapshot.formats.block import to_columns
-from snapshot.formats.columns import Columns
+from snapshot.formats.blocks.block import to_columns
+from snapshot.formats.blocks.columns import Columns
 from snapshot.integrations.torch.epoch_state import EpochState, ended_early
 from snapshot.integrations.torch.finishing import Finisher, Task
 from snapshot.iterator.batching.delivery import Failed, Skipped

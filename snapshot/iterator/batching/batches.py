@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from snapshot.errors import UsageError
-from snapshot.formats import gather, structure
-from snapshot.formats.columns import Column, Columns, Numbers, Ranges, Texts, assembler
+from snapshot.formats.blocks import gather, structure
+from snapshot.formats.blocks.columns import Column, Columns, Numbers, Ranges, Texts, assembler
 from snapshot.formats.values import arrays
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.wire import Array

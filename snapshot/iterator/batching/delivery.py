@@ -8,7 +8,7 @@ import numpy as np
 
 from snapshot._copies import detached
 from snapshot.errors import UsageError, warn
-from snapshot.formats.columns import Columns
+from snapshot.formats.blocks.columns import Columns
 from snapshot.formats.values import records
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.wire import Array

@@ -15,11 +15,11 @@ from xxhash import xxh3_64, xxh3_64_intdigest
 
 from snapshot import _memory, _threads
 from snapshot._process import held
-from snapshot.formats import entries, regions
-from snapshot.formats.columns import Columns
-from snapshot.formats.entries import CHECKSUM_BYTES, LARGE_BYTES, WIDE_BYTES
-from snapshot.formats.regions import ReadRange
-from snapshot.formats.structure import Structure
+from snapshot.formats.blocks import entries, regions
+from snapshot.formats.blocks.columns import Columns
+from snapshot.formats.blocks.entries import CHECKSUM_BYTES, LARGE_BYTES, WIDE_BYTES
+from snapshot.formats.blocks.regions import ReadRange
+from snapshot.formats.blocks.structure import Structure
 from snapshot.formats.wire import Array, Buffer
 from snapshot.readers.catalog import Version
 from snapshot.readers.elements import ElementReader

@@ -4,8 +4,8 @@ import os
 
 import numpy as np
 
-from snapshot.formats import entries
-from snapshot.formats.entries import CHECKSUM_BYTES, PIECE_BYTES
+from snapshot.formats.blocks import entries
+from snapshot.formats.blocks.entries import CHECKSUM_BYTES, PIECE_BYTES
 from snapshot.formats.wire import Array
 from snapshot.readers.local_copy.unpacked import Ready
 from snapshot.storage.local_cache import OpenFile

@@ -12,8 +12,8 @@ import numpy as np
 
 from snapshot import _memory, _threads
 from snapshot._process import held
-from snapshot.formats import entries, structure
-from snapshot.formats.structure import Structure
+from snapshot.formats.blocks import entries, structure
+from snapshot.formats.blocks.structure import Structure
 from snapshot.formats.wire import Array, Buffer
 from snapshot.readers.catalog import Version
 from snapshot.readers.elements import ElementReader

@@ -8,7 +8,7 @@ from typing import Any
 from xxhash import xxh3_64_intdigest
 
 from snapshot.errors import CorruptError
-from snapshot.formats.columns import Columns
+from snapshot.formats.blocks.columns import Columns
 from snapshot.formats.digest import tagged
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.values.limits import Refusal

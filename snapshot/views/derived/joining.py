@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from snapshot.errors import UsageError
-from snapshot.formats import columns
-from snapshot.formats.columns import Columns
+from snapshot.formats.blocks import columns
+from snapshot.formats.blocks.columns import Columns
 from snapshot.formats.wire import Array
 from snapshot.readers.rows import Cursor, Part, elements_of
 from snapshot.readers.windows import Window

@@ -6,9 +6,9 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
-from snapshot.formats import structure as st
-from snapshot.formats.columns import Column, Columns
-from snapshot.formats.entries import WIDE_BYTES
+from snapshot.formats.blocks import structure as st
+from snapshot.formats.blocks.columns import Column, Columns
+from snapshot.formats.blocks.entries import WIDE_BYTES
 from snapshot.formats.values.records import Record
 from snapshot.formats.wire import Array
 from snapshot.readers.rows import Cursor, Part, Pending, elements_of, resolved

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from snapshot.formats import structure as st
-from snapshot.formats.columns import Columns, Ranges
+from snapshot.formats.blocks import structure as st
+from snapshot.formats.blocks.columns import Columns, Ranges
 from snapshot.formats.values import arrays
 from snapshot.formats.values.records import Record
 from snapshot.formats.wire import Array

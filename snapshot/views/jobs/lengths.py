@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from snapshot.errors import UsageError
-from snapshot.formats import structure
-from snapshot.formats.columns import Columns, Ranges
+from snapshot.formats.blocks import structure
+from snapshot.formats.blocks.columns import Columns, Ranges
 from snapshot.formats.values import records
 from snapshot.formats.wire import Array
 from snapshot.inputs import callers

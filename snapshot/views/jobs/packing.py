@@ -10,7 +10,7 @@ import numpy as np
 from xxhash import xxh3_128
 
 from snapshot.errors import UsageError, warn
-from snapshot.formats import gather
+from snapshot.formats.blocks import gather
 from snapshot.formats.values import arrays
 from snapshot.formats.values.encoder import encode
 from snapshot.formats.wire import Array, flat_bytes

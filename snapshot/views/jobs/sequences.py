@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from snapshot.errors import UsageError, warn
-from snapshot.formats import structure as st
-from snapshot.formats.columns import Column, Columns, Ranges
-from snapshot.formats.structure import Leaf
+from snapshot.formats.blocks import structure as st
+from snapshot.formats.blocks.columns import Column, Columns, Ranges
+from snapshot.formats.blocks.structure import Leaf
 from snapshot.formats.wire import Array
 from snapshot.readers.rows import Part, elements_of, resolved
 from snapshot.readers.summary import brief, leaf_type

@@ -7,8 +7,8 @@ from itertools import chain, islice
 from types import GeneratorType
 from typing import Any, NamedTuple
 
+from snapshot.formats.blocks.rows import RowBuffer
 from snapshot.formats.manifest import Unit
-from snapshot.formats.rows import RowBuffer
 from snapshot.formats.spans import Span
 from snapshot.formats.values.limits import Refusal
 from snapshot.readers.elements import ElementReader

@@ -8,8 +8,8 @@ from types import GeneratorType
 from typing import Any, NamedTuple
 
 from snapshot._process import held
-from snapshot.formats.block import Tally
-from snapshot.formats.columns import Columns
+from snapshot.formats.blocks.block import Tally
+from snapshot.formats.blocks.columns import Columns
 from snapshot.formats.inputs import Input
 from snapshot.formats.values.limits import Refusal
 from snapshot.inputs.activity import paused

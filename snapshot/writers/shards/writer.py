@@ -12,11 +12,12 @@ from typing import Any, TypeAlias
 from xxhash import xxh3_64
 
 from snapshot import _threads
-from snapshot.formats import block, digest, shard, structure
-from snapshot.formats.rows import BLOCK_BYTES, RowBuffer
+from snapshot.formats import digest, shard
+from snapshot.formats.blocks import block, structure
+from snapshot.formats.blocks.rows import BLOCK_BYTES, RowBuffer
+from snapshot.formats.blocks.structure import Leaf
 from snapshot.formats.shard import Format
 from snapshot.formats.spans import Shard, Span
-from snapshot.formats.structure import Leaf
 from snapshot.formats.wire import Array, Buffer
 from snapshot.storage.base import Store, Upload
 from snapshot.writers.shards.health import Health

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from snapshot.formats import digest
-from snapshot.formats import structure as st
-from snapshot.formats.structure import Leaf, Structure
+from snapshot.formats.blocks import structure as st
+from snapshot.formats.blocks.structure import Leaf, Structure
 from snapshot.formats.values.encoder import encode
 from snapshot.formats.values.limits import MAX_ELEMENT_BYTES, Refusal, check_size
 from snapshot.formats.values.sizes import LARGE_BYTES, least_size, size_of_leaf

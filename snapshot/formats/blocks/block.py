@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from snapshot.formats import digest, ipc
-from snapshot.formats import structure as st
-from snapshot.formats.columns import Columns
-from snapshot.formats.parser import parse
-from snapshot.formats.rows import Cells, RowBuffer
-from snapshot.formats.structure import Leaf, Structure
+from snapshot.formats import digest
+from snapshot.formats.blocks import ipc
+from snapshot.formats.blocks import structure as st
+from snapshot.formats.blocks.columns import Columns
+from snapshot.formats.blocks.parser import parse
+from snapshot.formats.blocks.rows import Cells, RowBuffer
+from snapshot.formats.blocks.structure import Leaf, Structure
 from snapshot.formats.wire import Array, Buffer, flat_bytes
 
 OVERFLOW = "__overflow__"

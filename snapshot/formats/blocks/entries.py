@@ -16,11 +16,11 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from snapshot.formats import gather
-from snapshot.formats import structure as st
-from snapshot.formats.columns import Column, Columns, Numbers, Ranges
-from snapshot.formats.generation import Code
-from snapshot.formats.structure import Leaf, Structure
+from snapshot.formats.blocks import gather
+from snapshot.formats.blocks import structure as st
+from snapshot.formats.blocks.columns import Column, Columns, Numbers, Ranges
+from snapshot.formats.blocks.generation import Code
+from snapshot.formats.blocks.structure import Leaf, Structure
 from snapshot.formats.values import arrays
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.values.decoder import decode

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from snapshot.formats.structure import Leaf, Structure
+from snapshot.formats.blocks.structure import Leaf, Structure
 from snapshot.formats.values import records
 from snapshot.formats.values.classes import Resolver
 

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from snapshot.formats import entries
-from snapshot.formats import structure as st
-from snapshot.formats.structure import Leaf, Node, Structure
+from snapshot.formats.blocks import entries
+from snapshot.formats.blocks import structure as st
+from snapshot.formats.blocks.structure import Leaf, Node, Structure
 from snapshot.formats.values import arrays
 from snapshot.formats.wire import Array
 

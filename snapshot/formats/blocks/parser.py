@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from snapshot.formats import ipc
-from snapshot.formats import structure as st
-from snapshot.formats.columns import Column, Columns, Numbers, Ranges
-from snapshot.formats.structure import Leaf, Structure
+from snapshot.formats.blocks import ipc
+from snapshot.formats.blocks import structure as st
+from snapshot.formats.blocks.columns import Column, Columns, Numbers, Ranges
+from snapshot.formats.blocks.structure import Leaf, Structure
 from snapshot.formats.wire import Array
 
 

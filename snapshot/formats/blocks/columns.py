@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from snapshot.formats import gather
-from snapshot.formats import structure as st
-from snapshot.formats.generation import Code
-from snapshot.formats.structure import Leaf, Structure
+from snapshot.formats.blocks import gather
+from snapshot.formats.blocks import structure as st
+from snapshot.formats.blocks.generation import Code
+from snapshot.formats.blocks.structure import Leaf, Structure
 from snapshot.formats.values import arrays
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.values.decoder import decode
