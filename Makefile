@@ -2,8 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
+# Processes for one suite. `.ci/run` has several suites run at once instead, with 0 each.
+WORKERS ?= 2
+PYTEST := -m pytest -n $(WORKERS)
 # A pinned torch, so that an installer with a CPU build at hand takes it.
 TORCH := torch==2.13.0
+
+SLOW := inputs reliability pipelines projects trainers stores
+LONGEST := tests/writers tests/provider tests/keys
+FOLDERS := $(sort $(patsubst %/,%,$(dir $(wildcard tests/*/test_*.py))))
+MAIN := $(LONGEST) $(filter-out $(LONGEST) $(SLOW:%=tests/%),$(FOLDERS))
 
 NEWER := 3.12 3.13 3.14 3.15
 # Those that need no library that a new Python may lack. Each Python has its own bytecode, which the first ones read.
@@ -14,70 +22,80 @@ GUESSING := tests/inputs/test_{inputs,indirect_inputs,native,secrets,handles}.py
 # The oldest that the docs claim, with the companions that they need.
 OLD_TRAINERS := accelerate==1.8.1 lightning==2.5.2 transformers==4.53.3 trl==0.19.1 \
 	datasets==4.0.0 huggingface_hub==0.34.4 kernels==0.6.2 tokenizers==0.21.4
+EXTENSION := snapshot/_libc.c $(wildcard snapshot/c/*.h)
 STRICT := -shared -fPIC -O2 -g -Wall -Wextra -Werror
 # Compiles the extension for the Python $(1), with the flags $(2), into the folder $(3).
 compile = $(CC) $(STRICT) $(2) -I"$$($(1) -c 'import sysconfig; print(sysconfig.get_path("include"))')" snapshot/_libc.c -ldl \
 	-o $(3)/_libc"$$($(1) -c 'import sysconfig; print(sysconfig.get_config_var("EXT_SUFFIX"))')"
 
 SHELL := bash
-.PRECIOUS: .tools/python%/.libraries
-.PHONY: demo test inputs reliability pipelines projects trainers old-trainers stores guessing pythons sanitize lint stress bench wheel protos clean
+.PRECIOUS: .tools/python%/.libraries .tools/python%/.ready
+.PHONY: demo test $(MAIN) top-tests compiled $(SLOW) old-trainers guessing pythons free-threaded sanitize lint stress bench wheel protos clean
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
 
-# Compiled first, since the many child processes of the tests write no bytecode. The tests that start most workers run
-# apart: a worker loads each library that any collected test may have configured.
-test: $(VENV)/.test
+# A process for each folder, so that it loads only that folder's libraries. A third job fills the others' waits.
+test: $(VENV)/.test compiled
+	$(MAKE) --no-print-directory --jobs 3 --output-sync top-tests $(MAIN)
+
+$(MAIN):
+	$(BIN)/python -m pytest $@
+
+top-tests:
+	$(BIN)/python -m pytest tests/test_*.py
+
+# The many child processes of the tests write no bytecode.
+compiled: $(VENV)/.test
 	$(BIN)/python -m compileall -q snapshot
-	$(BIN)/python -m pytest -n 2 --dist loadfile $(addprefix --ignore tests/,inputs reliability pipelines projects trainers stores writers sources)
-	$(BIN)/python -m pytest -n 2 --dist loadfile tests/writers tests/sources --ignore tests/writers/test_workers.py
 
 # What a pass is seen to read, and what watching it must leave alone. It needs a C compiler.
 inputs: $(VENV)/.test
-	$(BIN)/python -m pytest -n 2 tests/inputs
+	$(BIN)/python $(PYTEST) tests/inputs
 
 # Faults of storage, kills, races, damaged files and workers.
 reliability: $(VENV)/.test
-	$(BIN)/python -m pytest -n 2 tests/reliability tests/writers/test_workers.py
+	$(BIN)/python $(PYTEST) tests/reliability
 
 # Ordinary pipelines with real libraries, each edited once, with the extension and without.
 pipelines: $(VENV)/.test
-	$(BIN)/python -m pytest -n 2 tests/pipelines
+	$(BIN)/python $(PYTEST) tests/pipelines
 
 # Whole programs from many fields, as a new user would write them. It downloads a small model.
 projects: $(VENV)/.test
-	$(BIN)/python -m pytest -n 2 tests/projects
+	$(BIN)/python $(PYTEST) tests/projects
 
 # Real trainers, the guides and the examples. It downloads two small models.
 trainers: $(VENV)/.test .tools/minio/.ready
-	$(BIN)/python -m pytest -n 2 --dist loadgroup tests/trainers
+	$(BIN)/python $(PYTEST) --dist loadgroup tests/trainers
 
 # The parallel plans and packs again, with the oldest trainers in front of the newest.
 old-trainers: .tools/old-trainers/.ready
-	PYTHONPATH=$(CURDIR)/.tools/old-trainers USE_TF=0 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/python -m pytest -p xdist -p pytest_timeout \
-		-n 2 --dist loadgroup tests/trainers/test_{plans,packs,resuming}.py -k 'not killed'
+	PYTHONPATH=$(CURDIR)/.tools/old-trainers USE_TF=0 $(BIN)/python $(PYTEST) \
+		--dist loadgroup tests/trainers/test_{plans,packs,resuming}.py -k 'not killed'
 
 # One suite on every kind of store, each with a server on loopback. It needs micromamba.
 stores: $(VENV)/.test .tools/minio/.ready .tools/azurite/.ready
-	$(BIN)/python -m pytest -n 2 tests/stores
+	$(BIN)/python $(PYTEST) tests/stores
 
 # The tests of inputs as they run where there is no extension. `make stress` adds those of Python's own reads.
 guessing: $(VENV)/.test
-	SNAPSHOT_NO_EXTENSION=1 $(BIN)/python -m pytest -n 2 $(GUESSING)
+	SNAPSHOT_NO_EXTENSION=1 $(BIN)/python $(PYTEST) $(GUESSING)
 
 # The tests of keys and inputs on each newer Python, and the extension on one without the GIL. It needs micromamba.
-pythons: $(NEWER:%=.tools/python%/.ready) .tools/free-threaded/.ready
-	for python in $(NEWER:%=.tools/python%/bin/python); do \
-		$(call compile,$$python,,snapshot) && PYTHONPATH=$(CURDIR) $$python -m pytest -n 2 $(ON_NEWER) -k 'not tokenizer' || exit; \
-	done
-	PYTHONPATH=$(CURDIR) .tools/python$(lastword $(NEWER))/bin/python -m pytest -n 2 $(ON_NEWEST)
+pythons: $(NEWER:%=python-%) free-threaded
+
+python-%: .tools/python%/.ready
+	PYTHONPATH=$(CURDIR) .tools/python$*/bin/python $(PYTEST) -k 'not tokenizer' $(ON_NEWER) \
+		$(if $(filter $*,$(lastword $(NEWER))),$(ON_NEWEST))
+
+free-threaded: .tools/free-threaded/.ready
 	mkdir -p build/free-threaded && $(call compile,.tools/free-threaded/bin/python,,build/free-threaded)
 	cd build/free-threaded && $(CURDIR)/.tools/free-threaded/bin/python -c 'import sys, _libc; sys.exit(sys._is_gil_enabled())'
 
 # A strict build of the extension, tested under the sanitizers in a copy of the package.
 sanitize: $(VENV)/.test
-	rm -rf build/sanitize && mkdir -p build/sanitize && cp -r snapshot tests pyproject.toml build/sanitize
+	rm -rf build/sanitize && mkdir -p build/sanitize && cp -rp snapshot tests pyproject.toml build/sanitize
 	$(call compile,$(BIN)/python,-fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all,build/sanitize/snapshot)
 	cd build/sanitize && LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
 		PYTHONPATH=$$PWD SNAPSHOT_REQUIRE_EXTENSION=1 $(abspath $(BIN))/python -m pytest tests/inputs/test_{extension,loader}.py
@@ -90,18 +108,17 @@ lint: $(VENV)/.test
 
 # The full sweeps, of which other targets run a part: kills, mutations, steps to resume from, pipelines and Pythons.
 stress: $(VENV)/.test pythons
-	SNAPSHOT_STRESS=1 $(BIN)/python -m pytest -n 2 --timeout 3000 -s tests/reliability/test_kills.py tests/reliability/test_mutations.py tests/trainers/test_sharded.py
-	SNAPSHOT_STRESS=1 $(BIN)/python -m pytest -n 2 tests/pipelines -k without_the_extension
-	SNAPSHOT_STRESS=1 $(BIN)/python -m pytest -n 2 tests/trainers/test_resuming.py -k from_a_step
-	SNAPSHOT_NO_EXTENSION=1 $(BIN)/python -m pytest -n 2 tests/inputs $(addprefix --ignore tests/inputs/test_,extension.py loader.py late_imports.py duckdb.py)
-	for version in $(NEWER); do PYTHONPATH=$(CURDIR) .tools/python$$version/bin/python -m pytest -n 2 $(ON_NEWEST) || exit; done
+	SNAPSHOT_STRESS=1 $(BIN)/python $(PYTEST) --timeout 3000 -s tests/reliability/test_kills.py tests/reliability/test_mutations.py tests/trainers/test_sharded.py
+	SNAPSHOT_STRESS=1 $(BIN)/python $(PYTEST) tests/pipelines -k without_the_extension
+	SNAPSHOT_STRESS=1 $(BIN)/python $(PYTEST) tests/trainers/test_resuming.py -k from_a_step
+	SNAPSHOT_NO_EXTENSION=1 $(BIN)/python $(PYTEST) tests/inputs $(addprefix --ignore tests/inputs/test_,extension.py loader.py late_imports.py duckdb.py)
+	for version in $(NEWER); do PYTHONPATH=$(CURDIR) .tools/python$$version/bin/python $(PYTEST) $(ON_NEWEST) || exit; done
 
 bench: .venv-bench/.ready
 	.venv-bench/bin/python -m compileall -q snapshot
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
-wheel: $(VENV)/.base
-	$(PIP) build
+wheel: $(VENV)/.test
 	$(BIN)/python .ci/check_install.py $(ARGS)
 
 # An old protoc, whose output every protobuf from 5 on loads.
@@ -131,16 +148,18 @@ clean:
 	$(@D)/bin/python -m pip install --quiet attrs hypothesis ipython nbformat omegaconf pandas pyarrow pydantic pytest pytest-timeout pytest-xdist
 	touch $@
 
-# Two of these must not run at once, since each builds in the checkout.
-.tools/python%/.ready: pyproject.toml .tools/python%/.libraries
-	$(@D)/bin/python -m pip install --quiet --editable .
+# One at a time, since each install builds in the checkout.
+.tools/python%/.ready: pyproject.toml $(EXTENSION) .tools/python%/.libraries | $(VENV)/.test
+	flock .tools $(@D)/bin/python -m pip install --quiet --editable .
+	$(call compile,$(@D)/bin/python,,snapshot)
+	$(@D)/bin/python -m compileall -q snapshot
 	touch $@
 
 .tools/free-threaded/.ready:
 	test -x $(@D)/bin/python || micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge python-freethreading=3.14
 	touch $@
 
-$(VENV)/.base: pyproject.toml snapshot/_libc.c $(wildcard snapshot/c/*.h)
+$(VENV)/.base: pyproject.toml $(EXTENSION)
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) --editable .
 	touch $@

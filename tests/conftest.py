@@ -5,6 +5,9 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import HealthCheck, settings
 
+# Before NumPy is imported. Idle threads of these pools spin, in each of some thousand child processes.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 pytest.register_assert_rewrite("tests.support")
 
 from tests.minio import find_minio, running_minio  # noqa: E402

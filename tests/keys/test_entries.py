@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from snapshot import SnapshotDataset
 from snapshot._process import learned
-from tests.support import Log
+from tests.support import STRESS, Log
 
 CLASS = """
 import numpy as np
@@ -216,7 +216,7 @@ edits = st.lists(
 )
 
 
-@settings(max_examples=60)
+@settings(max_examples=60 if STRESS else 15)
 @given(bodies, st.lists(rows, min_size=3, max_size=5), edits)
 def test_generated_classes_give_what_they_would_uncached(body, table, changes):
     with tempfile.TemporaryDirectory() as folder:

@@ -5,6 +5,7 @@ piece of work, and `stage(source, preprocess)`, which makes an upstream dataset.
 strings that it never yields: some shaped like paths, a key of a dict, and the address of a server.
 """
 
+import ast
 import builtins
 import functools
 import json
@@ -31,6 +32,7 @@ from tests.support import REPOSITORY, package_files
 LIBRARIES = [
     "cv2", "duckdb", "h5py", "lmdb", "omegaconf", "pandas", "PIL.Image", "polars", "pyarrow.parquet", "pydantic",
     "safetensors.numpy", "scipy.io", "soundfile", "tokenizers", "torch", "yaml", "snapshot.writers.building.builder",
+    "snapshot.iterator.iterator", "snapshot.provider.derived", "snapshot.views.operations", "snapshot.provider.adoption.offer",
 ]  # fmt: skip
 HEAD = "import functools, glob, json, os, sys\nfrom pathlib import Path\nimport numpy as np\n"
 MARKER = "NotASecret"
@@ -147,13 +149,17 @@ def _context():
     return context
 
 
-def _apart(folder, code=None, is_cached=True, variables=None, trust=()):
-    out = folder.with_suffix(".json")
-    process = _context().Process(target=_child, args=(folder, code, is_cached, variables or {}, trust, out))
+def _run(context, function, *arguments, seconds):
+    process = context.Process(target=function, args=arguments)
     process.start()
-    process.join(120)
+    process.join(seconds)
     process.kill()
     assert process.exitcode == 0
+
+
+def _apart(folder, code=None, is_cached=True, variables=None, trust=()):
+    out = folder.with_suffix(".json")
+    _run(multiprocessing.get_context("fork"), _child, folder, code, is_cached, variables or {}, trust, out, seconds=120)
     result = json.loads(out.read_text())
     assert not result or "error" not in result, result["error"]
     return result
@@ -191,26 +197,43 @@ def _listening():
             server.shutdown(socket.SHUT_RDWR)
 
 
+def _import_libraries(case):
+    """Those that the program begins with, once for all of its runs."""
+    for statement in ast.parse(textwrap.dedent(case.program)).body:
+        if not isinstance(statement, ast.Import | ast.ImportFrom):
+            break
+        with suppress(ImportError):  # One of the case's own modules.
+            exec(ast.unparse(statement), {})
+
+
+def _all_runs(case, folder, variables, out):
+    _import_libraries(case)
+    if case.setup:
+        _apart(folder, case.setup)
+    untouched = shutil.copytree(folder, folder.with_name("untouched"), symlinks=True)
+    time.sleep(0.025)  # Until then, times prove nothing and content is compared.
+    cold, unchanged = (_apart(folder, variables=variables) for _ in range(2))
+    before = _apart(untouched, is_cached=False, variables=variables) if cold["modules"] or cold["hosts"] else None
+    blind = sorted(set(kinds_warned_of(cold)).intersection(BLIND))
+    trusted = _apart(folder, variables=variables, trust=blind) if blind else None
+    variables = _edit(case, folder, variables)
+    edited = _apart(folder, variables=variables, trust=blind if case.computes and blind == [case.warns] else ())
+    uncached = _apart(folder, is_cached=False, variables=variables)
+    out.write_text(json.dumps([cold, unchanged, trusted, edited, uncached, before]))
+    os._exit(0)
+
+
 def outcomes(case, folder, variables):
     folder.mkdir()
+    out = folder.with_name("outcomes.json")
     with _listening() as (port, callers):
         program = HEAD + TICK.format(marker=MARKER, port=port) + textwrap.dedent(case.program)
         for name, text in {"main.py": program, **case.modules}.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(textwrap.dedent(text))
         (folder / "ticks.log").touch()
-        if case.setup:
-            _apart(folder, case.setup)
-        untouched = shutil.copytree(folder, folder.with_name("untouched"), symlinks=True)
-        time.sleep(0.025)  # Until then, times prove nothing and content is compared.
-        cold, unchanged = (_apart(folder, variables=variables) for _ in range(2))
-        before = _apart(untouched, is_cached=False, variables=variables) if cold["modules"] or cold["hosts"] else None
-        blind = sorted(set(kinds_warned_of(cold)).intersection(BLIND))
-        trusted = _apart(folder, variables=variables, trust=blind) if blind else None
-        variables = _edit(case, folder, variables)
-        edited = _apart(folder, variables=variables, trust=blind if case.computes and blind == [case.warns] else ())
-        uncached = _apart(folder, is_cached=False, variables=variables)
-        return Outcomes(cold, unchanged, trusted, edited, uncached, before, bool(callers))
+        _run(_context(), _all_runs, case, folder, variables, out, seconds=280)
+        return Outcomes(*json.loads(out.read_text()), was_address_contacted=bool(callers))
 
 
 def kinds_warned_of(run):

@@ -95,6 +95,7 @@ def test_a_fault_at_every_storage_operation(request, monkeypatch, log, lasting, 
         root, options, error = "cache", {}, OSError(errno.ENOSPC, "No space left on device")
     else:
         s3 = request.getfixturevalue("s3")
+        monkeypatch.setattr("snapshot.storage.remote._PAUSES", (0, 0, 0))
         targets, root, options, error = (
             [(RemoteStore, "call")],
             s3.url,

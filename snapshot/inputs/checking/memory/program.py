@@ -13,8 +13,10 @@ from snapshot._signals import tolerating
 from snapshot.inputs.checking import stamps
 from snapshot.keys.origins import packages
 
-_NOT_ON_SELF = r"(?<!\bself)(?<!\bcls)\.\s*"
-_ASSIGNED = re.compile(_NOT_ON_SELF + r"(\w+)\s*(?:,[\w\s.,]*|:[^=\n]*|[-+*/|&^%]{1,2})?=(?!=)")
+_DOT = r"(?<!\bself)(?<!\bcls)\."
+_NOT_ON_SELF = _DOT + r"\s*"
+# On the dot's own line, since a comment ends in one too.
+_ASSIGNED = re.compile(_DOT + r"[ \t]*(\w+)\s*(?:,[\w\s.,]*|:[^=\n]*|[-+*/|&^%]{1,2})?=(?!=)")
 _SET_BY_NAME = re.compile(r"(?:setattr|patch|__dict__|vars\()[^\n]*")
 _ATTRIBUTES = re.compile(_NOT_ON_SELF + r"(\w+)")
 _NOT_CALLED = re.compile(_NOT_ON_SELF + r"(\w+)\b(?!\s*\()")
