@@ -5,9 +5,9 @@ piece of work, and `stage(source, preprocess)`, which makes an upstream dataset.
 strings that it never yields: some shaped like paths, a key of a dict, and the address of a server.
 """
 
-import ast
 import builtins
 import functools
+import importlib
 import json
 import multiprocessing.forkserver
 import os
@@ -21,6 +21,7 @@ import time
 import traceback
 import types
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,10 +30,12 @@ from typing import NamedTuple
 import snapshot
 from tests.support import REPOSITORY, package_files
 
-LIBRARIES = [
-    "cv2", "duckdb", "h5py", "lmdb", "omegaconf", "pandas", "PIL.Image", "polars", "pyarrow.parquet", "pydantic",
-    "safetensors.numpy", "scipy.io", "soundfile", "tokenizers", "torch", "yaml", "snapshot.writers.building.builder",
-    "snapshot.iterator.iterator", "snapshot.provider.derived", "snapshot.views.operations", "snapshot.provider.adoption.offer",
+# Imported before any run. A fork is slower the more there is, so most libraries are only for cases that name them.
+ALWAYS = ["pandas", "pyarrow.parquet", "snapshot.writers.building.builder", "snapshot.iterator.iterator"]
+WHERE_NAMED = [
+    "cv2", "datasets", "duckdb", "h5py", "jax", "lmdb", "monai", "omegaconf", "PIL.Image", "polars", "pydantic",
+    "safetensors.numpy", "scipy.io", "sklearn.pipeline", "soundfile", "tensorflow", "tokenizers", "torch",
+    "transformers.tokenization_utils_tokenizers", "yaml",
 ]  # fmt: skip
 HEAD = "import functools, glob, json, os, sys\nfrom pathlib import Path\nimport numpy as np\n"
 MARKER = "NotASecret"
@@ -139,27 +142,29 @@ def _child(folder, code, is_cached, variables, trust, out):
     os._exit(0)  # A program's idle threads would keep it alive.
 
 
-@functools.cache
-def _context():
-    """Each process is forked from one that has only imported the libraries. That one looks in its working folder."""
+def _import(libraries):
+    for name in libraries:
+        importlib.import_module(name)
+
+
+@functools.lru_cache(12)
+def _parent(libraries):
+    """A process that only imports these, and forks the runs. The server that starts it looks in its working folder."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([*LIBRARIES, __name__, "tests.pipelines.data"])
+    context.set_forkserver_preload([*ALWAYS, __name__, "tests.pipelines.data"])
     with chdir(REPOSITORY):
         multiprocessing.forkserver.ensure_running()
-    return context
-
-
-def _run(context, function, *arguments, seconds):
-    process = context.Process(target=function, args=arguments)
-    process.start()
-    process.join(seconds)
-    process.kill()
-    assert process.exitcode == 0
+    return ProcessPoolExecutor(1, context, initializer=_import, initargs=(libraries,))
 
 
 def _apart(folder, code=None, is_cached=True, variables=None, trust=()):
     out = folder.with_suffix(".json")
-    _run(multiprocessing.get_context("fork"), _child, folder, code, is_cached, variables or {}, trust, out, seconds=120)
+    arguments = folder, code, is_cached, variables or {}, trust, out
+    process = multiprocessing.get_context("fork").Process(target=_child, args=arguments)
+    process.start()
+    process.join(120)
+    process.kill()
+    assert process.exitcode == 0
     result = json.loads(out.read_text())
     assert not result or "error" not in result, result["error"]
     return result
@@ -197,17 +202,7 @@ def _listening():
             server.shutdown(socket.SHUT_RDWR)
 
 
-def _import_libraries(case):
-    """Those that the program begins with, once for all of its runs."""
-    for statement in ast.parse(textwrap.dedent(case.program)).body:
-        if not isinstance(statement, ast.Import | ast.ImportFrom):
-            break
-        with suppress(ImportError):  # One of the case's own modules.
-            exec(ast.unparse(statement), {})
-
-
-def _all_runs(case, folder, variables, out):
-    _import_libraries(case)
+def _all_runs(case, folder, variables):
     if case.setup:
         _apart(folder, case.setup)
     untouched = shutil.copytree(folder, folder.with_name("untouched"), symlinks=True)
@@ -219,21 +214,20 @@ def _all_runs(case, folder, variables, out):
     variables = _edit(case, folder, variables)
     edited = _apart(folder, variables=variables, trust=blind if case.computes and blind == [case.warns] else ())
     uncached = _apart(folder, is_cached=False, variables=variables)
-    out.write_text(json.dumps([cold, unchanged, trusted, edited, uncached, before]))
-    os._exit(0)
+    return cold, unchanged, trusted, edited, uncached, before
 
 
 def outcomes(case, folder, variables):
     folder.mkdir()
-    out = folder.with_name("outcomes.json")
+    libraries = tuple(name for name in WHERE_NAMED if name.partition(".")[0] in repr(case))
     with _listening() as (port, callers):
         program = HEAD + TICK.format(marker=MARKER, port=port) + textwrap.dedent(case.program)
         for name, text in {"main.py": program, **case.modules}.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(textwrap.dedent(text))
         (folder / "ticks.log").touch()
-        _run(_context(), _all_runs, case, folder, variables, out, seconds=280)
-        return Outcomes(*json.loads(out.read_text()), was_address_contacted=bool(callers))
+        runs = _parent(libraries).submit(_all_runs, case, folder, variables).result()
+        return Outcomes(*runs, was_address_contacted=bool(callers))
 
 
 def kinds_warned_of(run):
