@@ -139,3 +139,9 @@ def test_a_list_of_indexes_gives_a_list(root):
     assert letters[[]] == []
     with pytest.raises(TypeError, match="select"):
         letters[[True] * 6]
+
+
+def test_the_byte_order_stays(root):
+    volume = element(0)["volume"].astype(">i4")
+    dataset = snapshot.SnapshotDataset([volume], root).materialize()
+    assert_same(dataset.read(0, region=[2, 0]), volume[[2, 0]])

@@ -127,3 +127,8 @@ def test_a_function_may_return_the_same_buffer_again(root, make):
     (packed,) = view.pack(6)
     assert list(packed["ids"]) == [0, 0, 1, -1, 2, -2] and list(packed["position_ids"]) == [0, 0, 0, 1, 0, 0]
     assert view.to_arrow().read_all()["ids"].to_pylist() == [[0, 0], [1, -1], [2, -2]]
+
+
+def test_packs_keep_the_byte_order(root):
+    rows = SnapshotDataset([np.arange(3, dtype=">i4")] * 2, root).with_transform(np.copy)
+    assert_same(list(rows.pack(6)), [np.array([0, 1, 2, 0, 1, 2], ">i4")])

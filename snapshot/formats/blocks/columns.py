@@ -236,7 +236,9 @@ def concatenate(parts: Sequence[Columns]) -> Columns:
     def join(columns: Sequence[Any]) -> Column:
         first, valid = next(column for column in columns if column is not None), flags(columns)
         if not isinstance(first, Ranges):
-            return Numbers(first.leaf, valid, np.concatenate([column.values for column in columns]))
+            return Numbers(
+                first.leaf, valid, np.concatenate([column.values for column in columns], dtype=first.values.dtype)
+            )
         if any(column and column.memory is not first.memory for column in columns):
             return join(_in_one_memory(columns))
         blanks = [np.zeros(0 if column else part.rows, np.int64) for part, column in zip(parts, columns)]

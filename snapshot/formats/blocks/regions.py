@@ -72,7 +72,8 @@ def region_of(structure: Structure, field: Any, region: Any, read: ReadRange) ->
     if all(map(_is_basic, axes)):
         values = _basic(shape, leaf.carrier, axes, start, read)
     elif _is_list_of_numbers(axes[0]) and all(isinstance(axis, slice) or axis is ... for axis in axes[1:]):
-        values = np.stack([_basic(shape, leaf.carrier, (number, *axes[1:]), start, read) for number in axes[0]])
+        rows = [_basic(shape, leaf.carrier, (number, *axes[1:]), start, read) for number in axes[0]]
+        values = np.stack(rows, dtype=leaf.carrier)
     else:
         return None
     if leaf.kind == "tensor":

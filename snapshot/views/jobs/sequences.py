@@ -85,7 +85,8 @@ def _joined(pieces: list[Array]) -> Array:
     pieces = [piece for piece in pieces if len(piece)] or pieces[:1]
     if len({piece.dtype.kind for piece in pieces}) > 1:
         return np.concatenate(pieces, dtype=object)
-    return np.concatenate(pieces)
+    is_of_one_type = all(piece.dtype == pieces[0].dtype for piece in pieces)
+    return np.concatenate(pieces, dtype=pieces[0].dtype if is_of_one_type else None)  # That keeps the byte order.
 
 
 def _back_to_back(column: Ranges) -> Array:
