@@ -63,6 +63,7 @@ def _functions(field: str) -> list[Callable[..., Any]]:
 SETTINGS: list[Setting] = _entries("settings")
 HOOKS: list[Hook] = _entries("hooks")
 RANDOMNESS: list[Randomness] = _entries("randomness")
+GIVE_THE_DATE: frozenset[str] = frozenset(_entries("gives_the_date"))
 PLUMBING: frozenset[str] = frozenset(_entries("plumbing"))
 SHOW_PROGRESS: frozenset[str] = frozenset(_entries("shows_progress"))
 LOGGERS: frozenset[str] = frozenset(_entries("loggers"))

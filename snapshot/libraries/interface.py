@@ -149,6 +149,7 @@ class Library:
     hooks: tuple[Hook, ...] = ()
     randomness: tuple[Randomness, ...] = ()
     draws_unseen: Callable[[str], bool] | None = None  # For the dotted name of a function.
+    gives_the_date: tuple[str, ...] = ()  # As package.function. It puts the date into what the user gets back.
     plumbing: tuple[str, ...] = ()  # Packages whose variables and entropy change no element, as an HTTP client's.
     shows_progress: tuple[str, ...] = ()  # Packages. Their threads do no work for a pipeline.
     loggers: tuple[str, ...] = ()  # Packages. The user's code that they call only formats a log.

@@ -109,6 +109,22 @@ def preprocess(text):
 """,
         ("Gets the weather.", "Gets the forecast."),
     ),
+    "a chat template asks for the date": Case(
+        TOKENIZER
+        + """
+import time
+os.environ["TZ"] = os.environ.get("ZONE", "WEST+12")
+time.tzset()
+tok.chat_template = "{{ strftime_now('%d') }}{{ messages[0].content }}"
+source = ["q"]
+def preprocess(text):
+    tick()
+    return tok.apply_chat_template([{"role": "user", "content": text}], tokenize=False)
+""",
+        {"ZONE": "EAST-12"},
+        warns="time",
+        needs_observer=True,
+    ),
     "truncation is set on the backend of a tokenizer": Case(
         TOKENIZER
         + """

@@ -69,6 +69,9 @@ class Part:
             self.note_fact(memos.DOCSTRINGS)
         if not is_standard and reads_attribute(body.code, "__annotations__"):
             self.note_fact(memos.ANNOTATIONS)
+        package = str(body.namespace.get("__name__")).partition(".")[0]
+        if f"{package}.{body.code.co_name}" in libraries.GIVE_THE_DATE:
+            self._common.note_blind_spot("time", f"has {package} ask for the date with `{body.code.co_name}`", "")
         self.note_settings({body.code.co_name})
         self.unwalked.note_attributes(self.use.names)
 

@@ -75,5 +75,6 @@ LIBRARY = Library(
     tokenizers=(_TOKENIZER,),
     looked_into=_looked_into,
     reads_docstrings=("get_json_schema", "tools"),
+    gives_the_date=("transformers.strftime_now",),  # The chat templates of Llama and others call it.
     reads_in_c={"tokenizers": _READ_FILES},
 )
