@@ -179,7 +179,7 @@ class Pack(Operation):
         self.arguments = whole_number("length", length, 1), names, bool(whole), overlong if whole else "error"
 
     def job(self, parents: list[View]) -> Job:
-        return Job("pack", parents[0], packing.runs, self.arguments, version=2, finish=packing.packs_of)
+        return Job("pack", parents[0], packing.runs, self.arguments, version=3, finish=packing.packs_of)
 
     def view(self, parents: list[View], kept: Any) -> Derived:
         return Packs(kept)

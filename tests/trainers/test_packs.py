@@ -82,3 +82,14 @@ def test_trl_keeps_them_apart_or_is_said_to_be_too_old(root):
     settings = SFTConfig("sft", use_cpu=True, bf16=False, report_to=[], max_steps=1, disable_tqdm=True)
     trainer = SFTTrainer(model, settings, train_dataset=packs.to_huggingface(), processing_class=tokenizer)
     assert trainer.train().training_loss == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("mask", ["completion_mask", "assistant_masks"])
+@pytest.mark.parametrize("kind", [list, np.uint16, torch.tensor])
+def test_trainer_learns_no_token_that_a_mask_leaves_out(root, mask, kind):
+    rows = [{"input_ids": kind([5, 6, 7]), mask: kind([0, 0, 1])}] * 2
+    packs = snapshot.SnapshotDataset(rows, root).pack(8, whole=True).materialize()
+    arguments = transformers.TrainingArguments("run", report_to=[], use_cpu=True)
+    trainer = transformers.Trainer(model_of("llama"), arguments, collate_packs, train_dataset=packs)
+    (batch,) = trainer.get_train_dataloader()
+    assert batch["labels"].tolist() == [[-100, -100, 7] * 2]

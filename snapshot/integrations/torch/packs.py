@@ -8,10 +8,7 @@ import torch
 
 from snapshot.errors import UsageError
 from snapshot.readers.summary import brief
-from snapshot.views.derived.positions import MASK, POSITIONS, TOKENS
-
-_IGNORED = -100  # As a label.
-_LEARNED = {"completion_mask", "assistant_masks"}  # From TRL and chat templates: 0 marks the prompt.
+from snapshot.views.derived.positions import LABELS, LOSS_MASKS, MASK, POSITIONS, TOKENS, UNLABELLED
 
 
 def collate_packs(packs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
@@ -37,10 +34,10 @@ def collate_packs(packs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         raise UsageError(f"These packs hold padding. Leave {MASK!r} out of fields=, and pack() removes it.")
     if not all(pack[POSITIONS][0] == 0 for pack in packs if len(pack[POSITIONS])):
         raise UsageError(f"A pack does not begin at position 0. Leave {POSITIONS!r} out of fields=.")
-    labels = row.get("labels", row[TOKENS]).masked_fill(row[POSITIONS] == 0, _IGNORED)
-    for name in _LEARNED & row.keys():
-        labels = labels.masked_fill(row.pop(name) == 0, _IGNORED)
-    return {**row, "labels": labels, "use_cache": False}  # With a cache, the model would not look at the positions.
+    labels = row.get(LABELS, row[TOKENS]).masked_fill(row[POSITIONS] == 0, UNLABELLED)
+    for name in row.keys() & LOSS_MASKS:
+        labels = labels.masked_fill(row.pop(name) == 0, UNLABELLED)
+    return {**row, LABELS: labels, "use_cache": False}  # With a cache, the model would not look at the positions.
 
 
 def _tensor(name: Any, items: Any) -> Any:

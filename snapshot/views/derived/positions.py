@@ -15,6 +15,8 @@ from snapshot.views.derived.mapping import Mapped
 
 # As transformers names them.
 TOKENS, POSITIONS, MASK = "input_ids", "position_ids", "attention_mask"
+LABELS, UNLABELLED = "labels", -100
+LOSS_MASKS = ("completion_mask", "assistant_masks")  # From TRL and chat templates: 0 marks the prompt.
 
 
 class Packs(Mapped):

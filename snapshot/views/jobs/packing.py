@@ -15,7 +15,7 @@ from snapshot.formats.values import arrays
 from snapshot.formats.values.encoder import encode
 from snapshot.formats.wire import Array, flat_bytes
 from snapshot.views.base import View
-from snapshot.views.derived.positions import POSITIONS
+from snapshot.views.derived.positions import LABELS, LOSS_MASKS, MASK, POSITIONS, TOKENS, UNLABELLED
 from snapshot.views.jobs.sequences import RESTARTS, SequenceReader, Sequences
 
 _GROUP_PACKS = 1024  # Best fit chooses among the sequences of so many packs, which fills them well in little memory.
@@ -72,9 +72,20 @@ def runs(view: View, length: int, fields: tuple[Any, ...] | None, whole: bool, o
             name: Stretches(leaf.kind, leaf.dtype, sequences.values[name], bounds)
             for name, leaf in reader.leaves.items()
         }
+        if TOKENS in columns and columns.keys() & LOSS_MASKS and columns.keys().isdisjoint((LABELS, MASK)):
+            columns[LABELS] = _labels(columns)
         gains_positions = reader.has_keys and POSITIONS not in columns
         kind = next(iter(columns.values())).kind
         yield PackRun(columns, _pieces(sequences, bounds, kind) if gains_positions else None)
+
+
+def _labels(columns: dict[Any, Stretches]) -> Stretches:
+    """Trainer drops the masks before any collator sees them, and would then learn the prompts too."""
+    tokens = columns[TOKENS]
+    labels = tokens.items.astype(np.int64)
+    for name in columns.keys() & LOSS_MASKS:
+        labels[columns[name].items == 0] = UNLABELLED
+    return Stretches(tokens.kind, "int64", labels, tokens.bounds)
 
 
 def _pieces(sequences: Sequences, bounds: Array, kind: str) -> Stretches:

@@ -162,10 +162,13 @@ class SequenceReader:
                 f"pack finds a list of dicts as one element: {brief(value)}. What `preprocess` returns is one "
                 "element; to give several, yield each."
             )
+        values = value.values() if isinstance(value, Mapping) else [value]
+        has_batch_axis = any(tuple(getattr(each, "shape", ()))[:-1] == (1,) for each in values)
+        remedy = "Drop the first axis, which return_tensors= adds" if has_batch_axis else "Tokenize first"
         subject = "none" if name is None else f"none in the field {name!r}"
         return UsageError(
             f"pack joins lists or one-dimensional arrays of numbers, and finds {subject} of {brief(value)}. "
-            "Tokenize first, or name the fields with fields=."
+            f"{remedy}, or name the fields with fields=."
         )
 
     def __iter__(self) -> Iterator[Sequences]:
