@@ -17,10 +17,11 @@ from snapshot.errors import warn
 from snapshot.inputs import activity
 from snapshot.readers.tables import ArrowTable
 from snapshot.storage.base import failing_as, temporary_name
+from snapshot.views import uneven_fields
 from snapshot.views.base import View
 from snapshot.views.derived.positions import POSITIONS
 
-_VERSION = 2  # Raise it when the same elements would give another table.
+_VERSION = 3  # Raise it when the same elements would give another table.
 _BOUNDS = "seq_lengths"  # The column from which TRL learns where packed examples end.
 _TRL_WITH_BOUNDS = "1.20"  # Earlier ones read it only with padding_free=True, or not at all.
 _FEATURES = {2: datasets.Array2D, 3: datasets.Array3D, 4: datasets.Array4D, 5: datasets.Array5D}
@@ -75,8 +76,14 @@ def _named(file: Path) -> Path:
 
 
 def _written(view: View, folder: Path) -> Path:
+    if uneven := uneven_fields.names_in(view):
+        read_back = datasets.Json().decode_example if hasattr(datasets, "Json") else None
+        view = uneven_fields.as_json(view, uneven, read_back)
     table = ArrowTable(view.columns, view.resolver, has_tensors=False)
-    schema = pa.schema([field.with_type(_type(field.type, table.shape_of(field.name))) for field in table.schema])
+    schema = pa.schema(
+        field.with_type(pa.json_() if field.name in uneven else _type(field.type, table.shape_of(field.name)))
+        for field in table.schema
+    )
     gains_bounds = _has_positions(schema) and _BOUNDS not in schema.names
     if gains_bounds:
         schema = schema.append(pa.field(_BOUNDS, pa.list_(pa.int32())))

@@ -187,3 +187,26 @@ def test_an_attribute_of_hugging_face_leads_to_its_dataset(root):
     with pytest.raises(AttributeError, match=r"to_huggingface\(\)"):
         _ = dataset.column_names
     assert dataset.to_huggingface().column_names == ["a"]
+
+
+def chats(*arguments):
+    return [{"messages": [{"role": "user"}, {"role": "tool", "calls": [{"with": each}]}], "n": 1} for each in arguments]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        chats({"city": "Paris"}, {"n": 3}, {"n": 2.5}, {}),
+        chats({"id": "a"}, {"id": 3}) + [{"messages": None, "n": 2}],
+        [{"x": [{"a": 1, "b": 2}, {"b": 3, "a": 4}]}],
+        [{"x": [{"a": "even"}], "y": [1]}],
+    ],
+)
+def test_hugging_face_gives_dicts_in_lists_back_as_they_were(root, rows):
+    table = SnapshotDataset(rows, root).to_huggingface()
+    assert repr(list(table)) == repr(list(table.map(dict))) == repr(rows)
+
+
+def test_what_hugging_face_would_change_in_such_a_dict_is_refused(root):
+    with pytest.raises(UsageError, match=r"'messages'.*same keys"):
+        SnapshotDataset(chats({"a": b"bytes"}, {"b": 1}), root).to_huggingface()
