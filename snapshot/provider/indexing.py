@@ -1,6 +1,7 @@
 """Which view `len` and indexes serve: the one that `materialize` fixed, or else the current one."""
 
 import sys
+from collections.abc import Hashable
 from contextlib import suppress
 from time import monotonic
 from typing import Any, Protocol
@@ -10,6 +11,7 @@ from snapshot.errors import SnapshotError, warn
 from snapshot.inputs import activity
 from snapshot.provider.explanation import Explanation
 from snapshot.provider.tripwire import Tripwire
+from snapshot.provider.worker_notice import WorkerNotice
 from snapshot.views.base import View
 
 # Checking the key takes far longer than reading one element. A check of a fixed view can only warn, so it gets less.
@@ -47,8 +49,11 @@ class _Allowance:
 
 
 class Indexing:
+    _noticed: Hashable  # The token of the view that workers may have.
+
     def __init__(self, provider: Indexed) -> None:
         self._provider = provider
+        self._notice, self._noticed = WorkerNotice(), None
         self.fix(None)
 
     def fix(self, view: View | None) -> None:
@@ -62,17 +67,33 @@ class Indexing:
         # Apart, so that the `len` with which an epoch starts is checked however busy indexing has been.
         self._for_length = _Allowance(_FREE_SECONDS)
         self._for_items = _Allowance(_FREE_SECONDS if view is None else _FREE_SECONDS_IF_FIXED)
+        self._tell_workers(view)
+
+    def _tell_workers(self, view: View | None) -> None:
+        """Of an unfinished view at every check: they may have finished it, and an input may have changed since."""
+        if view is not None and (view.is_unfinished or view.token != self._noticed):
+            self._noticed = view.token
+            self._notice.give()
+
+    def _follow_parent(self) -> None:
+        was_fixed = self.fixed is not None
+        self.fix(None)
+        if was_fixed:
+            self.fix(self._checked(self._for_items))
 
     def __getstate__(self) -> tuple[Any, ...]:
         import multiprocessing.context
 
         follows_by_itself = self._provider.mode == "passthrough" or self._provider.is_lazy
-        if multiprocessing.context.get_spawning_popen() is None or follows_by_itself:
-            return self._provider, self.fixed, True
-        return self._provider, self._served, False  # A data loader's workers must index the view that their parent has.
+        is_for_a_child = multiprocessing.context.get_spawning_popen() is not None
+        if not is_for_a_child or follows_by_itself:
+            return self._provider, self.fixed, True, self._notice if is_for_a_child else None
+        # A data loader's workers must index the view that their parent has.
+        return self._provider, self._served, False, self._notice
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._provider, view, is_checked = state
+        self._provider, view, is_checked, notice = state
+        self._notice, self._noticed = notice or WorkerNotice(), None
         self.fix(view)
         self._is_checked = is_checked or view is None
 
@@ -88,6 +109,8 @@ class Indexing:
         return self._checked(self._for_length)
 
     def for_items(self) -> View | None:
+        if _is_loader_worker() and self._notice.take():
+            self._follow_parent()
         view, tripwire = self._served, self._tripwire  # Another thread may reset the attributes at any time.
         if tripwire is not None and tripwire.is_tripped():
             self._make_checks_due()
@@ -105,6 +128,7 @@ class Indexing:
         """Finds the current view. If the next check has to wait, a tripwire stands in for it."""
         was_tripped, self._is_tripped = self._is_tripped, False
         view = self._followed = self._provider.for_indexes(known)
+        self._tell_workers(view if self.fixed is None else None)
         self._false_trips = self._false_trips + 1 if was_tripped and view is known else 0
         allowance.charge(started)
         has_to_wait = self._for_items.due or self._for_length.due

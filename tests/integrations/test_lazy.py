@@ -55,11 +55,15 @@ def test_workers_find_what_their_parent_has_computed():
     assert len(epoch(DataLoader(dataset, 4, num_workers=2))) == len(CALLS.take()) == 24
 
 
-def test_workers_that_stay_follow_an_edit_after_the_snapshot_is_published():
-    loader = DataLoader(numbers(8), 4, num_workers=1, persistent_workers=True, multiprocessing_context="spawn")
-    assert epoch(loader) == epoch(loader) == list(range(8))
-    write({"0.txt": "-1"})
-    wait_for(lambda: epoch(loader)[0] == -1)
+@pytest.mark.parametrize(("context", "epochs"), [("spawn", 2), ("fork", 1), ("fork", 3)])
+def test_workers_that_stay_follow_an_edit_in_the_next_epoch(context, epochs):
+    loader = DataLoader(
+        numbers().select(range(120)), 40, num_workers=1, persistent_workers=True, multiprocessing_context=context
+    )
+    assert [epoch(loader) for _ in range(epochs)] == [list(range(120))] * epochs
+    for edit in (-1, -2):
+        write({"0.txt": str(edit)})
+        assert epoch(loader)[0] == edit
 
 
 def test_what_workers_finished_is_kept_when_an_epoch_is_left():

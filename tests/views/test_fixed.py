@@ -64,6 +64,20 @@ def test_workers_serve_the_fixed_version(dataset, context):
         assert list(loader) == [[*"abc"]]
 
 
+@pytest.mark.parametrize("context", ["fork", "spawn"])
+def test_workers_that_stay_move_on_with_their_parent(dataset, context):
+    from torch.utils.data import DataLoader
+
+    loader = DataLoader(dataset, 4, num_workers=1, persistent_workers=True, multiprocessing_context=context)
+    assert list(loader) == [[*"abc"]]
+    write({"lines.txt": "x b c d"})
+    dataset.materialize()
+    assert list(loader) == [[*"xbcd"]]
+    write({"lines.txt": "y"})
+    with pytest.warns(SnapshotWarning, match="outdated"):
+        assert list(loader) == [[*"xbcd"]]
+
+
 def test_another_pipeline_never_stores_the_outdated_version(dataset, root):
     write({"lines.txt": "x y"})
     snapshot.SnapshotDataset(lines, root).materialize()
