@@ -126,7 +126,7 @@ class File:
         )
 
     def broken(self, line: int, problem: str, text: str) -> Broken:
-        remedy = 'Mend it. Under on_error="skip", SnapshotDataset leaves such a record out.'
+        remedy = 'Mend it: such a record is an error, or under on_error="skip" is left out.'
         return Broken(self.error(line, f"{problem} {remedy}"), f"{self.name}:{line}: {text[:200]}")
 
     @contextmanager

@@ -283,3 +283,9 @@ def test_a_mended_table_is_not_adopted_but_a_few_settings_are(root):
     dataset(list(range(30)), ["quiet"]).materialize()
     assert dataset([*range(29), 0], ["quiet"]).explain().token is None
     assert adopted(dataset(list(range(30)), ["loud"])).pending() == 0
+
+
+def test_a_token_for_an_empty_cache_computes_nothing_and_names_the_cache(root, log):
+    with pytest.raises(UsageError, match=rf"fits nothing in {root}.*another cache"):
+        SnapshotDataset([1], root, preprocess=log.add).adopt("9f3c1a70")
+    assert not log.entries()

@@ -77,13 +77,16 @@ def adopt(providers: list[PipelineProvider], token: str, check: int) -> None:
             _Adoption(provider, lookup, offer).carry_out(check)
             return
         others += [] if offer is None else [offer.token]
-    remedy = "See explain() for what has changed, and for the token that fits now" if others else "Remove this call"
-    problem = (
-        "another pair of pipeline and results"
-        if others
-        else "results that this pipeline cannot adopt, or needs no more"
+    if others:
+        raise UsageError(
+            f"The token {token!r} is for another pair of pipeline and results. A token covers one edit, and no later "
+            "one. See explain() for what has changed, and for the token that fits now."
+        )
+    raise UsageError(
+        f"The token {token!r} fits nothing in {providers[0].root.where()}: the old results are not there, are no "
+        "longer needed, or cannot be adopted after a later edit. If they are in another cache, pass its path. "
+        "Otherwise remove this call, and pending() says how much will be computed."
     )
-    raise UsageError(f"The token {token!r} is for {problem}. A token covers one edit, and no later one. {remedy}.")
 
 
 class _Adoption:
