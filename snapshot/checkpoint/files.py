@@ -50,6 +50,30 @@ def read_checkpoint(prefix: Location, *, storage_options: dict[str, Any] | None 
     return open_named(*locate(prefix, storage_options))
 
 
+def _latest(folder: Store, path: str, storage_options: dict[str, Any] | None) -> tuple[Store, str]:
+    """`path` is what the folder's state file names."""
+    latest = state_file.location(folder, state_file.resolve(folder, path))
+    if latest.endswith(".index") and not state_file.exists(*open_parent(f"{latest}.index", storage_options)):
+        raise state_file.fault(folder, f"it names the file {path!r}. Drop the ending .index")
+    if state_file.exists(*(found := open_parent(latest, storage_options))):
+        return found
+    raise NotFoundError(f"{folder.where(state_file.NAME)} names {path!r}, whose files are gone.")
+
+
+def _candidates(store: Store, name: str) -> list[tuple[Store, str]]:
+    """The checkpoints that begin with `name`, or lie in a folder of that name."""
+    folder = store.at(name)
+    inside = folder.list()
+    candidates = [(store, pattern) for pattern in _v1_patterns(store.list(), re.escape(name))]
+    candidates += [(folder, file.removesuffix(".index")) for file in inside if file.endswith(".index")]
+    candidates = candidates or [(folder, pattern) for pattern in _v1_patterns(inside, r".*(?<!\.data)")]
+    if not candidates and len(inside) <= _MAX_PROBED_FILES:  # A V1 file has no suffix to tell it by.
+        sizes = {file: entry.size for file, entry in inside.items() if not entry.is_dir and not file.endswith(".tmp")}
+        tails = {file: folder.read_range(file, max(size - 8, 0), 8) for file, size in sizes.items()}
+        candidates = [(folder, file) for file, tail in tails.items() if tail == table.MAGIC]
+    return candidates
+
+
 def locate(prefix: Location, storage_options: dict[str, Any] | None) -> tuple[Store, str]:
     """The folder and the name of the checkpoint that a prefix, a file or a folder stands for."""
     store, name = open_parent(prefix, storage_options)
@@ -61,22 +85,8 @@ def locate(prefix: Location, storage_options: dict[str, Any] | None) -> tuple[St
         return store, name
     folder = store.at(name)
     if (state := state_file.read(folder)) is not None:
-        latest = state_file.location(folder, state_file.resolve(folder, state.model_checkpoint_path))
-        if latest.endswith(".index") and not state_file.exists(*open_parent(f"{latest}.index", storage_options)):
-            raise state_file.fault(folder, f"it names the file {state.model_checkpoint_path!r}. Drop the ending .index")
-        if state_file.exists(*(found := open_parent(latest, storage_options))):
-            return found
-        raise NotFoundError(
-            f"{folder.where(state_file.NAME)} names {state.model_checkpoint_path!r}, whose files are gone."
-        )
-    inside = folder.list()
-    candidates = [(store, pattern) for pattern in _v1_patterns(store.list(), re.escape(name))]
-    candidates += [(folder, file.removesuffix(".index")) for file in inside if file.endswith(".index")]
-    candidates = candidates or [(folder, pattern) for pattern in _v1_patterns(inside, r".*(?<!\.data)")]
-    if not candidates and len(inside) <= _MAX_PROBED_FILES:  # A V1 file has no suffix to tell it by.
-        sizes = {file: entry.size for file, entry in inside.items() if not entry.is_dir and not file.endswith(".tmp")}
-        tails = {file: folder.read_range(file, max(size - 8, 0), 8) for file, size in sizes.items()}
-        candidates = [(folder, file) for file, tail in tails.items() if tail == table.MAGIC]
+        return _latest(folder, state.model_checkpoint_path, storage_options)
+    candidates = _candidates(store, name)
     if len(candidates) > 1:
         names = ", ".join(sorted(candidate for _, candidate in candidates))
         raise UsageError(f"{store.where(name)} could mean several checkpoints: {names}. Pass one of these prefixes.")

@@ -144,17 +144,20 @@ def lineages(versions: list[Version]) -> list[list[Version]]:
     return [members for _, members in groups]
 
 
+def _version_at(store: Store) -> Version | None:
+    parent, last = store.last_names
+    if layout.is_key(parent) and layout.is_version(last):
+        return open_version(store.at("../.."), f"{parent}/{last}")
+    moved = open_version(store.at(".."), last)
+    return None if moved is None else _standing_alone(moved)
+
+
 def locate(location: Location, name: str | None, options: dict[str, Any] | None) -> Version:
     """The version at a location, or that which the one dataset below it gave last."""
     store = open_store(location, options)
-    parent, last = store.last_names
-    if store.exists(layout.INDEX):
-        is_in_place = layout.is_key(parent) and layout.is_version(last)
-        found = (
-            open_version(store.at("../.."), f"{parent}/{last}") if is_in_place else open_version(store.at(".."), last)
-        )
-        if found is not None:
-            return found if is_in_place else _standing_alone(found)
+    last = store.last_names[1]
+    if store.exists(layout.INDEX) and (found := _version_at(store)) is not None:
+        return found
     keys = [last] if layout.is_key(last) and homes(store.at(".."), [last]) else None
     stores = {"": store.at("..")} if keys else names(store)
     if name is None and not all(map(layout.is_stage, stores)):  # What views keep is no dataset of the user's.
@@ -173,16 +176,20 @@ def locate(location: Location, name: str | None, options: dict[str, Any] | None)
             f"There is no finished snapshot{f' named {name!r}' if name else ''} at {store.where()}.{known} "
             "Finish one with materialize(), or pass the `path` of one that is complete."
         )
+    raise _ambiguous(store, datasets)
+
+
+def _ambiguous(store: Store, datasets: list[list[Version]]) -> UsageError:
     latest = (by_last_use(lineage)[0] for lineage in datasets)
     listing = "".join(
         f"\n  {v.name}: {counted(v.manifest.spans.count, 'element')}, {v.store.where(v.home)}" for v in latest
     )
     if len({lineage[0].name for lineage in datasets}) == 1:
-        raise UsageError(
+        return UsageError(
             f"The name {datasets[0][0].name!r} holds {len(datasets)} datasets, made with other arguments or from other "
             f"items. Pass one of these paths:{listing}"
         )
-    raise UsageError(f"{store.where()} holds {len(datasets)} datasets. Choose one by its name or its path:{listing}")
+    return UsageError(f"{store.where()} holds {len(datasets)} datasets. Choose one by its name or its path:{listing}")
 
 
 def _standing_alone(version: Version) -> Version:

@@ -165,8 +165,14 @@ class TargetWalk:
             return lambda: saved.make([value() for value in values.values()])
         return lambda: {key: value() for key, value in values.items()}
 
+    def _refuse_tensors_in(self, left_over: dict[Any, Saved], route: Route) -> None:
+        for key, child in left_over.items():
+            if child.has_tensors() and not self._fitting.is_optional((*route, key)):
+                self._problem((*route, key), "not in the target")
+
     def _container(self, target: Any, container: Container, saved: Saved | None, route: Route) -> Later:
-        fitting, (make, items), is_exact = self._fitting, container, self._tree.is_exact
+        make, items = container
+        fitting, is_exact = self._fitting, self._tree.is_exact
         children = {} if saved is None else saved.children or {}
         is_sequence, is_plain = type(target) in (list, tuple), bool(route) and _holds_only_values(target)
         if is_sequence and is_plain and is_exact and saved is not None:  # Its length is part of the value.
@@ -179,9 +185,7 @@ class TargetWalk:
             takes_more = isinstance(target, dict) and (not items or (is_exact and is_plain))
         is_top = target is self._target and not is_sequence  # Whole entries of it may be left out.
         if is_exact and not (takes_more or is_top):
-            for key, child in more.items():
-                if child.has_tensors() and not fitting.is_optional((*route, key)):
-                    self._problem((*route, key), "not in the target")
+            self._refuse_tensors_in(more, route)
         if not (takes_more and more):
             return lambda: make([value() for value in values.values()])
         values |= {key: fitting.whole(child) for key, child in more.items()}

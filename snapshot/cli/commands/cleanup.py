@@ -44,9 +44,8 @@ class _Sweep:
         inventory, kept = self.inventory, self._reachable_by_writers(self.inventory)
         released = {shard for build in self.victims for shard in build.shards}
         for build in inventory.builds:
-            if build.is_live or (
-                (build.problem or build.is_pinned) and build not in self.victims and not build.version
-            ):
+            is_held_back = (build.problem or build.is_pinned) and not build.version and build not in self.victims
+            if build.is_live or is_held_back:
                 kept.update(build.files, build.work)
             if build in self.victims:
                 continue
@@ -97,26 +96,31 @@ class _Sweep:
                 whole = [unit for unit in record.units if all(span.shard.path not in shards for span in unit.spans)]
                 store.write(path, [replace(record, units=whole).to_bytes()])
         now = Inventory(before.name, store) if shards else before
-        spared = self._reachable_by_writers(now)
-        known = {build.home for build in before.builds if not build.is_live}
-        spared.update(shard for build in now.builds for shard in build.shards)
-        if shards and any(build.home not in known for build in now.builds):
-            spared.update(
-                shard
-                for path, record in now.records().items()
-                if path not in self._records
-                for shard in shards_of(record)
-            )
+        spared = shards & self._in_use(now) if shards else set()
         for path in shards - spared:
             store.remove(path)
-        folders = [build.home for build in before.builds if not build.is_live]
+        self._remove_empty_folders(now)
+        return doomed - spared
+
+    def _in_use(self, now: Inventory) -> set[str]:
+        """Another process may have begun to use a shard since the plan was made."""
+        shards = self._reachable_by_writers(now)
+        shards.update(shard for build in now.builds for shard in build.shards)
+        known = {build.home for build in self.inventory.builds if not build.is_live}
+        if any(build.home not in known for build in now.builds):
+            for path, record in now.records().items():
+                if path not in self._records:
+                    shards.update(shards_of(record))
+        return shards
+
+    def _remove_empty_folders(self, now: Inventory) -> None:
+        folders = [build.home for build in self.inventory.builds if not build.is_live]
         if not now.has_writer:
             for parent in ("", f"{layout.WORK}/"):
-                folders += [parent + key for key in catalog.folders(store, parent) if layout.is_key(key)]
+                folders += [parent + key for key in catalog.folders(now.store, parent) if layout.is_key(key)]
             folders += [layout.WORK, ""]
         for folder in folders:
-            store.remove_dir(folder)
-        return doomed - (shards & spared)
+            now.store.remove_dir(folder)
 
 
 def _sweeps(path: str, arguments: argparse.Namespace) -> list[_Sweep]:

@@ -15,45 +15,61 @@ from snapshot.readers import catalog
 from snapshot.readers.blocks import BlockReader
 from snapshot.readers.catalog import Version
 from snapshot.storage import layout
+from snapshot.storage.base import Store
 from snapshot.storage.locations import open_store
 from snapshot.writers.building import progress
 
 
-def verify(arguments: argparse.Namespace) -> Report:
-    store, options = open_store(arguments.path, arguments.storage_options), arguments.storage_options
-    results: dict[str, list[str]] = {}
-    versions: list[Version] = []
+def _versions(store: Store, arguments: argparse.Namespace) -> tuple[list[Version], dict[str, list[str]]]:
+    """Those that can be opened, and the problems of the others by path. Both are empty where there is no snapshot."""
     try:
         found = survey(store)
     except NotFoundError:
         found = []
-    for inventory, builds in found:
-        for build in builds if arguments.name in (None, inventory.name) else ():
-            versions += [build.version] if build.version else []
-            results |= {inventory.store.where(build.home): [str(build.problem)]} if build.problem else {}
     if not found and store.exists(layout.INDEX):
-        versions.append(catalog.locate(arguments.path, arguments.name, options))
-    if found and not versions and not results:
+        return [catalog.locate(arguments.path, arguments.name, arguments.storage_options)], {}
+    versions, problems = [], {}
+    for inventory, builds in found:
+        if arguments.name not in (None, inventory.name):
+            continue
+        for build in builds:
+            if build.version:
+                versions.append(build.version)
+            if build.problem:
+                problems[inventory.store.where(build.home)] = [str(build.problem)]
+    if found and not versions and not problems:
         raise NotFoundError(f"There is no finished snapshot at {store.where()}. `snapshot ls` shows what is there.")
-    prefixes = [] if found or versions else [arguments.path]
-    if prefixes and store.exists(state_file.NAME):
+    return versions, problems
+
+
+def _verify_checkpoints(store: Store, arguments: argparse.Namespace, bar: Any) -> dict[str, list[str]]:
+    options, prefixes = arguments.storage_options, [arguments.path]
+    if store.exists(state_file.NAME):
         prefixes = Saver(arguments.path, storage_options=options).checkpoints
+    results: dict[str, list[str]] = {}
+    for prefix in prefixes:
+        problems = results[open_store(prefix, options).where()] = []
+        with _noting(problems, NotFoundError if prefix != arguments.path else CorruptError):
+            checkpoint = read_checkpoint(prefix, storage_options=options)
+            for key in checkpoint:
+                with _noting(problems):
+                    bar.update(checkpoint._verify(key))
+    return results
+
+
+def verify(arguments: argparse.Namespace) -> Report:
+    store = open_store(arguments.path, arguments.storage_options)
+    versions, results = _versions(store, arguments)
     total = sum(block_sizes(version)[0] for version in versions) or None
     with closing(progress.open_bar("Verifying", total, "B", unit_scale=True, leave=False, disable=None)) as bar:
+        if not versions and not results:
+            results = _verify_checkpoints(store, arguments, bar)
         for version in versions:
             results[version.store.where(version.home)] = _verify_version(version, bar)
-        for prefix in prefixes:
-            problems = results[open_store(prefix, options).where()] = []
-            with _noting(problems, NotFoundError if prefix != arguments.path else CorruptError):
-                checkpoint = read_checkpoint(prefix, storage_options=options)
-                for key in checkpoint:
-                    with _noting(problems):
-                        bar.update(checkpoint._verify(key))
-    lines = [
-        line
-        for path, problems in results.items()
-        for line in (f"{'DAMAGED' if problems else 'ok'}  {path}", *(f"  {p}" for p in problems))
-    ]
+    lines = []
+    for path, problems in results.items():
+        lines.append(f"{'DAMAGED' if problems else 'ok'}  {path}")
+        lines += [f"  {problem}" for problem in problems]
     data = [{"path": path, "ok": not problems, "problems": problems} for path, problems in results.items()]
     return Report(data, lines, any(results.values()))
 

@@ -222,37 +222,40 @@ def assembler(structure: Structure, resolver: Resolver) -> Callable[..., Iterato
 
 def concatenate(parts: Sequence[Columns]) -> Columns:
     """Joins the rows of parts of one structure. Ranges that all lie in one `memory` are not copied."""
-
-    def flags(columns: Sequence[Column | None]) -> Array | None:
-        if all(column is not None and column.valid is None for column in columns):
-            return None
-        return np.concatenate(
-            [
-                np.full(part.rows, column is not None) if column is None or column.valid is None else column.valid
-                for part, column in zip(parts, columns)
-            ]
-        )
-
-    def join(columns: Sequence[Any]) -> Column:
-        first, valid = next(column for column in columns if column is not None), flags(columns)
-        if not isinstance(first, Ranges):
-            return Numbers(
-                first.leaf, valid, np.concatenate([column.values for column in columns], dtype=first.values.dtype)
-            )
-        if any(column and column.memory is not first.memory for column in columns):
-            return join(_in_one_memory(columns))
-        blanks = [np.zeros(0 if column else part.rows, np.int64) for part, column in zip(parts, columns)]
-        starts = np.concatenate([column.starts if column else blank for column, blank in zip(columns, blanks)])
-        ends = np.concatenate([column.ends if column else blank for column, blank in zip(columns, blanks)])
-        shapes = None if first.shapes is None else np.concatenate([column.shapes for column in columns])
-        shape = first.shape if first.shape and all(column.shape == first.shape for column in columns) else None
-        return Ranges(first.leaf, valid, first.memory, starts, ends, shapes, shape)
-
+    structure, counts = parts[0].structure, [part.rows for part in parts]
+    leaves = [_joined(columns, counts) for columns in zip(*(part.leaves for part in parts))]
     overflows = [part.overflow for part in parts]
-    leaves = [join([part.leaves[i] for part in parts]) for i in range(len(st.leaves(parts[0].structure)))]
-    return Columns(
-        parts[0].structure, sum(part.rows for part in parts), leaves, join(overflows) if any(overflows) else None
-    )
+    return Columns(structure, sum(counts), leaves, _joined(overflows, counts) if any(overflows) else None)
+
+
+def _joined_flags(columns: Sequence[Column | None], counts: list[int]) -> Array | None:
+    if all(column is not None and column.valid is None for column in columns):
+        return None
+    flags = []
+    for column, count in zip(columns, counts):
+        if column is None or column.valid is None:
+            flags.append(np.full(count, column is not None))
+        else:
+            flags.append(column.valid)
+    return np.concatenate(flags)
+
+
+def _joined(columns: Sequence[Any], counts: list[int]) -> Column:
+    """`counts` are their rows. A part that has no overflow has None for its column."""
+    first = next(column for column in columns if column is not None)
+    valid = _joined_flags(columns, counts)
+    if not isinstance(first, Ranges):
+        values = np.concatenate([column.values for column in columns], dtype=first.values.dtype)
+        return Numbers(first.leaf, valid, values)
+    if any(column and column.memory is not first.memory for column in columns):
+        return _joined(_in_one_memory(columns), counts)
+    starts, ends = [], []
+    for column, count in zip(columns, counts):
+        starts.append(column.starts if column else np.zeros(count, np.int64))
+        ends.append(column.ends if column else np.zeros(count, np.int64))
+    shapes = None if first.shapes is None else np.concatenate([column.shapes for column in columns])
+    shape = first.shape if first.shape and all(column.shape == first.shape for column in columns) else None
+    return Ranges(first.leaf, valid, first.memory, np.concatenate(starts), np.concatenate(ends), shapes, shape)
 
 
 def _in_one_memory(columns: Sequence[Ranges | None]) -> list[Ranges | None]:

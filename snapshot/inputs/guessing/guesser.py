@@ -98,15 +98,8 @@ class Guesser:
                 is_glob = "*" in name and "**" not in name and folder.strip("/") and os.path.isdir(folder)
                 return self._finder.pattern(path, named.MAX_ENTRIES) if is_glob else []
             found = self._finder.guess(path) if is_path or _LOOKS_LIKE_A_FILE.fullmatch(path) else []
-            if (match := _PATTERN.fullmatch(path)) and os.path.dirname(path).strip("/"):
-                if match[1] is None:
-                    found += self._finder.pattern(path, named.MAX_ENTRIES)
-                elif match[1] != path or (role == Role.LITERAL and not os.path.splitext(path)[1]):
-                    found += self._finder.pattern(
-                        glob.escape(match[1]) + "*", named.MAX_ENTRIES
-                    )  # The start of an f-string.
-            elif match and match[1] is None and role > Role.LITERAL:
-                found += self._finder.pattern(path, named.MAX_ENTRIES)
+            if (pattern := _pattern_in(path, role)) is not None:
+                found += self._finder.pattern(pattern, named.MAX_ENTRIES)
             return found
         except OverflowError:
             if role == Role.ARGUMENT or (role > Role.DATA and text.strip("./\\~")):
@@ -151,3 +144,14 @@ class Guesser:
             return []
         found = (self._places.inspector.observe(FILE, *place) for place in places)
         return [item for item in found if item is not None and item.size != ABSENT]
+
+
+def _pattern_in(path: str, role: Role) -> str | None:
+    """For a string that is a glob, or the start of an f-string."""
+    if (match := _PATTERN.fullmatch(path)) is None:
+        return None
+    start, has_folder = match[1], bool(os.path.dirname(path).strip("/"))
+    if start is None:
+        return path if has_folder or role > Role.LITERAL else None
+    is_unfinished = start != path or (role == Role.LITERAL and not os.path.splitext(path)[1])
+    return glob.escape(start) + "*" if has_folder and is_unfinished else None

@@ -218,16 +218,21 @@ def _stack_arrays(values: list[Any], pad: Padding, place: str, numbers: Array) -
     may_be_padded = pad.applies and (is_tensor or (first.dtype.kind not in _UNPADDED and not first.dtype.names))
     if len(shapes) == 1 and (shape == list(first.shape) or not may_be_padded):
         return sys.modules["torch"].stack(values) if is_tensor else np.stack(values, dtype=first.dtype)
-    dtype = (
-        first.dtype
-        if not is_tensor
-        else arrays.tensor_carrier("float64" if first.is_floating_point() else arrays.tensor_dtype(first))
-    )
+    return _padded(values, shape, pad, place, numbers)
+
+
+def _padded(values: list[Any], shape: list[int], pad: Padding, place: str, numbers: Array) -> Any:
+    """Of arrays or tensors of one dtype, each to `shape`. Without a number to pad with, they stay a list."""
+    first = values[0]
+    dtype, is_tensor = first.dtype, arrays.is_tensor(first)
+    if is_tensor:
+        dtype = arrays.tensor_carrier("float64" if first.is_floating_point() else arrays.tensor_dtype(first))
     if (filler := filler_of(pad, dtype, place or "the element")) is None:
         return values
-    if len(set(map(len, shapes))) > 1:
-        raise _mismatch(values, next(i for i, value in enumerate(values) if value.ndim != first.ndim), place, numbers)
-    shape.insert(0, len(values))
+    for index, value in enumerate(values):
+        if value.ndim != first.ndim:
+            raise _mismatch(values, index, place, numbers)
+    shape = [len(values), *shape]
     if is_tensor:  # Cast as an array's is, where a pad past the range of a float becomes infinite.
         padded = first.new_empty(shape).copy_(sys.modules["torch"].from_numpy(filler))
     else:

@@ -231,21 +231,17 @@ class Fields:
             getter = member.fget if isinstance(member, property) else member.func
             if own is not None and isinstance(member, functools.cached_property):
                 self._walker.note_cached_property(cls, name, own)
-            return (
-                self.method(getter, value, place)
-                if is_users_function(getter) and not hasattr(cls, "__getattr__")
-                else None
-            )
+            if not is_users_function(getter) or hasattr(cls, "__getattr__"):
+                return None
+            return self.method(getter, value, place)
         if hasattr(type(member), "__set__"):
             return None
         if own is not None and name in own:
             return self._field(own, own[name], kind, name, rest, place, scope)
         if member is _ABSENT:
-            return (
-                None
-                if is_class or hasattr(cls, "__getattr__")
-                else self._field(own, _ABSENT, kind, name, rest, place, scope)
-            )
+            if is_class or hasattr(cls, "__getattr__"):
+                return None
+            return self._field(own, _ABSENT, kind, name, rest, place, scope)
         if not hasattr(type(member), "__get__"):
             if own is not None and self._walker.reach.has_room:
                 self._walker.reach.inner.append(Variable(str(place.inside(f".{name}")), own, name))
