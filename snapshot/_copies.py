@@ -20,7 +20,7 @@ import numpy as np
 from snapshot import libraries
 from snapshot._signals import tolerating
 from snapshot.inputs.activity import paused
-from snapshot.keys.walk.values import PRIMITIVES
+from snapshot.keys.walk.digests import PRIMITIVES
 
 _CODE = (type, FunctionType, ModuleType)
 

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 from snapshot import libraries
 from snapshot.keys.origins import definitions, lazy, packages
+from snapshot.keys.walk.digests import PRIMITIVES
 from snapshot.keys.walk.ignoring import Ignored
-from snapshot.keys.walk.values import CACHE, PRIMITIVES
+from snapshot.keys.walk.values import CACHE
 from snapshot.keys.walk.walker import LenientWalker, Walker
 
 DIGEST_BYTES = 8

@@ -11,10 +11,10 @@ from snapshot._process import learned
 from snapshot.keys.bytecode.uses import ATTRIBUTE, Use
 from snapshot.keys.origins import definitions, lazy, locating, packages
 from snapshot.keys.walk.base import Scope
+from snapshot.keys.walk.digests import digest_of
 from snapshot.keys.walk.ignoring import Ignored
 from snapshot.keys.walk.mentions import Role
 from snapshot.keys.walk.reach import Deferred, Followed, Reach
-from snapshot.keys.walk.values import digest_of
 from snapshot.keys.walk.walker import LenientWalker, Walker
 
 DIGEST_BYTES = 8

@@ -12,9 +12,10 @@ from snapshot._process import learned
 from snapshot.errors import FingerprintError
 from snapshot.keys import found, imports
 from snapshot.keys.origins import definitions
+from snapshot.keys.walk.digests import digest_of
 from snapshot.keys.walk.ignoring import Ignored
 from snapshot.keys.walk.reach import Reach
-from snapshot.keys.walk.values import Unhashable, digest_of
+from snapshot.keys.walk.values import Unhashable
 from snapshot.keys.walk.walker import LenientWalker, Walker
 
 DIGEST_BYTES = found.DIGEST_BYTES

@@ -18,11 +18,11 @@ from snapshot.keys.entries.plan import AtIndex, IndexPlan
 from snapshot.keys.key import ALGORITHM, ALGORITHM_WITHOUT_CODE, ITEMS, STDIN, WITH_GAPS, Fingerprint, original
 from snapshot.keys.origins import packages
 from snapshot.keys.walk import ignoring
+from snapshot.keys.walk.digests import PRIMITIVES, digest_of
 from snapshot.keys.walk.ignoring import Ignored
 from snapshot.keys.walk.mentions import Role
 from snapshot.keys.walk.reach import Reach
 from snapshot.keys.walk.upstream import FileSource, Upstream
-from snapshot.keys.walk.values import PRIMITIVES, digest_of
 from snapshot.keys.walk.walker import Walker
 from snapshot.storage.base import redact
 

@@ -26,8 +26,8 @@ from snapshot.inputs.checking.memory.library_values import (
 from snapshot.inputs.code.installed import Installed
 from snapshot.keys import found
 from snapshot.keys.origins import definitions, lazy, packages
+from snapshot.keys.walk.digests import PRIMITIVES
 from snapshot.keys.walk.reach import Body
-from snapshot.keys.walk.values import PRIMITIVES
 
 # Their values describe the process, and decide no element.
 _OF_THE_PROCESS = frozenset(

@@ -12,7 +12,7 @@ from snapshot.inputs.code import sources
 from snapshot.inputs.code.library_use import describes_the_process
 from snapshot.keys import found
 from snapshot.keys.origins import definitions, packages
-from snapshot.keys.walk.values import PRIMITIVES
+from snapshot.keys.walk.digests import PRIMITIVES
 
 Values = dict[tuple[str, str], Any]  # By module and dotted name.
 

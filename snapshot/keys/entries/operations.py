@@ -20,7 +20,7 @@ from snapshot.keys.entries.symbols import (
 )
 from snapshot.keys.entries.terms import Evaluator, Term
 from snapshot.keys.entries.trace import Trace
-from snapshot.keys.walk.values import PRIMITIVES
+from snapshot.keys.walk.digests import PRIMITIVES
 
 _DEEPEST_TERM = 8  # A loop could deepen one without end.
 _DEEPEST_PLACE = 12  # The same for a chain of attributes.

@@ -14,11 +14,11 @@ from snapshot.keys.entries.item import Entries
 from snapshot.keys.entries.symbols import ABSENT, Concrete, Reached
 from snapshot.keys.entries.terms import Bounds, Evaluator, Term
 from snapshot.keys.entries.trace import Trace
+from snapshot.keys.walk.digests import PRIMITIVES
 from snapshot.keys.walk.fields import Place
 from snapshot.keys.walk.ignoring import Ignored
 from snapshot.keys.walk.mentions import Role
 from snapshot.keys.walk.reach import Variable
-from snapshot.keys.walk.values import PRIMITIVES
 from snapshot.keys.walk.walker import Walker
 
 LENGTH = "the number of items"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from snapshot.keys.entries.terms import is_immutable
-from snapshot.keys.walk.values import digest_of
+from snapshot.keys.walk.digests import digest_of
 
 _DEEPEST = 4
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from snapshot import libraries
 from snapshot._signals import is_from_a_handler
-from snapshot.keys.walk.values import PRIMITIVES
+from snapshot.keys.walk.digests import PRIMITIVES
 
 # Of tables and their rows. They change nothing.
 PURE_METHODS = frozenset({"as_py", "astype", "get", "item", "row", "to_dict", "to_list", "to_numpy", "tolist"})

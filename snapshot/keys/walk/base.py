@@ -12,9 +12,10 @@ from snapshot.keys.bytecode.analysis import Analysis
 from snapshot.keys.bytecode.uses import WHOLE, Use
 from snapshot.keys.origins import packages
 from snapshot.keys.origins.definitions import is_published
+from snapshot.keys.walk.digests import digest_of
 from snapshot.keys.walk.ignoring import Ignored
 from snapshot.keys.walk.reach import Followed, Variable
-from snapshot.keys.walk.values import Unhashable, ValueHasher, digest_of
+from snapshot.keys.walk.values import Unhashable, ValueHasher
 
 _REMEDY = (
     "Make it inside the pipeline's function instead, so that what it reads is watched. Or say what identifies it, with "

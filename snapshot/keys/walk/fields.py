@@ -19,9 +19,11 @@ from snapshot.keys.bytecode.uses import ATTRIBUTE, BY_NAME, CALL, GET, KEY, PASS
 from snapshot.keys.origins import definitions, lazy, packages
 from snapshot.keys.walk import described
 from snapshot.keys.walk.base import Scope, Walk
+from snapshot.keys.walk.digests import PRIMITIVES, digest_of
+from snapshot.keys.walk.objects import cached_properties
 from snapshot.keys.walk.reach import Variable
 from snapshot.keys.walk.upstream import UPSTREAM, Upstream
-from snapshot.keys.walk.values import IGNORED, PRIMITIVES, Unhashable, cached_properties, digest_of
+from snapshot.keys.walk.values import IGNORED, Unhashable
 from snapshot.libraries import config_trees
 
 CAPTURED = "a captured variable"  # Among assigned names, it stands for any.

@@ -16,10 +16,11 @@ from snapshot.keys.origins import definitions, environment, lazy, packages
 from snapshot.keys.origins.definitions import file_of
 from snapshot.keys.walk import randomness
 from snapshot.keys.walk.base import Scope, Walk
+from snapshot.keys.walk.digests import PRIMITIVES, digest_of
 from snapshot.keys.walk.fields import is_users_function
 from snapshot.keys.walk.mentions import Role
 from snapshot.keys.walk.reach import Deferred
-from snapshot.keys.walk.values import IGNORED, PRIMITIVES, digest_of
+from snapshot.keys.walk.values import IGNORED
 
 MISSING = b"missing"
 _LATER = b"imported as it runs"

@@ -9,12 +9,10 @@ import random
 import sys
 import types
 import warnings
-import weakref
 from abc import ABC, abstractmethod
 from collections import OrderedDict, deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
-from itertools import chain
 from pathlib import PurePath
 from typing import Any
 
@@ -27,30 +25,28 @@ from snapshot.errors import SnapshotError
 from snapshot.formats.values import arrays, frames, records, standard
 from snapshot.formats.values import libraries as stored_types
 from snapshot.formats.values.limits import Refusal, key_step, type_name
-from snapshot.formats.wire import Array, flat_bytes
 from snapshot.keys.origins import definitions, packages
 from snapshot.keys.walk import described
+from snapshot.keys.walk.digests import MANY_ITEMS, PRIMITIVES, Leaves, array_digest, digest_of, leaves_of
 from snapshot.keys.walk.mentions import Mentions, Role
+from snapshot.keys.walk.objects import (
+    cached_properties,
+    initializer_of,
+    is_namespace,
+    is_standard,
+    is_users,
+    wrapper_parts,
+)
 from snapshot.keys.walk.reach import CONTENT, LENGTH, CachedProperty, Reach, Site, Variable
 from snapshot.libraries import config_trees
 from snapshot.libraries.interface import Unseeded, WatchedPath
 
-PRIMITIVES = frozenset({type(None), bool, int, float, complex, str, bytes, type(...)})
 IGNORED = b"ignored"
-_CHUNK_BYTES = 8 << 20
 CACHE = type(functools.cache(int))
 SMALL_CONTAINER = 16  # One with more entries holds data, not settings.
 SMALL_ARRAY_BYTES = 1024  # Copying more at every step would show.
 _LARGEST_SETTINGS = 256
-_MANY_ITEMS, _PLAIN_LEVELS = 1024, 6  # Rows are hashed so many at a time. The limit on levels ends a cycle.
 _CODE = (types.FunctionType, types.ModuleType, types.CodeType, types.GeneratorType, type)
-_NAMED_ONLY = (
-    types.MemberDescriptorType,
-    types.GetSetDescriptorType,
-    types.WrapperDescriptorType,
-    types.ClassMethodDescriptorType,
-)
-_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 
 
 class Unhashable(Exception):
@@ -59,57 +55,6 @@ class Unhashable(Exception):
     def __init__(self, value: Any, reason: str = "") -> None:
         self.route = [type_name(value)]
         self.reason = reason
-
-
-def digest_of(*parts: Any) -> bytes:
-    """Of primitives, and of lists and tuples of them. Version 2 of marshal writes equal values as equal bytes."""
-    return xxh3_128_digest(marshal.dumps(parts, 2))
-
-
-def array_digest(array: Array) -> bytes:
-    hasher = xxh3_128(digest_of(arrays.dtype_text(array.dtype), array.shape))
-
-    def feed(part: Array) -> None:
-        if part.dtype.names is not None:  # Padding between fields holds whatever was in memory.
-            for name in part.dtype.names:
-                feed(part[name])
-        elif part.flags.c_contiguous or part.nbytes <= _CHUNK_BYTES:
-            hasher.update(flat_bytes(part).data)
-        elif (step := _CHUNK_BYTES * len(part) // part.nbytes) == 0:
-            for row in part:
-                feed(row)
-        else:
-            for start in range(0, len(part), step):
-                feed(part[start : start + step])
-
-    feed(array)
-    return hasher.digest()
-
-
-def _leaves(values: list[Any], ignored: Collection[int] = ()) -> list[Any] | None:
-    """The primitives at the last of a few levels of dicts, lists and tuples, and above. None if there is any other."""
-    leaves: list[Any] = []
-    for _ in range(_PLAIN_LEVELS):
-        kinds = set(map(type, values))
-        if kinds <= PRIMITIVES:
-            return leaves + values
-        if not kinds - PRIMITIVES <= {dict, list, tuple} or (ignored and any(id(value) in ignored for value in values)):
-            return None
-        if not kinds.isdisjoint(PRIMITIVES):
-            leaves += [value for value in values if type(value) in PRIMITIVES]
-            values = [value for value in values if type(value) not in PRIMITIVES]
-        dicts = values if kinds == {dict} else [value for value in values if type(value) is dict]
-        values = [*chain.from_iterable(values), *chain.from_iterable(map(dict.values, dicts))]
-    return None
-
-
-class _Leaves:
-    def __init__(self, rows: list[Any]) -> None:
-        self._rows = rows
-
-    def __iter__(self) -> Iterator[Any]:
-        for start in range(0, len(self._rows), _MANY_ITEMS):
-            yield from _leaves(self._rows[start : start + _MANY_ITEMS]) or ()
 
 
 class ValueHasher(ABC):
@@ -195,7 +140,7 @@ class ValueHasher(ABC):
         self.reach.objects[id(value)] = value
         self.reach.vouched.append(value)
         self.reach.left_out.append(value)
-        if not _is_users(type(value)) and not _is_standard(type(value)):
+        if not is_users(type(value)) and not is_standard(type(value)):
             self.reach.packages.add(str(type(value).__module__).partition(".")[0].lstrip("_"))
         return IGNORED
 
@@ -204,7 +149,7 @@ class ValueHasher(ABC):
         reach, cls = self.reach, type(value)
         if self._is_in_library or not reach.has_room or (self.role <= Role.DATA and len(self._open) > 1):
             return
-        if isinstance(value, list | dict | set | deque) and not _is_users(cls):
+        if isinstance(value, list | dict | set | deque) and not is_users(cls):
             names: Iterable[Any] = value if isinstance(value, dict) else range(len(value)) if cls is list else ()
             names = [LENGTH, *names] if len(value) <= SMALL_CONTAINER else [LENGTH]
             reach.inner += [Variable(self.where, value, name) for name in names]
@@ -212,7 +157,7 @@ class ValueHasher(ABC):
             reach.inner.append(Variable(self.where, value, CONTENT))
         elif libraries.is_model(value):
             reach.inner.append(Variable(self.where, vars(value), "training"))
-        elif (_is_users(cls) or _is_namespace(cls)) and type(held := getattr(value, "__dict__", None)) is dict:
+        elif (is_users(cls) or is_namespace(cls)) and type(held := getattr(value, "__dict__", None)) is dict:
             reach.inner += [Variable(self.where, held, name) for name in list(held)[:_LARGEST_SETTINGS]]
             reach.instances.append((self.where, held))
 
@@ -240,7 +185,7 @@ class ValueHasher(ABC):
                 if str in kinds:
                     self.mentions.add_all(items, self.role)
                 return digest_of("plain", items)
-            if len(items) > _MANY_ITEMS and (digest := self._plain_rows(items)) is not None:
+            if len(items) > MANY_ITEMS and (digest := self._plain_rows(items)) is not None:
                 return digest
             digests: list[bytes] = []
             try:
@@ -255,12 +200,12 @@ class ValueHasher(ABC):
     def _plain_rows(self, rows: list[Any]) -> bytes | None:
         """Of a long list of containers of primitives, with no Python call or memory for each. None for any other."""
         hasher = xxh3_128(b"rows")
-        for start in range(0, len(rows), _MANY_ITEMS):
-            some = rows[start : start + _MANY_ITEMS]
-            if _leaves(some, self._ignored) is None:
+        for start in range(0, len(rows), MANY_ITEMS):
+            some = rows[start : start + MANY_ITEMS]
+            if leaves_of(some, self._ignored) is None:
                 return None
             hasher.update(marshal.dumps(some, 2))
-        self.mentions.add_all(_Leaves(rows), self.role)
+        self.mentions.add_all(Leaves(rows), self.role)
         return hasher.digest()
 
     def _mapping(self, items: Iterable[tuple[Any, Any]]) -> bytes:
@@ -274,7 +219,7 @@ class ValueHasher(ABC):
         state = libraries.significant(cls, state)
         left_out = () if self.counts_cached_properties else cached_properties(cls)
         names = [name for name in state if name not in left_out]
-        if _is_namespace(cls) or _is_users(cls):
+        if is_namespace(cls) or is_users(cls):
             self.orders[tuple(name for name in names if not name.startswith("_"))] = None
             for name in names if self.role > Role.DATA else ():
                 self.mentions.hold(name, state[name])
@@ -308,7 +253,7 @@ class ValueHasher(ABC):
         if value is sys.stdin:
             raise Unhashable(value, "standard input cannot be checked without using it up")
         if libraries.is_inert(value):
-            return self.value(start) if (start := _initializer(value)) else b"inert"
+            return self.value(start) if (start := initializer_of(value)) else b"inert"
         if value is os.environ or libraries.global_generator(value) is not None:
             self.reach.draws = self.reach.draws or (None if value is os.environ else self.site)
             return digest_of("global", cls.__qualname__)
@@ -316,12 +261,12 @@ class ValueHasher(ABC):
             self.mentions.add(str(value), self.role, is_path=True)
             return digest_of(cls.__name__, str(value))
         self._note_variables(value)
-        for name in cached_properties(cls) if _is_users(cls) else ():
+        for name in cached_properties(cls) if is_users(cls) else ():
             self.note_cached_property(cls, name, packages.members(value))
         outer = self._is_in_library
         if not outer and arrays.is_tensor(value) and value.requires_grad:
             self.reach.traits.add("requires_grad")
-        self._is_in_library = outer or libraries.is_model(value) or not (_is_users(cls) or _is_standard(cls))
+        self._is_in_library = outer or libraries.is_model(value) or not (is_users(cls) or is_standard(cls))
         try:
             return digest_of(self.value(cls), self._instance(value))
         finally:
@@ -351,7 +296,7 @@ class ValueHasher(ABC):
             return self.within(Role.NOTHING, (state, getattr(value, "__dict__", None)))
         if config_trees.is_node(value):
             return self.value(config_trees.essence(value, lambda _: False, ""))
-        if (parts := _wrapper_parts(value)) is not None:
+        if (parts := wrapper_parts(value)) is not None:
             origin = self.origin(value) if cls is types.BuiltinFunctionType else b""
             return digest_of([self.value(part) for part in parts], origin)
         if cls is CACHE and packages.of_module(value.__module__) is None:
@@ -360,10 +305,10 @@ class ValueHasher(ABC):
             return digest
         if (parts := frames.reduce(value) or stored_types.reduce(value)) is not None:
             return self.within(Role.DATA, parts + libraries.extras(value))
-        if (_is_users(cls) or libraries.is_model(value)) and records.is_plain(cls):
+        if (is_users(cls) or libraries.is_model(value)) and records.is_plain(cls):
             # The user's own `__getstate__` may leave out something that matters.
             return self.attributes(cls, records.state_of(value))
-        if _is_users(cls) and isinstance(value, list | dict):  # Its own `__iter__` or `items` may hide some.
+        if is_users(cls) and isinstance(value, list | dict):  # Its own `__iter__` or `items` may hide some.
             items = self._items(list.copy(value)) if isinstance(value, list) else self._mapping(dict.items(value))
             return digest_of(items, self._reduced(value))
         return self._reduced(value)
@@ -373,7 +318,7 @@ class ValueHasher(ABC):
         try:
             parts = libraries.essence(value)
         except AttributeError:
-            if not _is_users(cls):
+            if not is_users(cls):
                 raise
             return None  # A module of the user's has the name of a library, and of its class.
         if parts is None:
@@ -382,9 +327,9 @@ class ValueHasher(ABC):
             self.met_tokenizers.append(value)
             return self.within(Role.NOTHING, parts)
         digest = self.within(Role.VALUE, parts)
-        if not _is_users(cls):
+        if not is_users(cls):
             return digest
-        assigned = definitions.assigned_attributes(filter(_is_users, cls.__mro__))
+        assigned = definitions.assigned_attributes(filter(is_users, cls.__mro__))
         own = {name: item for name, item in records.state_of(value).items() if name in assigned}
         return digest_of(digest, self.attributes(cls, own))
 
@@ -439,53 +384,3 @@ class ValueHasher(ABC):
             self._items(list(items or ())),
             self._mapping(pairs or ()),
         )
-
-
-_is_users: Callable[[Any], bool] = functools.lru_cache(1024)(lambda cls: packages.of_module(cls.__module__) is None)
-_is_standard: Callable[[Any], bool] = functools.lru_cache(1024)(
-    lambda cls: packages.of_module(cls.__module__) == packages.PYTHON
-)
-
-
-def _is_namespace(cls: type) -> bool:
-    return cls in (getattr(sys.modules.get("argparse"), "Namespace", None), types.SimpleNamespace)
-
-
-def _cached_properties(cls: type) -> tuple[str, ...]:
-    members = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
-    return tuple(name for name, member in members.items() if issubclass(type(member), functools.cached_property))
-
-
-cached_properties: Callable[[Any], tuple[str, ...]] = functools.lru_cache(1024)(_cached_properties)
-
-
-def _initializer(inert: Any) -> tuple[Any, ...]:
-    """What a pool runs in each of its workers."""
-    state = getattr(inert, "__dict__", {})
-    return (state["_initializer"], state.get("_initargs")) if state.get("_initializer") else ()
-
-
-def _wrapper_parts(value: Any) -> tuple[Any, ...] | None:
-    """The parts of the interpreter's own wrappers and views, most of which cannot be pickled."""
-    if isinstance(value, types.MethodType):
-        return value.__func__, value.__self__
-    if isinstance(value, types.BuiltinFunctionType | types.MethodWrapperType):
-        owner = value.__self__
-        if isinstance(owner, types.ModuleType):
-            owner = digest_of(owner.__name__)
-        return digest_of(value.__qualname__), owner
-    if isinstance(value, staticmethod | classmethod):
-        return (value.__func__,)
-    if isinstance(value, property | types.DynamicClassAttribute):
-        return value.fget, value.fset, value.fdel
-    if isinstance(value, functools.partial | functools.partialmethod):
-        return value.func, value.args, dict(value.keywords)
-    if isinstance(value, _NAMED_ONLY):
-        return (digest_of(value.__qualname__),)
-    if isinstance(value, weakref.ref):
-        return (value(),)
-    if isinstance(value, _VIEWS):
-        return (list(value),)  # type: ignore[call-overload, unused-ignore]
-    if isinstance(value, memoryview):
-        return (np.asarray(value),)
-    return None

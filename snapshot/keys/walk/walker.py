@@ -14,13 +14,14 @@ from snapshot.keys.bytecode.uses import CALL, WHOLE, Hop, Use, attributes
 from snapshot.keys.origins import definitions, packages
 from snapshot.keys.origins.definitions import closure, file_of, is_published
 from snapshot.keys.walk.base import NO_SCOPE, Scope, Walk
+from snapshot.keys.walk.digests import PRIMITIVES, digest_of
 from snapshot.keys.walk.fields import CAPTURED, Fields, Place, is_users_function
 from snapshot.keys.walk.ignoring import Ignored
 from snapshot.keys.walk.mentions import Role
 from snapshot.keys.walk.modules import MISSING, Modules
 from snapshot.keys.walk.reach import Body, Site, Variable
 from snapshot.keys.walk.upstream import UPSTREAM, Upstream
-from snapshot.keys.walk.values import CACHE, IGNORED, PRIMITIVES, Unhashable, digest_of
+from snapshot.keys.walk.values import CACHE, IGNORED, Unhashable
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _BOOKKEEPING = frozenset(

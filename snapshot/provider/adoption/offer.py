@@ -19,7 +19,8 @@ from snapshot.keys import differences
 from snapshot.keys.entries.plan import LENGTH
 from snapshot.keys.key import Fingerprint, original
 from snapshot.keys.recipe import Recipe
-from snapshot.keys.walk.values import SMALL_CONTAINER, digest_of
+from snapshot.keys.walk.digests import digest_of
+from snapshot.keys.walk.values import SMALL_CONTAINER
 from snapshot.provider.adoption import earlier
 from snapshot.provider.adoption.earlier import Verdict
 from snapshot.readers import catalog

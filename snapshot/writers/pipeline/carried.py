@@ -15,8 +15,8 @@ from snapshot.keys import differences
 from snapshot.keys.change_probe import ChangeProbe, may_miss_a_store, variables_of
 from snapshot.keys.key import Fingerprint
 from snapshot.keys.recipe import Recipe
+from snapshot.keys.walk.digests import PRIMITIVES, digest_of
 from snapshot.keys.walk.reach import LENGTH, Variable
-from snapshot.keys.walk.values import PRIMITIVES, digest_of
 from snapshot.writers.pipeline.padding import PaddingWatch
 from snapshot.writers.pipeline.states import StateChanges, States
 

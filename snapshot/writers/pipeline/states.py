@@ -11,7 +11,7 @@ from xxhash import xxh3_128_digest
 from snapshot._process import learned
 from snapshot.keys import key as keys
 from snapshot.keys.key import Fingerprint
-from snapshot.keys.walk.values import digest_of
+from snapshot.keys.walk.digests import digest_of
 from snapshot.writers.pipeline.feeding.items import UNKNOWN
 
 START = b"\x01" * 16  # The state before the first item.

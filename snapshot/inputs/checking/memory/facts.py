@@ -12,7 +12,7 @@ from snapshot.inputs.activity import paused
 from snapshot.inputs.checking import distributions
 from snapshot.keys import memos
 from snapshot.keys.origins import locating
-from snapshot.keys.walk.values import digest_of
+from snapshot.keys.walk.digests import digest_of
 from snapshot.libraries.interface import Meaning, Setting, Unvouched, loaded
 from snapshot.storage import asides, layout
 from snapshot.storage.locations import open_store

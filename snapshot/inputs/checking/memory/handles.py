@@ -26,8 +26,8 @@ from snapshot.inputs.checking import stamps
 from snapshot.inputs.checking.memory import facts
 from snapshot.keys import found
 from snapshot.keys.origins import packages
+from snapshot.keys.walk.digests import PRIMITIVES, digest_of
 from snapshot.keys.walk.mentions import MAX_LENGTH
-from snapshot.keys.walk.values import PRIMITIVES, digest_of
 
 if sys.platform != "win32":
     import fcntl

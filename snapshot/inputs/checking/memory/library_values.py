@@ -18,7 +18,7 @@ from snapshot.inputs.checking.memory import assignments, outlines, program
 from snapshot.inputs.checking.memory.assignments import Start
 from snapshot.keys import found
 from snapshot.keys.origins import definitions, packages
-from snapshot.keys.walk.values import PRIMITIVES
+from snapshot.keys.walk.digests import PRIMITIVES
 
 ADDED = "*"  # In place of a name: what has been added to a class, and so hides what it inherits.
 SUBCLASSES = "__subclasses__"  # The same for which subclasses of it the user has.

@@ -23,7 +23,8 @@ from xxhash import xxh32_hexdigest
 from snapshot import libraries
 from snapshot.keys import memos
 from snapshot.keys.origins import definitions, packages
-from snapshot.keys.walk.values import CACHE, PRIMITIVES
+from snapshot.keys.walk.digests import PRIMITIVES
+from snapshot.keys.walk.values import CACHE
 
 _LEVELS, _MOST_ENTRIES, _MOST_OBJECTS, _LARGEST_ARRAY_BYTES = 6, 64, 1000, 1 << 16
 _MODULE_OR_NONE = "m"

@@ -16,7 +16,7 @@ from snapshot.keys.bytecode.instructions import JUMPS, VARIABLES, Instruction, s
 from snapshot.keys.key import Fingerprint
 from snapshot.keys.origins import definitions, packages
 from snapshot.keys.origins.definitions import CodeId
-from snapshot.keys.walk.values import PRIMITIVES
+from snapshot.keys.walk.digests import PRIMITIVES
 
 _NAME = re.compile(r"`(?:[\w.<>]+\.)?(\w+)`")
 

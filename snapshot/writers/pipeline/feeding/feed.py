@@ -10,7 +10,7 @@ from snapshot._copies import Keeper, as_given
 from snapshot.inputs.activity import paused
 from snapshot.inputs.recording.recorder import Recorder
 from snapshot.keys.key import Fingerprint
-from snapshot.keys.walk.values import PRIMITIVES
+from snapshot.keys.walk.digests import PRIMITIVES
 from snapshot.writers.pipeline.feeding.columns import Batch
 from snapshot.writers.pipeline.feeding.items import UNKNOWN, Item, ItemHasher
 from snapshot.writers.pipeline.feeding.written_files import WrittenFiles

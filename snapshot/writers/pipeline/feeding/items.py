@@ -11,10 +11,10 @@ from snapshot._process import warn_once
 from snapshot.errors import FingerprintError
 from snapshot.inputs.activity import paused
 from snapshot.keys.key import Fingerprint
+from snapshot.keys.walk.digests import PRIMITIVES
 from snapshot.keys.walk.ignoring import Ignored
 from snapshot.keys.walk.mentions import MAX_LENGTH, Mentions, Role
 from snapshot.keys.walk.reach import Reach
-from snapshot.keys.walk.values import PRIMITIVES
 from snapshot.keys.walk.walker import Walker
 
 UNKNOWN = bytes(16)  # The digest of an item that cannot be hashed, which matches nothing.
