@@ -106,11 +106,12 @@ lint: $(VENV)/.test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The full sweeps, of which other targets run a part: kills, mutations, steps to resume from, pipelines and Pythons.
+# The full sweeps, of which other targets run a part: kills, mutations, resumes, generated classes, pipelines, Pythons.
 stress: $(VENV)/.test pythons
 	SNAPSHOT_STRESS=1 $(BIN)/python $(PYTEST) --timeout 3000 -s tests/reliability/test_kills.py tests/reliability/test_mutations.py tests/trainers/test_sharded.py
 	SNAPSHOT_STRESS=1 $(BIN)/python $(PYTEST) tests/pipelines -k without_the_extension
 	SNAPSHOT_STRESS=1 $(BIN)/python $(PYTEST) tests/trainers/test_resuming.py -k from_a_step
+	SNAPSHOT_STRESS=1 $(BIN)/python $(PYTEST) tests/keys/test_entries.py -k generated
 	SNAPSHOT_NO_EXTENSION=1 $(BIN)/python $(PYTEST) tests/inputs $(addprefix --ignore tests/inputs/test_,extension.py loader.py late_imports.py duckdb.py)
 	for version in $(NEWER); do PYTHONPATH=$(CURDIR) .tools/python$$version/bin/python $(PYTEST) $(ON_NEWEST) || exit; done
 
