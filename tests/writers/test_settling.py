@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from snapshot import SnapshotDataset
 from snapshot._process import learned
-from snapshot.errors import SnapshotWarning
+from snapshot.errors import SnapshotWarning, UsageError
 from tests.support import Log, run
 
 
@@ -140,6 +140,31 @@ def test_a_stored_result_behind_a_batch_that_changes_the_state_is_not_taken(root
 
     computed(root, log, make, ["a1", "a2", "a3"], batch=4)
     computed(root, log, make, ["a1", "b1", "a2", "a3"], batch=4)
+
+
+@pytest.mark.parametrize(
+    ("make", "before", "after"),
+    [
+        (the_last, "a1 a1 a1", "a1 a1 a2 a1 b1"),
+        (labels, "a1 a2 a3", "a1 a2 a9 a3 c1"),
+        (hidden_labels, "a1 a2 a3", "a1 a2 a9 a3 c1"),
+        (headings, "a b", "c a B"),
+    ],
+)
+def test_a_stored_result_within_a_batch_that_changes_the_state_keeps_its_place(root, log, make, before, after):
+    computed(root, log, make, before.split(), batch=2, trust="state")
+    computed(root, log, make, after.split(), batch=2, trust="state")
+
+
+def test_a_first_change_in_a_batch_across_stored_results_raises_once(root, log):
+    def make(log):
+        marks = []
+        return lambda word: (marks.extend(filter(str.isupper, word)), len(marks))
+
+    computed(root, log, make, ["a", "b"], batch=2)
+    with pytest.raises(UsageError, match=r"marks.*Run the program again"):
+        computed(root, log, make, ["c", "a", "B"], batch=2)
+    computed(root, log, make, ["c", "a", "B"], batch=2)
 
 
 def test_state_that_keeps_changing_is_named(root):

@@ -143,18 +143,23 @@ class ItemLoop:
                 next_look, marks = count + looks.draws.steps_to_next_look(count), looks.draws.marks()
 
     def in_batches(self, steps: Iterator[Any], schedule: Schedule) -> Generator[Any, None, None]:
-        """Stored results that lie between the items of a batch wait for it."""
+        """Stored results that lie between the items of a batch wait for it, unless items may change the state."""
         waiting: list[Item | Unit | HeldResult] = []
         items: list[Item] = []
+        is_across_results = False
         schedule.has_items_waiting = lambda: bool(items)
         for step in chain(steps, [None]):
             if step is not None:
                 waiting.append(step)
                 if type(step) is Item:
                     items.append(self._feed.kept(step))
+                    is_across_results = len(waiting) > len(items)
             is_full = len(items) == schedule.batch or len(waiting) - len(items) > _MAX_UNITS_BEHIND_A_BATCH
-            if step is None or not items or is_full:
+            ends_early = type(step) is HeldResult and not schedule.may_batch_across_results
+            if step is None or not items or is_full or ends_early:
                 results = iter(self._batch(items) if items else ())
+                if items and is_across_results:
+                    schedule.check_batch_across_results()
                 for entry in waiting:
                     for result in [next(results)] if type(entry) is Item else self._stored(entry, schedule):
                         if self._streams and type(result) is not SkippedItem:

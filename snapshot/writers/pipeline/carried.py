@@ -59,6 +59,11 @@ class CarriedState:
         """Whether the calls have given `preprocess` another key, as far as it has been checked."""
         return self.has_changed or (self._baseline is not None and self._baseline.work_key != self._first.work_key)
 
+    @property
+    def is_likely_to_change(self) -> bool:
+        """It has, or the code assigns something that comes from an item."""
+        return self.has_changed or self._checks_every_call or any(self.reach.stores.values())
+
     def is_as_last_seen(self) -> bool:
         """Whoever may have changed it. This costs a whole work key."""
         baseline, now = self._baseline, self._present()

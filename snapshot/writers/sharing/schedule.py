@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from snapshot._signals import is_from_a_handler
-from snapshot.errors import SnapshotError
+from snapshot.errors import SnapshotError, UsageError
 from snapshot.formats.manifest import Unit
 from snapshot.writers.pipeline.carried import CarriedState
 from snapshot.writers.pipeline.failures import FirstItems
@@ -144,6 +144,21 @@ class Schedule:
             return self._place(held)
         self.done += held.match.unit.items
         return None
+
+    @property
+    def may_batch_across_results(self) -> bool:
+        """If such a batch changes the state, nobody can tell which state the results within it belong to."""
+        return not self._state.is_likely_to_change and not self._ledger.changers
+
+    def check_batch_across_results(self) -> None:
+        """After such a batch."""
+        self._state.verified(0.0)
+        if self._state.has_changed:
+            raise UsageError(
+                f"`preprocess` has changed {', '.join(sorted(self._state.changes.labels)[:5])} for the first time, in "
+                "a batch that left out items with stored results, so it has not seen the items in their order. Run "
+                'the program again: finished work is kept. If this comes back, make one pass with mode="write".'
+            )
 
     @property
     def _may_skip_ahead(self) -> bool:
