@@ -15,9 +15,10 @@ MAIN := $(LONGEST) $(filter-out $(LONGEST) $(SLOW:%=tests/%),$(FOLDERS))
 
 NEWER := 3.12 3.13 3.14 3.15
 # Those that need no library that a new Python may lack. Each Python has its own bytecode, which the first ones read.
-ON_NEWER := tests/keys/test_{changes,entries,fields,reach,pythons}.py tests/inputs/test_code_observer.py
-# These lean on the insides of the importer and of the C interface. `make stress` runs them on every newer Python.
-ON_NEWEST := tests/inputs/test_{extension,inputs,sources,late_imports,loader,paths,streams,locks,memory_caches,edits_during_a_pass,threads}.py
+ON_NEWER := tests/keys/test_{entries,fields,reach,pythons}.py tests/inputs/test_code_observer.py
+# Whole programs, and what leans on the importer and the C interface. `make stress` runs them on every newer Python.
+ON_NEWEST := tests/keys/test_changes.py \
+	tests/inputs/test_{extension,inputs,sources,late_imports,loader,paths,streams,locks,memory_caches,edits_during_a_pass,threads}.py
 GUESSING := tests/inputs/test_{inputs,indirect_inputs,native,secrets,handles}.py tests/writers/test_{reuse,staleness}.py
 # The oldest that the docs claim, with the companions that they need.
 OLD_TRAINERS := accelerate==1.8.1 lightning==2.5.2 transformers==4.53.3 trl==0.19.1 \
@@ -30,7 +31,7 @@ compile = $(CC) $(STRICT) $(2) -I"$$($(1) -c 'import sysconfig; print(sysconfig.
 
 SHELL := bash
 .PRECIOUS: .tools/python%/.libraries .tools/python%/.ready
-.PHONY: demo test $(MAIN) top-tests compiled $(SLOW) old-trainers guessing pythons free-threaded sanitize lint stress bench wheel protos clean
+.PHONY: demo test $(MAIN) top-tests compiled $(SLOW) old-trainers guessing pythons free-threaded system-python sanitize lint stress bench wheel protos clean
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
@@ -93,6 +94,10 @@ free-threaded: .tools/free-threaded/.ready
 	mkdir -p build/free-threaded && $(call compile,.tools/free-threaded/bin/python,,build/free-threaded)
 	cd build/free-threaded && $(CURDIR)/.tools/free-threaded/bin/python -c 'import sys, _libc; sys.exit(sys._is_gil_enabled())'
 
+# The extension in the machine's own Python 3.11, which may be linked otherwise than that of the environment.
+system-python: $(VENV)/.test
+	PYTHONPATH=$(CURDIR):$(abspath $(VENV))/lib/python3.11/site-packages python3 $(PYTEST) tests/inputs/test_{extension,loader,native}.py
+
 # A strict build of the extension, tested under the sanitizers in a copy of the package.
 sanitize: $(VENV)/.test
 	rm -rf build/sanitize && mkdir -p build/sanitize && cp -rp snapshot tests pyproject.toml build/sanitize
@@ -113,7 +118,7 @@ stress: $(VENV)/.test pythons
 	SNAPSHOT_STRESS=1 $(BIN)/python $(PYTEST) tests/trainers/test_resuming.py -k from_a_step
 	SNAPSHOT_STRESS=1 $(BIN)/python $(PYTEST) tests/keys/test_entries.py -k generated
 	SNAPSHOT_NO_EXTENSION=1 $(BIN)/python $(PYTEST) tests/inputs $(addprefix --ignore tests/inputs/test_,extension.py loader.py late_imports.py duckdb.py)
-	for version in $(NEWER); do PYTHONPATH=$(CURDIR) .tools/python$$version/bin/python $(PYTEST) $(ON_NEWEST) || exit; done
+	for version in $(NEWER); do PYTHONPATH=$(CURDIR) .tools/python$$version/bin/python $(PYTEST) -k 'not tokenizer' $(ON_NEWEST) || exit; done
 
 bench: .venv-bench/.ready
 	.venv-bench/bin/python -m compileall -q snapshot
@@ -154,6 +159,10 @@ clean:
 	flock .tools $(@D)/bin/python -m pip install --quiet --editable .
 	$(call compile,$(@D)/bin/python,,snapshot)
 	$(@D)/bin/python -m compileall -q snapshot
+	touch $@
+
+.tools/optimized/.ready:
+	test -x $(@D)/bin/python || micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge python=3.11
 	touch $@
 
 .tools/free-threaded/.ready:

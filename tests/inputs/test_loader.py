@@ -251,7 +251,7 @@ def test_code_that_is_linked_into_the_interpreter_is_seen(tmp_path):
     flags = f"-no-pie -rdynamic {variable('LIBS')} {variable('SYSLIBS')}".split()
     subprocess.run(["cc", "python.c", "-o", "python", *whole, *flags], check=True)
     code = "import ctypes, snapshot; print(*snapshot.SnapshotDataset(lambda: [ctypes.CDLL(None).linked()], 'cache'))"
-    paths = os.pathsep.join([str(REPOSITORY), sysconfig.get_path("purelib")])
+    paths = os.pathsep.join([str(REPOSITORY), *sys.path])
     variables = os.environ | {"PYTHONHOME": sys.base_prefix, "PYTHONPATH": paths}
     for number in "12":
         write({"n": number})
