@@ -42,7 +42,7 @@ class _Shapes:
         if type(value) is dict:
             for key, item in value.items():
                 self.add(item, (*place, key))
-        elif type(value) is list:
+        elif type(value) is list and not {dict, list}.isdisjoint(map(type, value)):
             for item in value:
                 self.add(item, (*place, ...))
 
