@@ -84,10 +84,10 @@ class Indexing:
     def __getstate__(self) -> tuple[Any, ...]:
         import multiprocessing.context
 
-        follows_by_itself = self._provider.mode == "passthrough" or self._provider.is_lazy
-        is_for_a_child = multiprocessing.context.get_spawning_popen() is not None
-        if not is_for_a_child or follows_by_itself:
-            return self._provider, self.fixed, True, self._notice if is_for_a_child else None
+        if multiprocessing.context.get_spawning_popen() is None:
+            return self._provider, self.fixed, True, None
+        if self._provider.mode == "passthrough" or self._provider.is_lazy:  # A worker follows those by itself.
+            return self._provider, self.fixed, True, self._notice
         # A data loader's workers must index the view that their parent has.
         return self._provider, self._served, False, self._notice
 
@@ -128,7 +128,8 @@ class Indexing:
         """Finds the current view. If the next check has to wait, a tripwire stands in for it."""
         was_tripped, self._is_tripped = self._is_tripped, False
         view = self._followed = self._provider.for_indexes(known)
-        self._tell_workers(view if self.fixed is None else None)
+        if self.fixed is None:
+            self._tell_workers(view)
         self._false_trips = self._false_trips + 1 if was_tripped and view is known else 0
         allowance.charge(started)
         has_to_wait = self._for_items.due or self._for_length.due
