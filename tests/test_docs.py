@@ -2,6 +2,8 @@
 
 import inspect
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -15,6 +17,12 @@ from tests.support import REPOSITORY
 )
 def test_a_page_runs(tmp_path, page):
     run_page(tmp_path, page)
+
+
+def test_the_tutorial_explains_its_edit_and_runs_twice(tmp_path):
+    (tmp_path / "page.py").write_text(blocks(REPOSITORY / "docs/tutorial.md", "python"))
+    first, _ = (subprocess.check_output([sys.executable, "page.py"], text=True) for _ in range(2))
+    assert "data.jsonl changed" in first.splitlines()
 
 
 def test_the_demo_runs():
