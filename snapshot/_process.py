@@ -83,6 +83,8 @@ class Held:
     def let_go(self) -> None:
         for builder in self.builders:
             builder.disown()
+        if self.team is not None:
+            self.team.disown()
         self.binding, self.collecting = threading.RLock(), threading.RLock()  # Stopping an observer takes them.
         for observer in self.observers:
             observer.stop()

@@ -1,8 +1,11 @@
 """The processes that save or restore one checkpoint together. What fails in one of them raises in all."""
 
+import atexit
+import ctypes
 import json
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -57,13 +60,22 @@ def of_all_ranks() -> Team:
     distributed = _distributed()
     if world_size() == 1:
         return Team()
-    if held.team is None or held.team.world is not distributed.group.WORLD:
+    if held.team is None or not held.team.is_current():
+        _disband()
         held.team = _Ranks(distributed)
     return held.team  # type: ignore[no-any-return]
 
 
+@atexit.register
+def _disband() -> None:
+    """A thread of gloo that lets go of a tensor while the interpreter exits aborts the process. So they end first."""
+    team, held.team = held.team, None
+    if team is not None:
+        team.close()
+
+
 def _lost(error: Exception) -> CheckpointError:
-    held.team = None
+    _disband()
     return CheckpointError(
         f"Another rank has ended, or has said nothing for {PATIENCE_SECONDS} seconds. With collective=True every rank "
         f"must call save() and restore(). The checkpoints that are listed are whole. ({str(error)[:200]})"
@@ -74,7 +86,9 @@ class _Ranks(Team):
     """They talk through a group of their own, so that a save in the background never meets the training's messages."""
 
     def __init__(self, distributed: Any) -> None:
-        self.world, self.rank, self.size = distributed.group.WORLD, distributed.get_rank(), distributed.get_world_size()
+        self.rank, self.size = distributed.get_rank(), distributed.get_world_size()
+        self._world = weakref.ref(distributed.group.WORLD)  # Its threads must end when the program destroys it.
+        self._talk_ended = True
         patience = timedelta(seconds=PATIENCE_SECONDS)
         try:
             if distributed.get_backend() == "gloo":  # A new group would wait in vain for a rank that has ended.
@@ -82,6 +96,24 @@ class _Ranks(Team):
             self._group = distributed.new_group(backend="gloo", timeout=patience)
         except RuntimeError as error:
             raise _lost(error) from error
+
+    def is_current(self) -> bool:
+        """False once the program has destroyed the groups among which this one was made."""
+        distributed = _distributed()
+        return distributed is not None and distributed.group.WORLD is self._world()
+
+    def close(self) -> None:
+        """The end of the group's last reference joins its threads."""
+        if not self._talk_ended:  # After a Ctrl-C. One of them waits for the other ranks, and the exit must not.
+            self.disown()
+            return
+        if self.is_current():
+            _distributed().destroy_process_group(self._group)
+        del self._group
+
+    def disown(self) -> None:
+        """The group is then never freed. A forked child has none of its threads, and would crash in joining them."""
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
     def _gathered(self, own: Any) -> list[Any]:
         """The group's own method goes on working after `destroy_process_group`, as a save in flight must."""
@@ -105,6 +137,7 @@ class _Ranks(Team):
     def collect(self, work: Callable[[], Any]) -> list[Any]:
         outcome: dict[str, Any] = {}
         is_done = threading.Event()
+        self._talk_ended = False
         talk = _threads.in_thread("team", lambda: self._talk(outcome, is_done))
         try:
             outcome["result"] = work()
@@ -114,6 +147,7 @@ class _Ranks(Team):
         finally:
             is_done.set()
             silence = talk.exception()
+            self._talk_ended = True
         if isinstance(silence, Exception):
             raise _lost(silence) from silence
         for rank, message in enumerate(talk.result()):

@@ -1,9 +1,11 @@
 """Starts a module of the tests under `torchrun`, on loopback."""
 
+import atexit
 import os
 import socket
 import subprocess
 import sys
+import time
 
 from tests.support import REPOSITORY, environment
 
@@ -17,6 +19,12 @@ def _free_port():
 def _environment(**more):
     path = os.pathsep.join([str(REPOSITORY), *filter(None, [os.environ.get("PYTHONPATH")])])
     return environment(PYTHONPATH=path, GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1", **more)
+
+
+def leave():
+    """For a rank. FSDP and the trainers keep torch's groups alive, whose threads abort an exit that comes too soon."""
+    sys.modules["torch.distributed"].destroy_process_group()
+    atexit.register(time.sleep, 0.5)
 
 
 def by_hand(module, *arguments):

@@ -17,6 +17,7 @@ from torch.distributed.device_mesh import init_device_mesh
 import snapshot
 from snapshot.integrations.torch import SnapshotLoader
 from tests.trainers import runs
+from tests.trainers.launch import leave
 
 COUNT, RANK = 11, int(os.environ.get("RANK", 0))
 
@@ -167,4 +168,4 @@ def every_plan():
 if __name__ == "__main__":
     Path(f"plans.{RANK}.json").write_text(json.dumps(dict(every_plan())))
     torch.distributed.barrier()
-    torch.distributed.destroy_process_group()
+    leave()

@@ -13,6 +13,7 @@ import torch
 
 import snapshot
 from snapshot.integrations.torch import SnapshotLoader
+from tests.trainers.launch import leave
 
 COUNT, EPOCHS, KILLED_AFTER = 11, 3, 4
 IS_DISTRIBUTED = "LOCAL_RANK" in os.environ
@@ -233,4 +234,4 @@ if __name__ == "__main__":
         write(name, seen)
     # A thread of gloo's that is still at work as the interpreter ends aborts the process.
     torch.distributed.barrier()
-    torch.distributed.destroy_process_group()
+    leave()

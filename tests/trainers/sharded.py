@@ -20,6 +20,7 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 
 import snapshot
 from snapshot.errors import SnapshotError
+from tests.trainers.launch import leave
 
 STEPS = 8
 RANK, RANKS = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
@@ -202,4 +203,4 @@ if __name__ == "__main__":
     result = globals()[sys.argv[1]](*sys.argv[2:])
     Path(f"{sys.argv[1]}.{RANK}.json").write_text(json.dumps(result))
     dist.barrier()
-    dist.destroy_process_group()  # The last save may still be in flight.
+    leave()  # The last save may still be in flight.

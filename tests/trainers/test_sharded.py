@@ -9,8 +9,8 @@ import pytest
 
 import snapshot
 from snapshot.errors import SnapshotWarning
-from tests.support import REPOSITORY, STRESS, result, run
-from tests.trainers import sharded
+from tests.support import REPOSITORY, STRESS, kill, result, run
+from tests.trainers import exits, sharded
 from tests.trainers.launch import by_hand, torchrun
 
 pytestmark = pytest.mark.xdist_group("sharded")
@@ -64,6 +64,20 @@ def test_a_rank_that_dies_in_a_save_is_noticed_at_once():
     error, total = result(first)
     second.communicate()
     assert "Another rank has ended" in error and total == 9
+
+
+def test_an_exit_or_a_fork_after_a_save_meets_no_thread_of_gloo():
+    ranks = by_hand(exits.__name__, "in_order")
+    assert [result(rank) for rank in ranks] == [{"had threads": True, "child": 0, "threads left": 0}] * 2
+
+
+def test_an_interrupted_rank_ends_without_waiting_for_the_other():
+    first, second = by_hand(exits.__name__, "interrupted")
+    try:
+        first.communicate(timeout=90)
+        assert first.returncode == 3
+    finally:
+        kill(second)
 
 
 def test_the_first_ranks_generators_are_not_given_to_all(seen):
