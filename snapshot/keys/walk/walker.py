@@ -9,7 +9,7 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any
 
 from snapshot import libraries
-from snapshot.keys.bytecode.analysis import Analysis, analyze
+from snapshot.keys.bytecode.analysis import analyze
 from snapshot.keys.bytecode.uses import CALL, WHOLE, Hop, Use, attributes
 from snapshot.keys.origins import definitions, packages
 from snapshot.keys.origins.definitions import closure, file_of, is_published
@@ -192,20 +192,7 @@ class Walker(Walk):
 
     def special(self, value: Any) -> bytes | None:
         if type(value) is functools.partial and is_users_function(value.func):
-            given: dict[int | str, Any] = dict([*enumerate(value.args), *value.keywords.items()])
-            places = {
-                which: Place(
-                    self.where,
-                    which if isinstance(which, str) else value.func.__code__.co_varnames[: which + 1][-1],
-                    False,
-                )
-                for which in given
-            }
-            digests = [
-                (which, self.fields.parameter(value.func, which, given[which], places[which])) for which in given
-            ]
-            self.fields.handed += [({"keywords"}, given[which], places[which]) for which in value.keywords]
-            return digest_of("partial", self.value(value.func), digests)
+            return self._partial(value)
         if not isinstance(value, Upstream):
             return None
         key, classes, reaches = value._upstream()
@@ -214,6 +201,21 @@ class Walker(Walk):
             self.reach.include(reach)
         self.classes += classes
         return digest_of("upstream", key)
+
+    def _partial(self, partial: functools.partial[Any]) -> bytes:
+        """Of each argument, only what the function uses counts."""
+        given: dict[int | str, Any] = dict([*enumerate(partial.args), *partial.keywords.items()])
+        variables = partial.func.__code__.co_varnames
+        label = self.where  # Hashing an argument moves it.
+        digests, handed = [], []
+        for which, argument in given.items():
+            name = which if isinstance(which, str) else variables[min(which, len(variables) - 1)]
+            place = Place(label, name, is_root=False)
+            digests.append((which, self.fields.parameter(partial.func, which, argument, place)))
+            if which in partial.keywords:
+                handed.append(({"keywords"}, argument, place))
+        self.fields.handed += handed
+        return digest_of("partial", self.value(partial.func), digests)
 
     def methods(self, cls: type) -> bytes:
         if cls not in self._methods:
@@ -385,24 +387,16 @@ class Walker(Walk):
         if inspect.getgeneratorstate(generator) != inspect.GEN_CREATED:
             raise Unhashable(generator, "it has already started; pass the function that makes it")
         code, frame = generator.gi_code, generator.gi_frame
-        variables, analysis, is_users = (
-            dict(frame.f_locals),
-            analyze(code),
-            packages.of_globals(frame.f_globals) is None,
-        )
-        analysis, scope = analysis if is_users else Analysis(), Scope.of(analysis, frame.f_globals, variables)
-        arguments = [
-            self.piece(
-                f"argument `{name}`",
-                f"argument {name}",
-                value,
-                analysis.variables.get(analysis.parameters.get(name, "")) or WHOLE,
-                scope,
-            )
-            for name, value in variables.items()
-            if name not in code.co_freevars and not self.ignored.has_name(name)
-        ]
-        if (package := packages.of_globals(frame.f_globals)) is not None:
+        variables, package = dict(frame.f_locals), packages.of_globals(frame.f_globals)
+        analysis = analyze(code)
+        scope = Scope.of(analysis, frame.f_globals, variables)
+        arguments = []
+        for name, value in variables.items():
+            if name in code.co_freevars or self.ignored.has_name(name):
+                continue
+            uses = analysis.variables.get(analysis.parameters.get(name, "")) if package is None else None
+            arguments.append(self.piece(f"argument `{name}`", f"argument {name}", value, uses or WHOLE, scope))
+        if package is not None:
             self.note_package(package)
             cells = [self.step(name, variables[name]) for name in code.co_freevars if name in variables]
             return digest_of(frame.f_globals["__name__"], code.co_qualname, arguments, cells)
