@@ -1,6 +1,7 @@
 """Indexes, and `load` inside a pipeline, follow an edit at once."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -52,9 +53,9 @@ print(second.complete, list(second))
 def test_a_pipeline_that_loads_follows_an_undone_edit(tmp_path, second_root):
     Path(tmp_path, "stages.py").write_text(STAGES)
 
-    def run(scale):
+    def run(scale, folder=tmp_path):
         command = [sys.executable, "stages.py", str(scale), second_root]
-        return subprocess.check_output(command, cwd=tmp_path, env=environment(), text=True).strip()
+        return subprocess.check_output(command, cwd=folder, env=environment(), text=True).strip()
 
     assert list(map(run, [2, 3, 3, 2, 2])) == [
         "False [2, 4]",
@@ -63,3 +64,7 @@ def test_a_pipeline_that_loads_follows_an_undone_edit(tmp_path, second_root):
         "False [2, 4]",
         "True [2, 4]",
     ]
+    copy = shutil.copytree(
+        tmp_path, tmp_path / "copy", ignore=shutil.ignore_patterns("copy"), copy_function=shutil.copy
+    )
+    assert run(2, copy) == "True [2, 4]"

@@ -107,11 +107,15 @@ def _check_elements(state: State, view: View, provider: Provider) -> None:
     sides = (state.elements, state.digest), (view.count, view.digest_like(state.digest, view.count))
     if sides[0] != sides[1]:
         saved, present = (f"{count:,} elements with digest {digest:016x}" for count, digest in sides)
-        path = provider.path_of(state.elements or 0, state.digest)
-        remedy = f"The stored version {path} has that data: open it with snapshot.load(), or start the epochs afresh."
-        raise _mismatch(
-            "other data", saved, present, remedy if path else _OTHER_VIEW if provider.depth else _OTHER_DATA
-        )
+        raise _mismatch("other data", saved, present, _way_back(state, provider))
+
+
+def _way_back(state: State, provider: Provider) -> str:
+    path, is_view = provider.path_of(state.elements or 0, state.digest), provider.depth > 0
+    if path is None:
+        return _OTHER_VIEW if is_view else _OTHER_DATA
+    step = "make the view from snapshot.load() of it" if is_view else "open it with snapshot.load()"
+    return f"The stored version {path} has that data: {step}, or start the epochs afresh."
 
 
 def check_data(state: State, options: Options, view: View, provider: Provider) -> None:

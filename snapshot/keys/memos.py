@@ -113,6 +113,13 @@ def of_definitions(label: str, described: Iterable[Any]) -> set[bytes]:
     return {of_value((function.__qualname__, definitions.signature(function))) for function in functions}
 
 
+def edited_definitions(label: str, then: set[bytes], reaches: Iterable[Reach]) -> list[str]:
+    """The names of those that differ from `of_definitions` as it was. Empty unless one reach alone can be meant."""
+    fitting = [reach for reach in reaches if len(of_definitions(label, reach.definitions)) == len(then)]
+    described = fitting[0].definitions if len(fitting) == 1 else []
+    return sorted({each.__qualname__ for each in described if not of_definitions(label, [each]) <= then})
+
+
 def held_under(label: str, reaches: Iterable[Reach]) -> set[bytes]:
     """The digests of all that the caches, properties or modules with this label hold now."""
     if label in (DOCSTRINGS, ANNOTATIONS):

@@ -5,6 +5,7 @@ There are three kinds: `LoadedProvider`, `PipelineProvider` and `DerivedProvider
 `indexable` may give a view that computes them as they are read.
 """
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
@@ -12,6 +13,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Protocol
 
+from snapshot.errors import SnapshotError, SnapshotWarning
 from snapshot.formats.manifest import Failure
 from snapshot.formats.values.classes import Resolver
 from snapshot.formats.values.limits import Refusal
@@ -104,8 +106,17 @@ class Provider(Upstream, ABC):
     def summary(self, view: View | None) -> str:
         """Its `repr`, given the current view. It computes nothing."""
 
+    def stored_views(self) -> Iterator[tuple[str, View]]:
+        """What it would be with each of the newest stored versions under it, and that version's path."""
+        return iter(())
+
     def path_of(self, count: int, digest: int) -> str | None:
-        """Of a stored version of this dataset that has these elements."""
+        """Of a stored version with which it has these elements. What is amiss with the others is no news."""
+        with suppress(OSError), warnings.catch_warnings(action="ignore", category=SnapshotWarning):
+            for path, view in self.stored_views():
+                with suppress(SnapshotError):
+                    if view.count == count and view.digest_like(digest, count) == digest:
+                        return path
         return None
 
 

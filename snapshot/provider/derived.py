@@ -1,10 +1,11 @@
 """The provider of a view that is made from other datasets. It follows them when they change."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from snapshot._words import counted
-from snapshot.errors import UsageError
+from snapshot.errors import SnapshotError, UsageError
 from snapshot.formats.values.classes import Resolver
 from snapshot.inputs import activity
 from snapshot.keys.walk.reach import Reach
@@ -151,6 +152,14 @@ class DerivedProvider(Provider):
             tuple(dict.fromkeys(note for explanation in found.values() for note in explanation.blind_spots)),
             next((explanation.token for explanation in found.values() if explanation.token), None),
         )
+
+    def stored_views(self) -> Iterator[tuple[str, View]]:
+        """Only where one dataset lies under it, and nothing would have to be computed."""
+        if len(self.parents) > 1 or self._operation.has_job:
+            return
+        for path, parent in self.parents[0].stored_views():
+            with suppress(SnapshotError, IndexError):  # That version may be too short for it.
+                yield path, self._operation.view([parent], None)
 
     def describe(self, view: View | None = None) -> str:
         return self._operation.describe(self._descriptions(view), view)

@@ -1,5 +1,6 @@
 """Providers whose view is one stored version, and the kind that `load` gives."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 
 from snapshot._process import warn_once
@@ -69,16 +70,11 @@ class StoredProvider(Provider):
         )
         return f"SnapshotDataset({version.name!r}, {', '.join(facts)})"
 
-    def path_of(self, count: int, digest: int) -> str | None:
-        with suppress(OSError):
-            for home in catalog.homes(self.store)[:_SEARCHED]:
-                with suppress(SnapshotError):
-                    version = catalog.open_version(self.store, home)
-                    if version is not None and version.manifest.spans.count == count:
-                        view = LoadedProvider(version, self.allow_pickle, cache=None).finished()
-                        if view.digest_like(digest, count) == digest:
-                            return self.store.where(home)
-        return None
+    def stored_views(self) -> Iterator[tuple[str, View]]:
+        for home in catalog.homes(self.store)[:_SEARCHED]:
+            with suppress(SnapshotError):
+                if (version := catalog.open_version(self.store, home)) is not None:
+                    yield self.store.where(home), LoadedProvider(version, self.allow_pickle, cache=None).finished()
 
 
 class LoadedProvider(StoredProvider):

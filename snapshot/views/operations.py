@@ -154,9 +154,8 @@ class Split(Operation):
             sides = splitting.by_group(array_of(kept, np.uint64), self._shares, self._seed)
         if (identity := (parent.count, parent.identity)) not in self._checked:
             self._checked.add(identity)
-            splitting.warn_of_empty_sides(
-                sides, dict(zip(self._fractions, self._shares)), by_group=self._by is not None
-            )
+            shares = dict(zip(self._fractions, self._shares))
+            splitting.warn_of_empty_sides(sides, parent, shares, by_group=self._by is not None)
             splitting.warn_of_repeats(sides, parent)
         return Selection(parent, np.flatnonzero(sides == self._side))
 

@@ -5,6 +5,7 @@ import json
 import sys
 import threading
 import time
+from inspect import getdoc as describe
 
 import pytest
 
@@ -59,6 +60,18 @@ def test_a_pass_that_starts_while_another_has_seen_it(dataset, root, monkeypatch
     assert dataset.explain().reasons == (
         "the function `scaled` in global `JSONEncoder.default` of the module `json.encoder` changed",
     )
+
+
+def test_the_reason_says_whose_docstring_a_library_has_read(root):
+    def tool():
+        """Old."""
+
+    def descriptions():
+        yield describe(tool)
+
+    assert list(SnapshotDataset(descriptions, root)) == ["Old."]
+    tool.__doc__ = "New."
+    assert SnapshotDataset(descriptions, root).explain().reasons == (f"a docstring of `{tool.__qualname__}` changed",)
 
 
 def test_beside_a_profiler(dataset, monkeypatch):

@@ -13,7 +13,7 @@ def rows(root, count, first=0):
 @pytest.mark.parametrize(("count", "by"), [(1, None), (50, "user")])
 def test_an_empty_side_is_named_whichever_side_is_used(root, count, by):
     sides = rows(root, count).split(FRACTIONS, by=by)
-    with pytest.warns(SnapshotWarning, match="empty") as said:
+    with pytest.warns(SnapshotWarning, match="of 'from-0' leaves .* empty") as said:
         sizes = {name: len(side) for name, side in sides.items()}
     assert len(said) == 1 and repr(min(sizes, key=sizes.get)) in str(said[0].message)
 

@@ -1,5 +1,6 @@
 import dataclasses
 import pickle
+import re
 import tracemalloc
 from collections import Counter
 from pathlib import Path
@@ -255,6 +256,7 @@ def test_views_in_other_modes(root, mode):
         (lambda d: d.split(HALVES, by="usr")["a"], "'usr'"),
         (lambda d: d.pack(0), "not 0"),
         (lambda d: d.pack(4, fields=["i"]), "field 'i'"),
+        (lambda d: d.with_transform(lambda r: {"ids": np.ones((1, 3), int)}).pack(4), "Drop the first axis"),
         (lambda d: d.pack(4, overlong="cut"), "'cut'"),
         (lambda d: d.with_transform(lambda r: {**r, "x": [1, 2]}).pack(4), "'ids' has the length 1 and 'x' 2"),
         (lambda d: snapshot.concat(d), "SnapshotDataset"),
@@ -358,3 +360,19 @@ def test_an_index_of_another_kind_is_told_the_view_that_takes_it(root):
     for index, remedy in [("i", r"select_columns\("), ([True, False], r"select\("), ((0, 1), "pass a list")]:
         with pytest.raises(TypeError, match=remedy):
             dataset[index]
+
+
+def test_a_refused_state_names_the_version_under_a_view(root):
+    def training(dataset):
+        return dataset.split(HALVES)["a"].select(range(5)).iterate(shuffle=True)
+
+    versions = [SnapshotDataset(range(first, last), root, name="rows") for first, last in ((0, 30), (7, 40), (0, 1))]
+    saved = training(versions[0])
+    next(saved)
+    path = versions[0].explain().path
+    versions[2].materialize()
+    with pytest.raises(StateError, match=f"{re.escape(path)} has that data: make the view"):
+        training(versions[1].materialize()).load_state_dict(saved.state_dict())
+    resumed = training(snapshot.load(path))
+    resumed.load_state_dict(saved.state_dict())
+    assert list(resumed) == list(saved)

@@ -31,12 +31,13 @@ def by_group(groups: Array, shares: list[Fraction], seed: int) -> Array:
     return np.searchsorted(ends, points, "right")
 
 
-def warn_of_empty_sides(sides: Array, shares: dict[Any, Fraction], by_group: bool) -> None:
+def warn_of_empty_sides(sides: Array, view: View, shares: dict[Any, Fraction], by_group: bool) -> None:
     sizes = np.bincount(sides, minlength=len(shares))
     if empty := [name for (name, share), size in zip(shares.items(), sizes) if share and not size]:
         remedy = "Split by a value with more groups, or try another seed" if by_group else "Raise its fraction"
+        names = ", ".join(dict.fromkeys(repr(opened.version.name) for opened in view.versions)) or "a dataset"
         warn(
-            f"The split of {counted(len(sides), 'element')} leaves {', '.join(map(repr, empty))} empty. "
+            f"The split of {counted(len(sides), 'element')} of {names} leaves {', '.join(map(repr, empty))} empty. "
             f"{remedy if len(sides) else 'Look at the source of the dataset, and at any filter'}."
         )
 

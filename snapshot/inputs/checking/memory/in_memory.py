@@ -42,8 +42,7 @@ class InMemory:
         """All that it is now. Empty if it is not there, or cannot be told."""
         fingerprint = self._fingerprint
         if item.kind == MEMO:
-            is_of_definitions = item.label in (memos.DOCSTRINGS, memos.ANNOTATIONS)
-            return memos.held_under(item.label, fingerprint.reaches if is_of_definitions else self._reaches)
+            return memos.held_under(item.label, fingerprint.reaches if _is_of_definitions(item) else self._reaches)
         if item.kind == IMPORT:
             digest = imported.members_now(item, fingerprint.ignored)
         elif item.kind == CODE:
@@ -110,7 +109,12 @@ class InMemory:
     def changes(self, item: Input) -> list[str]:
         if item.kind == LIBRARY_VALUES:
             return [f"{library_values.describe(*place)} changed" for place in self.changed_values(item)]
-        return [] if self._holds(item) else [f"{describe(item)} changed"]
+        if self._holds(item):
+            return []
+        if _is_of_definitions(item):
+            names = memos.edited_definitions(item.label, _digests_in(item), self._fingerprint.reaches)
+            return [f"{item.label} of `{name}` changed" for name in names] or [f"{item.label} changed"]
+        return [f"{describe(item)} changed"]
 
     @cached_property
     def _held_files(self) -> dict[str, list[str]]:
@@ -129,10 +133,18 @@ class InMemory:
             return imported.would_be_the_same(item)
         if item.kind == MEMO:  # A cache may hold more than it did, but a result that is not there cannot be compared.
             now |= set(map(self._forgiven, now))
-            step = memos.DIGEST_BYTES
-            return all(item.detail[at : at + step] in now for at in range(0, len(item.detail), step))
+            return _digests_in(item) <= now
         now |= {self._forgiven(item.path.encode() + digest) for digest in now}
         return _digest_then(item) in now
+
+
+def _is_of_definitions(item: Input) -> bool:
+    return item.kind == MEMO and item.label in (memos.DOCSTRINGS, memos.ANNOTATIONS)
+
+
+def _digests_in(memo: Input) -> set[bytes]:
+    step = memos.DIGEST_BYTES
+    return {memo.detail[at : at + step] for at in range(0, len(memo.detail), step)}
 
 
 def _digest_then(item: Input) -> bytes:

@@ -15,8 +15,8 @@ from snapshot.keys.origins import packages
 
 _DOT = r"(?<!\bself)(?<!\bcls)\."
 _NOT_ON_SELF = _DOT + r"\s*"
-# On the dot's own line, since a comment ends in one too.
-_ASSIGNED = re.compile(_DOT + r"[ \t]*(\w+)\s*(?:,[\w\s.,]*|:[^=\n]*|[-+*/|&^%]{1,2})?=(?!=)")
+# On the dot's own line, or after a backslash, since a comment ends in a dot too.
+_ASSIGNED = re.compile(_DOT + r"[ \t]*(?:\\\n\s*)?(\w+)\s*(?:,[\w\s.,]*|:[^=\n]*|[-+*/|&^%]{1,2})?=(?!=)")
 _SET_BY_NAME = re.compile(r"(?:setattr|patch|__dict__|vars\()[^\n]*")
 _ATTRIBUTES = re.compile(_NOT_ON_SELF + r"(\w+)")
 _NOT_CALLED = re.compile(_NOT_ON_SELF + r"(\w+)\b(?!\s*\()")
