@@ -186,7 +186,7 @@ class SnapshotDataset(Upstream):
     def _pass(self) -> Generator[Iterator[Any], None, None]:
         self._is_pass_starting = False
         yield from self._provider.runs()
-        self._provider.indexing.fix(None)  # Only now, since trainers look at a first element.
+        self._provider.indexing.end_pass()  # Only now, since trainers look at a first element.
 
     def iterate(
         self,

@@ -20,7 +20,7 @@ from snapshot.formats.values.limits import Refusal
 from snapshot.keys.walk.upstream import Upstream
 from snapshot.provider.explanation import Explanation
 from snapshot.provider.indexing import Indexing
-from snapshot.views.base import View
+from snapshot.views.base import Homes, View
 from snapshot.views.passes import runs_of
 
 
@@ -105,6 +105,10 @@ class Provider(Upstream, ABC):
     @abstractmethod
     def summary(self, view: View | None) -> str:
         """Its `repr`, given the current view. It computes nothing."""
+
+    @abstractmethod
+    def reopened(self, homes: Homes) -> View:
+        """The view that another process has of this dataset."""
 
     def stored_views(self) -> Iterator[tuple[str, View]]:
         """What it would be with each of the newest stored versions under it, and that version's path."""

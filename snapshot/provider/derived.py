@@ -14,7 +14,7 @@ from snapshot.provider.base import Provider
 from snapshot.provider.explanation import Explanation
 from snapshot.provider.pipeline import PipelineProvider
 from snapshot.provider.stored import StoredProvider, stored_under
-from snapshot.views.base import View
+from snapshot.views.base import Homes, View
 from snapshot.views.derived.base import Derived
 from snapshot.views.jobs import job as jobs
 from snapshot.views.operations import Operation
@@ -43,9 +43,18 @@ class DerivedProvider(Provider):
             raise UsageError(
                 f"Views are nested deeper than the limit of {MAX_DEPTH}. Pass all datasets to one concat or mix."
             )
+        self._follow_parents()
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_last": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._follow_parents()
+
+    def _follow_parents(self) -> None:
+        for parent in self.parents:
+            self.indexing.follow(parent.indexing)
 
     def _made(self, get: Callable[[Provider], View | None], computes: bool) -> View | None:
         """From the views that `get` gives of the parents."""
@@ -152,6 +161,14 @@ class DerivedProvider(Provider):
             tuple(dict.fromkeys(note for explanation in found.values() for note in explanation.blind_spots)),
             next((explanation.token for explanation in found.values() if explanation.token), None),
         )
+
+    def reopened(self, homes: Homes) -> View:
+        parents = [parent.reopened(own) for parent, own in zip(self.parents, homes)]
+        stage = self._stage(parents)
+        kept = None if stage is None else stage.reopened(homes[-1])
+        view = self._operation.view(parents, kept)
+        view.rests_on = parents if kept is None else [*parents, kept]
+        return view
 
     def stored_views(self) -> Iterator[tuple[str, View]]:
         """Only where one dataset lies under it, and nothing would have to be computed."""

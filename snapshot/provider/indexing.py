@@ -1,7 +1,8 @@
 """Which view `len` and indexes serve: the one that `materialize` fixed, or else the current one."""
 
 import sys
-from collections.abc import Hashable
+import weakref
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from time import monotonic
 from typing import Any, Protocol
@@ -12,7 +13,7 @@ from snapshot.inputs import activity
 from snapshot.provider.explanation import Explanation
 from snapshot.provider.tripwire import Tripwire
 from snapshot.provider.worker_notice import WorkerNotice
-from snapshot.views.base import View
+from snapshot.views.base import Homes, View
 
 # Checking the key takes far longer than reading one element. A check of a fixed view can only warn, so it gets less.
 _FREE_SECONDS, _FREE_SECONDS_IF_FIXED, _CHECK_SHARE = 0.25, 0.05, 0.02
@@ -26,9 +27,13 @@ class Indexed(Protocol):
     mode: str
     can_change: bool
     is_lazy: bool
+    indexing: "Indexing"
 
+    @property
+    def parents(self) -> Sequence["Indexed"]: ...
     def current(self, known: View | None = None) -> View | None: ...
     def for_indexes(self, known: View | None) -> View | None: ...
+    def reopened(self, homes: Homes) -> View: ...
     def explain(self) -> Explanation: ...
     def describe(self, view: View | None = None) -> str: ...
 
@@ -49,15 +54,36 @@ class _Allowance:
 
 
 class Indexing:
-    _noticed: Hashable  # The token of the view that workers may have.
-
     def __init__(self, provider: Indexed) -> None:
-        self._provider = provider
-        self._notice, self._noticed = WorkerNotice(), None
-        self.fix(None)
+        self._begin(provider, WorkerNotice(), None)
+
+    def _begin(self, provider: Indexed, notice: WorkerNotice, view: View | None) -> None:
+        self._provider, self._notice = provider, notice
+        self._noticed: Hashable = None  # Whether the view that workers may have is fixed, and its token.
+        # Of the views made from this one. Unlike a WeakSet, it can be listed while another thread adds one.
+        self._above: weakref.WeakKeyDictionary[Indexing, None] = weakref.WeakKeyDictionary()
+        self._serve(view)
 
     def fix(self, view: View | None) -> None:
         """None goes back to following the current view."""
+        was_fixed = self.fixed is not None
+        self._serve(view)
+        if was_fixed or view is not None:
+            self._tell_workers(view)
+        self._wake_views_above()
+
+    def follow(self, below: "Indexing") -> None:
+        """It will hear when that one moves on."""
+        below._above[self] = None
+
+    def end_pass(self) -> None:
+        """A sampler that never asks for the length gives no other occasion to tell the workers."""
+        self.fix(None)
+        if self._notice.may_have_readers and not activity.downstream():
+            with suppress(SnapshotError, OSError):
+                self._tell_workers(self._provider.current())
+
+    def _serve(self, view: View | None) -> None:
         self.fixed = self._served = view
         self._followed: View | None = None
         self._is_checked, self._has_warned = True, False
@@ -67,19 +93,43 @@ class Indexing:
         # Apart, so that the `len` with which an epoch starts is checked however busy indexing has been.
         self._for_length = _Allowance(_FREE_SECONDS)
         self._for_items = _Allowance(_FREE_SECONDS if view is None else _FREE_SECONDS_IF_FIXED)
-        self._tell_workers(view)
+
+    def _wake_views_above(self) -> None:
+        for reference in self._above.keyrefs():
+            if (above := reference()) is not None and above.fixed is None:
+                above._make_checks_due()
+                above._tell_workers(None)
+                above._wake_views_above()
 
     def _tell_workers(self, view: View | None) -> None:
         """Of an unfinished view at every check: they may have finished it, and an input may have changed since."""
-        if view is not None and (view.is_unfinished or view.token != self._noticed):
-            self._noticed = view.token
-            self._notice.give()
+        is_fixed, is_unfinished = self.fixed is not None, view is not None and view.is_unfinished
+        noticed = is_fixed, None if view is None else view.token
+        if is_unfinished or view is None or noticed != self._noticed:
+            self._noticed = noticed
+            is_stored = not is_unfinished and self._provider.mode != "passthrough"
+            self._notice.give(is_fixed, view if is_stored else None)
 
-    def _follow_parent(self) -> None:
-        was_fixed = self.fixed is not None
-        self.fix(None)
-        if was_fixed:
-            self.fix(self._checked(self._for_items))
+    def _catch_up(self) -> None:
+        """In a worker, for a dataset under the one that it indexes."""
+        if self._notice.take() or not self._notice.last.is_fixed:
+            self._follow_news(is_indexed=False)
+
+    def _follow_news(self, is_indexed: bool) -> None:
+        """In a worker: serves what its parent process does."""
+        provider, news = self._provider, self._notice.last
+        if news.is_fixed and news.homes is not None:
+            self._serve(provider.reopened(news.homes))
+            return
+        for parent in dict.fromkeys(provider.parents):
+            parent.indexing._catch_up()
+        self._serve(None)
+        if news.is_fixed:
+            self._serve(self._checked(self._for_items))
+        elif is_indexed and news.homes is not None:
+            own = self._checked(self._for_items)
+            if own is None or not (own.is_unfinished or own.homes == news.homes):
+                self._serve(provider.reopened(news.homes))
 
     def __getstate__(self) -> tuple[Any, ...]:
         import multiprocessing.context
@@ -92,9 +142,8 @@ class Indexing:
         return self._provider, self._served, False, self._notice
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._provider, view, is_checked, notice = state
-        self._notice, self._noticed = notice or WorkerNotice(), None
-        self.fix(view)
+        provider, view, is_checked, notice = state
+        self._begin(provider, notice or WorkerNotice(is_fixed=view is not None), view)
         self._is_checked = is_checked or view is None
 
     def is_outdated(self) -> bool:
@@ -110,7 +159,7 @@ class Indexing:
 
     def for_items(self) -> View | None:
         if _is_loader_worker() and self._notice.take():
-            self._follow_parent()
+            self._follow_news(is_indexed=True)
         view, tripwire = self._served, self._tripwire  # Another thread may reset the attributes at any time.
         if tripwire is not None and tripwire.is_tripped():
             self._make_checks_due()
@@ -128,7 +177,7 @@ class Indexing:
         """Finds the current view. If the next check has to wait, a tripwire stands in for it."""
         was_tripped, self._is_tripped = self._is_tripped, False
         view = self._followed = self._provider.for_indexes(known)
-        if self.fixed is None:
+        if self.fixed is None and view is not None:
             self._tell_workers(view)
         self._false_trips = self._false_trips + 1 if was_tripped and view is known else 0
         allowance.charge(started)

@@ -15,9 +15,10 @@ from snapshot.provider.explanation import Explanation
 from snapshot.readers import catalog
 from snapshot.readers.catalog import Version
 from snapshot.readers.opened import Opened
+from snapshot.storage import layout
 from snapshot.storage.base import Store
 from snapshot.storage.local_cache import LocalCache
-from snapshot.views.base import View
+from snapshot.views.base import Homes, View
 from snapshot.views.stored import StoredView
 
 _SEARCHED = 200  # The newest versions, for one that a state fits.
@@ -69,6 +70,13 @@ class StoredProvider(Provider):
             f"at {version.store.where(version.home)}",
         )
         return f"SnapshotDataset({version.name!r}, {', '.join(facts)})"
+
+    def reopened(self, homes: Homes) -> StoredView:
+        with activity.paused():
+            version = catalog.open_version(self.store, str(homes))
+        if version is None:
+            raise catalog.missing(self.store, f"{homes}/{layout.INDEX}")
+        return self._view_of(version, self.resolver(), version.manifest.identity.key)
 
     def stored_views(self) -> Iterator[tuple[str, View]]:
         for home in catalog.homes(self.store)[:_SEARCHED]:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Fields: TypeAlias = tuple[Any, ...] | None  # If given, the only ones that the caller needs. Others may be None.
+Homes: TypeAlias = str | list["Homes"]  # The folder of a stored version, or those of the views under a view.
 
 _REPAIRS = 3  # In one pass. A store that keeps damaging what is written must not cause an endless loop.
 
@@ -63,6 +64,11 @@ class View(ABC):
     def token(self) -> Hashable:
         """Tells apart the views that one provider gives."""
         return tuple(opened.version.path for opened in self.versions)
+
+    @property
+    def homes(self) -> Homes:
+        """From which another process can open a finished view again."""
+        return []
 
     def element(self, number: int) -> Any:
         return resolved(self.gather([number])[0])

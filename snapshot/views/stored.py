@@ -22,7 +22,7 @@ from snapshot.readers.catalog import Version
 from snapshot.readers.cursors import EntryCursor
 from snapshot.readers.opened import Opened
 from snapshot.readers.rows import Cursor
-from snapshot.views.base import Fields, View
+from snapshot.views.base import Fields, Homes, View
 
 if TYPE_CHECKING:
     from snapshot.readers.windows import Window
@@ -71,6 +71,10 @@ class StoredView(View):
     @property
     def versions(self) -> list[Opened]:
         return [self.opened]
+
+    @property
+    def homes(self) -> Homes:
+        return self.version.home
 
     @cached_property
     def digest(self) -> int:

@@ -4,6 +4,7 @@ import pickle
 from pathlib import Path
 
 import pytest
+from torch.utils.data import DataLoader
 
 import snapshot
 from snapshot.errors import SnapshotWarning, StateError
@@ -56,8 +57,6 @@ def test_a_pass_moves_on(dataset, one_pass):
 
 @pytest.mark.parametrize("context", ["fork", "spawn"])
 def test_workers_serve_the_fixed_version(dataset, context):
-    from torch.utils.data import DataLoader
-
     loader = DataLoader(dataset, 3, num_workers=1, multiprocessing_context=context)
     write({"lines.txt": "x b c d"})
     with pytest.warns(SnapshotWarning, match="outdated"):
@@ -66,8 +65,6 @@ def test_workers_serve_the_fixed_version(dataset, context):
 
 @pytest.mark.parametrize("context", ["fork", "spawn"])
 def test_workers_that_stay_move_on_with_their_parent(dataset, context):
-    from torch.utils.data import DataLoader
-
     loader = DataLoader(dataset, 4, num_workers=1, persistent_workers=True, multiprocessing_context=context)
     assert list(loader) == [[*"abc"]]
     write({"lines.txt": "x b c d"})
@@ -76,6 +73,52 @@ def test_workers_that_stay_move_on_with_their_parent(dataset, context):
     write({"lines.txt": "y"})
     with pytest.warns(SnapshotWarning, match="outdated"):
         assert list(loader) == [[*"xbcd"]]
+
+
+VIEWS = {
+    "itself": lambda dataset: dataset,
+    "mapped": lambda dataset: dataset.with_transform(str.lower),
+    "nested": lambda dataset: snapshot.concat([dataset, dataset.select([0])]).select([3, 1, 2]),
+    "filtered": lambda dataset: dataset.filter(str.isalpha),
+}
+MOVES = {
+    "materialize": lambda dataset, view: dataset.materialize(),
+    "materialize the view": lambda dataset, view: view.materialize(),
+    "a pass": lambda dataset, view: list(dataset),
+    "a pass over the view": lambda dataset, view: list(view),
+}
+
+
+@pytest.mark.parametrize("sampler", [None, [0, 1, 2]], ids=["asks for the length", "does not"])
+@pytest.mark.parametrize("move", MOVES)
+@pytest.mark.parametrize("kind", VIEWS)
+def test_workers_that_stay_serve_what_the_view_does(dataset, kind, move, sampler):
+    view = VIEWS[kind](dataset)
+    loader = DataLoader(view, 4, sampler=sampler, num_workers=1, persistent_workers=True)
+    assert list(loader) == [view[:]] == [[*"abc"]]
+    for letter in "xy":
+        write({"lines.txt": f"{letter} b c"})
+        MOVES[move](dataset, view)
+        assert list(loader) == [[letter, "b", "c"]] == [view[:]]
+
+
+@pytest.mark.filterwarnings("ignore:.*is outdated")
+@pytest.mark.parametrize("context", ["fork", "spawn"])
+def test_workers_that_stay_serve_versions_that_they_could_not_find(dataset, root, context):
+    """One was made with a value that only their parent has, and the other is outdated when they hear of it."""
+    suffix = "1"
+    marked = snapshot.SnapshotDataset(["m"], root, name="marked", preprocess=lambda x: x + suffix).materialize()
+    both = snapshot.concat([dataset, marked])
+    loader = DataLoader(both, 4, num_workers=1, persistent_workers=True, multiprocessing_context=context)
+    assert list(loader) == [["a", "b", "c", "m1"]]
+    suffix = "2"
+    write({"lines.txt": "x"})
+    marked.materialize()
+    dataset.materialize()
+    write({"lines.txt": "y"})
+    assert list(loader) == [["x", "m2"]]
+    list(dataset)
+    assert list(loader) == [["y", "m2"]]
 
 
 def test_another_pipeline_never_stores_the_outdated_version(dataset, root):

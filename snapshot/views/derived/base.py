@@ -14,7 +14,7 @@ from snapshot.formats.values.classes import Resolver
 from snapshot.formats.values.limits import Refusal
 from snapshot.readers.opened import Opened
 from snapshot.readers.rows import elements_of, resolved
-from snapshot.views.base import View
+from snapshot.views.base import Homes, View
 from snapshot.views.reader import RowReader
 from snapshot.views.stored import by_structure
 
@@ -57,6 +57,10 @@ class Derived(View):
     @property
     def token(self) -> Hashable:
         return tuple(view.token for view in self.rests_on) if self.is_unfinished else super().token
+
+    @property
+    def homes(self) -> Homes:
+        return [view.homes for view in self.rests_on]
 
     def runs(self, start: int, stop: int) -> Generator[tuple[int, Iterator[Any]], None, None]:
         with closing(RowReader(self).in_order([(start, stop)], None)) as steps:
