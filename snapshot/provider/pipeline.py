@@ -356,9 +356,11 @@ class PipelineProvider(StoredProvider):
         if lookup.view is not None:
             return Explanation(True, (), lookup.view.version.path, self._blind_spots(lookup.view))
         with activity.paused():
-            explanation, offer = self._explain(lookup, every=True), None
+            offer, has_adopted = None, False
             with tolerating(OSError):
                 offer = self.offer(lookup)
+                has_adopted = offer is None and self._has_adopted_results(lookup)
+            explanation = self._explain(lookup, every=True, has_adopted=has_adopted)
         return explanation if offer is None else replace(explanation, token=offer.token)
 
     def offer(self, lookup: Lookup, is_quick: bool = False) -> "Offer | None":
@@ -369,10 +371,16 @@ class PipelineProvider(StoredProvider):
 
         return Search(self.store, self.recipe, lookup.fingerprint, lookup.inspector, is_quick).nearest()
 
-    def _explain(self, lookup: Lookup, every: bool) -> Explanation:
+    def _has_adopted_results(self, lookup: Lookup) -> bool:
+        from snapshot.provider.adoption import earlier, offer
+
+        work_key = offer.work_key_of(self.recipe, lookup.fingerprint)
+        return self.recipe.preprocess is not None and bool(earlier.adopted_records(self.store, work_key))
+
+    def _explain(self, lookup: Lookup, every: bool, has_adopted: bool = False) -> Explanation:
         if lookup.damage is not None:
             return Explanation(False, (lookup.damage._finding,))
-        return versions.compare(self.store, lookup.fingerprint, lookup.inspector, every)
+        return versions.compare(self.store, lookup.fingerprint, lookup.inspector, every, has_adopted)
 
 
 def pipelines_under(provider: Provider) -> list[PipelineProvider]:

@@ -115,9 +115,22 @@ def _warn_of_restless_values(store: Store, fingerprint: Fingerprint, history: li
         )
 
 
-def compare(store: Store, fingerprint: Fingerprint, inspector: Inspector, every: bool) -> Explanation:
-    """Why there is nothing to replay: the first reason, or `every` one."""
+def _key_changes(before: dict[str, str], fingerprint: Fingerprint) -> list[str]:
     escapes = fingerprint.source.reach.escapes | fingerprint.preprocess.reach.escapes
+    changes = part_changes(before, fingerprint.identity.parts, escapes)
+    return [labels.spelled(change, fingerprint.key_parts) for change in changes]
+
+
+def _changes_of_source(before: dict[str, str], fingerprint: Fingerprint) -> list[str]:
+    of_source = fingerprint.source.parts
+    others = {label: digest for label, digest in fingerprint.identity.parts.items() if label not in of_source}
+    return _key_changes(others | {label: before[label] for label in of_source if label in before}, fingerprint)
+
+
+def compare(
+    store: Store, fingerprint: Fingerprint, inspector: Inspector, every: bool, has_adopted: bool = False
+) -> Explanation:
+    """Why there is nothing to replay: the first reason, or `every` one. An edit that was adopted is none."""
     history = [fingerprint.identity.parts]
     own, candidates = catalog.homes(store, keys.equivalents(fingerprint.key)), []
     others = catalog.homes(store, None if every else _recent_keys(store))
@@ -129,8 +142,7 @@ def compare(store: Store, fingerprint: Fingerprint, inspector: Inspector, every:
                 candidates.append((list[str](), version))
                 break
             history.append(version.manifest.identity.parts)
-            changes = part_changes(version.manifest.identity.parts, fingerprint.identity.parts, escapes)
-            changes = [labels.spelled(change, fingerprint.key_parts) for change in changes]
+            changes = _key_changes(version.manifest.identity.parts, fingerprint)
             candidates.append((changes or ["the way its parts fit together changed"], version))
     is_users = not layout.is_stage(store.last_names[1])
     if is_users and not own and not every:
@@ -138,8 +150,12 @@ def compare(store: Store, fingerprint: Fingerprint, inspector: Inspector, every:
     if not candidates:
         return Explanation(False, ("an earlier pass did not finish" if own else "there is no snapshot yet",))
     changes, version = min(candidates, key=lambda candidate: len(candidate[0]))
-    if every or not changes:
-        changes += version.changes(inspector, every)
+    of_inputs = version.changes(inspector, every) if every or not changes else []
+    if has_adopted:
+        remaining = _changes_of_source(version.manifest.identity.parts, fingerprint) + of_inputs
+        changes = remaining or changes
+    else:
+        changes += of_inputs
     spots, vouching = version.manifest.inputs.of_kind(BLIND_SPOT), inspector.vouching
     if every or not changes:
         changes += [blind_spots.reason(note, vouching.trust) for note in vouching.objections(spots)]

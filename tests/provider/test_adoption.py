@@ -289,3 +289,15 @@ def test_a_token_for_an_empty_cache_computes_nothing_and_names_the_cache(root, l
     with pytest.raises(UsageError, match=rf"fits nothing in {root}.*another cache"):
         SnapshotDataset([1], root, preprocess=log.add).adopt("9f3c1a70")
     assert not log.entries()
+
+
+def test_an_adopted_edit_is_no_longer_a_reason(root, log):
+    def words():
+        return Path("words.txt").read_text().split()
+
+    write({"words.txt": "a b"})
+    SnapshotDataset(words, root, preprocess=first(log)).materialize()
+    write({"words.txt": "a b c"})
+    new = SnapshotDataset(words, root, preprocess=with_a_log_line(log))
+    assert len(new.explain().reasons) > 1
+    assert adopted(new).explain().reasons == ("words.txt changed",) and new.pending() == 1

@@ -48,11 +48,8 @@ def pending(provider: PipelineProvider) -> int | None:
 
 
 def _adopted_records(provider: PipelineProvider, lookup: Lookup, token: str = "") -> list[Work]:
-    """The id of each ends in its token."""
     with paused():
-        builds = earlier.files_by_build(provider.store, work_key_of(provider.recipe, lookup.fingerprint), "work")
-        records = (earlier.joined(provider.store, paths) for build, paths in builds.items() if build.endswith(token))
-        return [record for record in records if record.token and token in ("", record.token)]
+        return earlier.adopted_records(provider.store, work_key_of(provider.recipe, lookup.fingerprint), token)
 
 
 def has_adopted(provider: Provider) -> bool:

@@ -93,5 +93,12 @@ def judge(inputs: Iterable[Input], outputs: Collection[str], inspector: Inspecto
     return verdict
 
 
+def adopted_records(store: Store, work_key: str, token: str = "") -> list[Work]:
+    """The id of each ends in its token."""
+    builds = files_by_build(store, work_key, "work")
+    records = (joined(store, paths) for build, paths in builds.items() if build.endswith(token))
+    return [record for record in records if record.token and token in ("", record.token)]
+
+
 def is_of_this_program(record: Work, inspector: Inspector) -> bool:
     return not any(inspector.check(item, ())[0] for item in record.shared if renewal.is_of_the_program(item))
