@@ -167,6 +167,10 @@ def _common(a: pa.DataType, b: pa.DataType, place: str, element: int) -> pa.Data
                 (name, _common(ours.get(name, null), theirs.get(name, null), f"{place}[{name!r}]", element))
                 for name in ours | theirs
             )
+        raise UsageError(
+            f"The elements have no common table shape: element {element}{place} has the keys {list(theirs)}, earlier "
+            f"ones {list(ours)}. Give all of them the same keys, with None for what one lacks."
+        )
     if pa.types.is_list(a) and pa.types.is_list(b):
         return pa.list_(_common(a.value_type, b.value_type, place + "[...]", element))
     if all(pa.types.is_integer(kind) or pa.types.is_floating(kind) for kind in (a, b)):

@@ -32,17 +32,27 @@ def _by_name(element: Any) -> dict[str, Any]:
 class _Shapes:
     def __init__(self) -> None:
         self._first: dict[_Place, Any] = {}
+        self._chats: set[str] = set()  # Fields with messages. A template would print an int beside a float as 20.0.
         self.uneven: set[str] = set()
 
+    def _shape_of(self, value: Any, field: str) -> Any:
+        if type(value) is dict:
+            return tuple(value)
+        if field in self._chats and type(value) is float:
+            return "float"
+        return _KINDS.get(type(value))
+
     def add(self, value: Any, place: _Place) -> None:
-        shape = tuple(value) if type(value) is dict else _KINDS.get(type(value))
-        is_in_a_listed_dict = ... in place and (type(value) is dict or place[-1] is not ...)
+        if type(value) is dict and "role" in value:
+            self._chats.add(place[0])
+        shape = self._shape_of(value, place[0])
+        is_in_a_listed_dict = ... in place and (type(value) is dict or place[-1] is not ... or place[0] in self._chats)
         if shape is not None and is_in_a_listed_dict and self._first.setdefault(place, shape) != shape:
             self.uneven.add(place[0])
         if type(value) is dict:
             for key, item in value.items():
                 self.add(item, (*place, key))
-        elif type(value) is list and not {dict, list}.isdisjoint(map(type, value)):
+        elif type(value) is list and (place[0] in self._chats or not {dict, list}.isdisjoint(map(type, value))):
             for item in value:
                 self.add(item, (*place, ...))
 
@@ -71,12 +81,17 @@ def _with_texts(names: set[str], read_back: Callable[[str], Any] | None, element
 
 
 def _text_of(name: str, value: Any, read_back: Callable[[str], Any] | None) -> str:
+    harm = f"would not give {brief(value)} back as it is"
     with suppress(TypeError, ValueError):
         text = json.dumps(value)
-        if read_back is not None and read_back(text) == value:
-            return text
+        if read_back is not None:
+            if read_back(text) == value:
+                return text
+            floats: list[str] = []
+            json.loads(text, parse_float=floats.append)
+            if rounded := [number for number in floats if read_back(number) != float(number)]:
+                harm = f"would turn {rounded[0]} into {read_back(rounded[0])!r} in {brief(value)}"
     raise UsageError(
         f"The dicts in the field {name!r} differ in their keys or types, and this version of Hugging Face datasets "
-        f"would not give {brief(value)} back as it is. For chats, apply the template in `preprocess`. Otherwise give "
-        "all of those dicts the same keys."
+        f"{harm}. For chats, apply the template in `preprocess`. Otherwise give all of those dicts the same keys."
     )

@@ -1,4 +1,5 @@
 import datetime
+import json
 from pathlib import Path
 
 import datasets
@@ -210,3 +211,25 @@ def test_hugging_face_gives_dicts_in_lists_back_as_they_were(root, rows):
 def test_what_hugging_face_would_change_in_such_a_dict_is_refused(root):
     with pytest.raises(UsageError, match=r"'messages'.*same keys"):
         SnapshotDataset(chats({"a": b"bytes"}, {"b": 1}), root).to_huggingface()
+
+
+def calls(*values):
+    return [{"messages": [{"role": "assistant", "tool_calls": [{"arguments": {"x": value}}]}]} for value in values]
+
+
+@pytest.mark.parametrize("values", [(20, 20.5), (20.5, 20), ([1, 2], [1.5]), ([1, 2.5],)])
+def test_a_whole_number_in_a_chat_stays_one(root, values):
+    assert repr(list(SnapshotDataset(calls(*values), root).to_huggingface())) == repr(calls(*values))
+
+
+def test_a_float_that_hugging_face_would_round_is_named(root, monkeypatch):
+    import datasets
+
+    monkeypatch.setattr(datasets.Json, "decode_example", lambda self, text: json.loads(text.replace("0.7", "0.75")))
+    with pytest.raises(UsageError, match=r"turn 0\.7 into 0\.75"):
+        SnapshotDataset(calls(1, 0.7), root).to_huggingface()
+
+
+def test_elements_with_other_keys_are_told_the_remedy(root):
+    with pytest.raises(UsageError, match=r"element 1 has the keys \['a', 'tools'\].*with None"):
+        SnapshotDataset([{"a": 1}, {"a": 1, "tools": "some"}], root).to_huggingface()
