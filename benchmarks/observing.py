@@ -16,7 +16,7 @@ from benchmarks.measure import apart, medians, seconds, table
 
 WORDS = re.compile(r"\w+")
 DOCUMENTS, PHOTOS, CALLS = 8_000, 300, 6_000
-MODEL = "distilgpt2"
+MODEL = "distilbert/distilgpt2"
 
 
 def _number(word):
@@ -89,7 +89,7 @@ def _check_of_packages(scratch):
         return model(**tokenizer(text, return_tensors="pt")).last_hidden_state.detach().numpy()
 
     dataset = snapshot.SnapshotDataset(["Some text."], f"{scratch}/packages", preprocess=embed).materialize()
-    packages = dataset._indexed().stored.version.manifest.inputs.of_kind(PACKAGE)
+    packages = dataset._indexed().version.manifest.inputs.of_kind(PACKAGE)
     return seconds(lambda: deque(map(distributions.check, packages), 0))
 
 

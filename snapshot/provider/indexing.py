@@ -118,12 +118,12 @@ class Indexing:
     def _follow_news(self, is_indexed: bool) -> None:
         """In a worker: serves what its parent process does."""
         provider, news = self._provider, self._notice.last
+        self._serve(None)  # Whatever fails below, the old view is not served again.
         if news.is_fixed and news.homes is not None:
             self._serve(provider.reopened(news.homes))
             return
         for parent in dict.fromkeys(provider.parents):
             parent.indexing._catch_up()
-        self._serve(None)
         if news.is_fixed:
             self._serve(self._checked(self._for_items))
         elif is_indexed and news.homes is not None:
