@@ -64,13 +64,20 @@ class Hook(NamedTuple):
 
 
 class StateInMemory(NamedTuple):
-    """Where a Mersenne Twister keeps its counter, so that a draw can be noticed without asking for the state."""
+    """Where a Mersenne Twister keeps its counter, so that a draw can be noticed without asking for the state.
+
+    Normal numbers are made in pairs. Taking the spare one moves no counter, so its flag is watched too.
+    """
 
     make: Callable[[], Any]
     address: Callable[[Any], int]  # Of memory that has all the words of its state, and the counter.
     draw: Callable[[Any, int], object]  # So many words.
-    before: int  # Bytes of the mark that lie before the counter,
-    size: int  # and all of them.
+    start: int  # Of the mark, in bytes from the counter.
+    size: int
+    normals: tuple[Callable[[Any], object], ...]  # Each draws one normal number, of a type that may have its own spare.
+    # Gets a generator and the address of its counter. Gives the addresses among which such flags lie.
+    spare_memory: Callable[[Any, int], range] = lambda generator, counter: range(0)
+    spare_attribute: str = ""  # Or the attribute that is None without a spare.
 
 
 class Randomness(NamedTuple):

@@ -161,8 +161,10 @@ _TWISTER = StateInMemory(
     make=functools.partial(random.Random, 0),
     address=lambda each: id(each) + object.__basicsize__,
     draw=lambda each, count: each.getrandbits(32 * count),
-    before=0,
+    start=0,
     size=16,
+    normals=(lambda each: each.gauss(),),
+    spare_attribute="gauss_next",
 )
 
 LIBRARY = Library(

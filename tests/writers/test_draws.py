@@ -3,6 +3,7 @@
 import random
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,9 @@ import torch
 from torch.utils.data import DataLoader
 
 from snapshot import SnapshotDataset
+from snapshot._process import learned
 from snapshot.errors import SnapshotWarning
+from snapshot.inputs.observers import generators
 from tests.support import run
 
 
@@ -47,6 +50,47 @@ def test_any_other_draw_warns(root, source):
     torch.manual_seed(0)
     with pytest.warns(SnapshotWarning, match="generator of torch"):
         list(SnapshotDataset(source, root))
+
+
+NORMALS = {
+    "random": lambda: random.gauss(),
+    "numpy.random": lambda: np.random.randn(),
+    "torch": lambda: torch.randn(1).item(),
+    "torch, in doubles": lambda: torch.randn(1, dtype=torch.float64).item(),
+}
+
+
+@pytest.mark.parametrize("library", NORMALS)
+def test_taking_the_spare_of_a_pair_of_normal_numbers_is_a_draw(root, library):
+    for seed in (random.seed, np.random.seed, torch.manual_seed):
+        seed(0)
+    (draw := NORMALS[library])()
+    with pytest.warns(SnapshotWarning, match=f"generator of {library.partition(',')[0]}"):
+        list(SnapshotDataset(lambda: [draw()], root))
+
+
+def test_a_state_with_a_spare_that_is_put_back_is_no_draw(root):
+    def seeded(item):
+        states = random.getstate(), np.random.get_state(), torch.get_rng_state()
+        for seed in (random.seed, np.random.seed, torch.manual_seed):
+            seed(item)
+        drawn = [draw() for draw in NORMALS.values()], np.random.binomial(100, 0.5)
+        for put_back, state in zip((random.setstate, np.random.set_state, torch.set_rng_state), states):
+            put_back(state)
+        return drawn
+
+    for name in ("even", "odd"):
+        assert list(SnapshotDataset(range(4), root, name=name, preprocess=seeded)) == list(map(seeded, range(4)))
+        for library in ("random", "numpy.random", "torch"):
+            NORMALS[library]()
+
+
+def test_no_mark_needs_a_whole_state():
+    """That takes about a thousand times as long, twice for each element."""
+    np.random.seed(0)
+    generators.refresh()
+    whole = [name for name, each in learned.generators.items() if isinstance(each.mark, partial)]
+    assert whole == ["a GPU"] and {"random", "numpy.random", "torch"} <= learned.generators.keys()
 
 
 def test_a_draw_in_the_import_of_a_users_package_warns(root, monkeypatch):

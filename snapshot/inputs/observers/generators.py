@@ -11,7 +11,7 @@ import pickle
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 from snapshot import libraries
@@ -32,21 +32,56 @@ def _bytes_at(address: int, size: int) -> Callable[[], bytes]:
     return memoryview((ctypes.c_char * size).from_address(address)).tobytes
 
 
-def _offset_of_mark(layout: StateInMemory) -> int | None:
+def _offset_of_counter(layout: StateInMemory) -> int | None:
     private = layout.make()
-    layout.draw(private, 1)
+    layout.draw(private, 2)  # One of the first two makes all the words anew.
     state = _bytes_at(layout.address(private), 4 * (_WORDS + 1))
     first = state()
     layout.draw(private, 1)
     counter = next((at - at % 4 for at, (old, new) in enumerate(zip(first, state())) if old != new), None)
-    if counter is None or not 0 <= counter - layout.before <= len(first) - layout.size:
+    if counter is None or not 0 <= counter + layout.start <= len(first) - layout.size:
         return None
-    mark = _bytes_at(layout.address(private) + counter - layout.before, layout.size)
-    marks = {mark()}
+    return counter
+
+
+def _offsets_of_flags(layout: StateInMemory, counter: int) -> list[int]:
+    """In the spare's memory: of the bytes that are 1 after an odd number of normal draws, and else 0."""
+    offsets: set[int] = set()
+    for draw_normal in layout.normals:
+        private, readings = layout.make(), []
+        addresses = layout.spare_memory(private, layout.address(private) + counter)
+        for _ in range(4):
+            draw_normal(private)
+            readings.append(ctypes.string_at(addresses.start, len(addresses)))
+        offsets.update(at for at, values in enumerate(zip(*readings)) if values == (1, 0, 1, 0))
+    return sorted(offsets)
+
+
+def _joined(first: Callable[[], bytes], second: Callable[[], bytes]) -> Callable[[], bytes]:
+    return lambda: first() + second()
+
+
+def _mark_in_memory(generator: Any, layout: StateInMemory, counter: int, flags: list[int]) -> Callable[[], bytes]:
+    address = layout.address(generator) + counter
+    position = _bytes_at(address + layout.start, layout.size)
+    if name := layout.spare_attribute:
+        return lambda: position() if getattr(generator, name) is None else position() + b"+"
+    spares = layout.spare_memory(generator, address)
+    return reduce(_joined, (_bytes_at(spares[offset], 1) for offset in flags), position)
+
+
+def _notices_every_draw(layout: StateInMemory, counter: int, flags: list[int]) -> bool:
+    private = layout.make()
+    mark = _mark_in_memory(private, layout, counter, flags)
+    marks = [mark()]
     for count in (1, _WORDS, _WORDS):
         layout.draw(private, count)
-        marks.add(mark())
-    return counter - layout.before if len(marks) == 4 else None
+        marks.append(mark())
+    for draw_normal in layout.normals:
+        for _ in range(2):
+            draw_normal(private)
+            marks.append(mark())
+    return len(set(marks)) == len(marks)
 
 
 def _whole_state(library: Randomness, module: Any, generator: Any) -> bytes:
@@ -55,11 +90,14 @@ def _whole_state(library: Randomness, module: Any, generator: Any) -> bytes:
 
 
 def _reader(library: Randomness, module: Any, in_memory: tuple[Any, StateInMemory] | None) -> Callable[[], bytes]:
+    shared = library.shared(module)
     if in_memory is not None and sys.implementation.name == "cpython":
-        core, layout = in_memory
-        if (offset := _offset_of_mark(layout)) is not None:
-            return _bytes_at(layout.address(core) + offset, layout.size)
-    return partial(_whole_state, library, module, library.shared(module))
+        _, layout = in_memory
+        if (counter := _offset_of_counter(layout)) is not None:
+            flags = _offsets_of_flags(layout, counter)
+            if _notices_every_draw(layout, counter, flags):
+                return _mark_in_memory(shared, layout, counter, flags)
+    return partial(_whole_state, library, module, shared)
 
 
 _KEPT_STEPS = 4096

@@ -38,11 +38,13 @@ def _in_memory(random: Any, shared: Any) -> tuple[Any, StateInMemory] | None:
     if type(core) is not random.MT19937:
         return None
     return core, StateInMemory(
-        make=lambda: random.MT19937(0),
-        address=lambda each: each.ctypes.state_address,
-        draw=lambda each, count: each.random_raw(count),
-        before=8,
+        make=lambda: random.RandomState(0),
+        address=lambda each: each._bit_generator.ctypes.state_address,
+        draw=lambda each, count: each._bit_generator.random_raw(count),
+        start=-8,
         size=12,
+        normals=(lambda each: each.standard_normal(),),
+        spare_memory=lambda each, counter: range(id(each) + object.__basicsize__, id(each) + type(each).__basicsize__),
     )
 
 

@@ -141,15 +141,25 @@ def _seed_of_workers(iterator: Any, loader: Any = None, *_: Any) -> Callable[[],
     return lambda: bool(torch.equal(copy.get_state(), torch.default_generator.get_state()))
 
 
+# From a generator's counter, past two more fields and 624 words, to an optional float and an optional double.
+_TO_SPARES, _SPARES_BYTES = 12 + 4 * 624, 24
+
+
 def _in_memory(torch: Any, shared: Any) -> tuple[Any, StateInMemory] | None:
     if not hasattr(shared, "_cdata"):
         return None
+
+    def normal(dtype: Any) -> Callable[[Any], object]:
+        return lambda each: torch.empty(1, dtype=dtype, device="cpu").normal_(generator=each)
+
     return shared, StateInMemory(
         make=torch.Generator,
         address=lambda each: each._cdata,
         draw=lambda each, count: torch.empty(count, dtype=torch.int32, device="cpu").random_(2, generator=each),
-        before=0,
-        size=32,
+        start=8,  # At a second counter. Before it lies padding, which putting a state back may change.
+        size=24,
+        normals=(normal(torch.float32), normal(torch.float64)),
+        spare_memory=lambda each, counter: range(counter + _TO_SPARES, counter + _TO_SPARES + _SPARES_BYTES),
     )
 
 
