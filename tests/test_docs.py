@@ -25,6 +25,29 @@ def test_the_tutorial_explains_its_edit_and_runs_twice(tmp_path):
     assert "data.jsonl changed" in first.splitlines()
 
 
+def test_the_readmes_figures_are_those_of_the_performance_page():
+    page = (REPOSITORY / "docs/performance.md").read_text()
+    readme = " ".join((REPOSITORY / "README.md").read_text().split())
+
+    def row(title):
+        cells = re.search(rf"(?m)^\| {re.escape(title)} \|(.*)\|", page)[1].split("|")
+        return [float(cell.strip(" x")) for cell in cells]
+
+    def span(title, digits=0):
+        """Of the rows, the tokens and the vectors."""
+        figures = row(title)[:3]
+        return f"{min(figures):.{digits}f} to {max(figures):.{digits}f} times"
+
+    claims = [
+        f"{row('Warm')[2]:.0f} times as fast the second",
+        f"{row('After appending 0.1% to one file')[2]:.0f} times as fast after an append",
+        "replay is " + span("Replay, to the best peer that compresses"),
+        "`shuffle=True` " + span("Batches with `shuffle=True`, to the best peer"),
+        "`DataLoader` is " + span("`DataLoader(shuffle=True)`, to Hugging Face", digits=1),
+    ]
+    assert [claim for claim in claims if claim not in readme] == []
+
+
 def test_the_demo_runs():
     assert "computed nothing" in run_example("demo")
 
