@@ -133,8 +133,9 @@ def test_a_buffer_that_is_filled_again_is_copied(calls):
 @pytest.mark.parametrize("how", [list, SnapshotDataset.materialize])
 def test_answers_are_kept_through_an_error(log, how, workers):
     async def work(i):
-        await asyncio.sleep(0.3 if i == 2 else 0.01)
+        await asyncio.sleep(0.01)
         if i == 2 and Path("broken").exists():
+            await asyncio.sleep(2)  # Until all the others have begun, on a busy machine too.
             raise ValueError("no answer")
         log.add(i)
         return i
@@ -152,7 +153,10 @@ def test_answers_are_kept_through_an_error(log, how, workers):
 
 def test_an_error_before_any_answer_waits_for_the_calls_in_flight(calls):
     async def work(i):
-        await asyncio.sleep(0.6 if i else 0.1)
+        calls.items.append(i)
+        while len(calls.items) < 16:
+            await asyncio.sleep(0.01)
+        await asyncio.sleep(0.5 if i else 0)
         return 1 // i
 
     ds = dataset(range(16), work, calls)
@@ -303,8 +307,11 @@ def test_a_file_that_an_unfinished_call_has_loaded_counts_for_those_that_end_fir
             prefix = cached("prefix.txt")
         else:
             prefix = calls.prefix = getattr(calls, "prefix", None) or Path("prefix.txt").read_text()
+        calls.items.append(i)
         if i == 0 and not calls.gate.is_set():
-            await asyncio.sleep(0.3)
+            while len(calls.items) < 10:
+                await asyncio.sleep(0.01)
+            await asyncio.sleep(1)
             raise KeyboardInterrupt
         return prefix + str(i)
 
