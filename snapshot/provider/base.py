@@ -110,14 +110,17 @@ class Provider(Upstream, ABC):
     def reopened(self, homes: Homes) -> View:
         """The view that another process has of this dataset."""
 
-    def stored_views(self) -> Iterator[tuple[str, View]]:
-        """What it would be with each of the newest stored versions under it, and that version's path."""
-        return iter(())
+    @abstractmethod
+    def stored_views(self, count: int | None) -> Iterator[tuple[str, View]]:
+        """What it would be with each of the newest stored versions under it, and that version's path.
+
+        Those that cannot have `count` elements may be left out.
+        """
 
     def path_of(self, count: int, digest: int) -> str | None:
         """Of a stored version with which it has these elements. What is amiss with the others is no news."""
         with suppress(OSError), warnings.catch_warnings(action="ignore", category=SnapshotWarning):
-            for path, view in self.stored_views():
+            for path, view in self.stored_views(count):
                 with suppress(SnapshotError):
                     if view.count == count and view.digest_like(digest, count) == digest:
                         return path

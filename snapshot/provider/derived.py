@@ -170,11 +170,11 @@ class DerivedProvider(Provider):
         view.rests_on = parents if kept is None else [*parents, kept]
         return view
 
-    def stored_views(self) -> Iterator[tuple[str, View]]:
+    def stored_views(self, count: int | None) -> Iterator[tuple[str, View]]:
         """Only where one dataset lies under it, and nothing would have to be computed."""
         if len(self.parents) > 1 or self._operation.has_job:
             return
-        for path, parent in self.parents[0].stored_views():
+        for path, parent in self.parents[0].stored_views(count=None):
             with suppress(SnapshotError, IndexError):  # That version may be too short for it.
                 yield path, self._operation.view([parent], None)
 

@@ -78,10 +78,11 @@ class StoredProvider(Provider):
             raise catalog.missing(self.store, f"{homes}/{layout.INDEX}")
         return self._view_of(version, self.resolver(), version.manifest.identity.key)
 
-    def stored_views(self) -> Iterator[tuple[str, View]]:
+    def stored_views(self, count: int | None) -> Iterator[tuple[str, View]]:
         for home in catalog.homes(self.store)[:_SEARCHED]:
             with suppress(SnapshotError):
-                if (version := catalog.open_version(self.store, home)) is not None:
+                version = catalog.open_version(self.store, home)
+                if version is not None and count in (None, version.manifest.spans.count):
                     yield self.store.where(home), LoadedProvider(version, self.allow_pickle, cache=None).finished()
 
 

@@ -81,17 +81,24 @@ def _with_texts(names: set[str], read_back: Callable[[str], Any] | None, element
 
 
 def _text_of(name: str, value: Any, read_back: Callable[[str], Any] | None) -> str:
-    harm = f"would not give {brief(value)} back as it is"
+    rounding = None
     with suppress(TypeError, ValueError):
         text = json.dumps(value)
         if read_back is not None:
             if read_back(text) == value:
                 return text
-            floats: list[str] = []
-            json.loads(text, parse_float=floats.append)
-            if rounded := [number for number in floats if read_back(number) != float(number)]:
-                harm = f"would turn {rounded[0]} into {read_back(rounded[0])!r} in {brief(value)}"
+            rounding = _first_rounding(text, read_back)
+    harm = f"turn {rounding} in {brief(value)}" if rounding else f"not give {brief(value)} back as it is"
     raise UsageError(
         f"The dicts in the field {name!r} differ in their keys or types, and this version of Hugging Face datasets "
-        f"{harm}. For chats, apply the template in `preprocess`. Otherwise give all of those dicts the same keys."
+        f"would {harm}. For chats, apply the template in `preprocess`. Otherwise give all of those dicts the same keys."
     )
+
+
+def _first_rounding(text: str, read_back: Callable[[str], Any]) -> str | None:
+    floats: list[str] = []
+    json.loads(text, parse_float=floats.append)
+    for number in floats:
+        if (read := read_back(number)) != float(number):
+            return f"{number} into {read!r}"
+    return None

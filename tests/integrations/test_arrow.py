@@ -223,8 +223,6 @@ def test_a_whole_number_in_a_chat_stays_one(root, values):
 
 
 def test_a_float_that_hugging_face_would_round_is_named(root, monkeypatch):
-    import datasets
-
     monkeypatch.setattr(datasets.Json, "decode_example", lambda self, text: json.loads(text.replace("0.7", "0.75")))
     with pytest.raises(UsageError, match=r"turn 0\.7 into 0\.75"):
         SnapshotDataset(calls(1, 0.7), root).to_huggingface()

@@ -232,6 +232,5 @@ if __name__ == "__main__":
     for name, step in (("resumed", KILLED_AFTER), ("whole", None)):
         run(seen := [], step)
         write(name, seen)
-    # A thread of gloo's that is still at work as the interpreter ends aborts the process.
     torch.distributed.barrier()
     leave()
