@@ -15,6 +15,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, BinaryIO
 
+from snapshot._containers import WeakGroup
 from snapshot.errors import warn
 
 
@@ -42,7 +43,7 @@ class Learned:
         self.lazy_imports: dict[tuple[int, str], str] = {}  # What each name stood for, by the id of its namespace.
         self.lazy_modules: set[str] = set()  # Those that a key has met before their first use had loaded them.
         self.generators: dict[str, Any] = {}  # The global random ones that are loaded, by library.
-        self.memory_users: weakref.WeakSet[Any] = weakref.WeakSet()  # The versions that are unpacked in memory.
+        self.memory_users: WeakGroup[Any] = WeakGroup()  # The versions that are unpacked in memory.
         self.memory_blocks: deque[tuple[Any, int, int]] = deque()  # Each block there: its owner, number and size.
         self.memory_bytes = 0
         self.memory_folders: dict[str, bool] = {}  # Whether each is kept in memory, and not on a disk.
@@ -62,8 +63,8 @@ class Held:
         self.recorders: list[Any] = []  # Loop over a copy, since another thread may start or stop one.
         self.collecting = threading.RLock()  # While the extension's notes are handed to the recorders.
         self.binding = threading.RLock()  # While the extension holds the loader's list, which a fork would keep locked.
-        self.earlier_reads: weakref.WeakSet[Any] = weakref.WeakSet()  # Of the passes that have not ended.
-        self.builders: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.earlier_reads: WeakGroup[Any] = WeakGroup()  # Of the passes that have not ended.
+        self.builders: WeakGroup[Any] = WeakGroup()
         self.claimants: dict[str, int] = {}  # The thread that began each build.
         self.locked_files: set[BinaryIO] = set()
         self.cache_files: dict[str, Any] = {}  # The open files of the local cache by path, the oldest first.
@@ -81,7 +82,7 @@ class Held:
         self.team: Any = None  # The connections to other ranks, for collective checkpoints.
 
     def let_go(self) -> None:
-        for builder in self.builders:
+        for builder in self.builders.members():
             builder.disown()
         if self.team is not None:
             self.team.disown()

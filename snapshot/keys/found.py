@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from snapshot import libraries
+from snapshot._containers import first
 from snapshot.keys.origins import definitions, lazy, packages
 from snapshot.keys.walk.digests import PRIMITIVES
 from snapshot.keys.walk.ignoring import Ignored
@@ -41,8 +42,8 @@ class Holding(NamedTuple):
 
 
 def members_of(holder: Any) -> dict[str, Any]:
-    """Of a module or a class, without running any code."""
-    return dict(vars(holder)) if issubclass(type(holder), type) else packages.members(holder)
+    """A copy of those of a module, a class or an instance, made without running any code."""
+    return vars(holder).copy() if issubclass(type(holder), type) else dict(packages.members(holder))
 
 
 def value_at(module: str, path: str) -> Any:
@@ -68,8 +69,8 @@ def names_of_data(value: Any) -> set[str]:
     cls = value if issubclass(type(value), type) else type(value)
     if not definitions.is_users_class(cls):
         return set()
-    holders = [members_of(value), *(vars(base) for base in cls.__mro__ if definitions.is_users_class(base))]
-    members = (pair for holder in holders for pair in list(holder.items()))
+    holders = [members_of(value), *(members_of(base) for base in cls.__mro__ if definitions.is_users_class(base))]
+    members = (pair for holder in holders for pair in holder.items())
     return {name for name, member in members if not name.startswith("_") and not hasattr(type(member), "__get__")}
 
 
@@ -88,9 +89,9 @@ def _parts(value: Any) -> Iterable[Any]:
     if cls is staticmethod or cls is classmethod:
         return (value.__func__,)
     if issubclass(cls, dict):
-        return list(islice(dict.values(value), _SEARCHED_OBJECTS))
+        return first(_SEARCHED_OBJECTS, dict.values(value))
     if cls in (list, tuple, set, frozenset) or issubclass(cls, tuple):
-        return list(islice(value, _SEARCHED_OBJECTS))
+        return first(_SEARCHED_OBJECTS, value)
     if issubclass(cls, type | types.ModuleType) or libraries.is_inert(value):
         return ()
     return list(packages.members(value).values())

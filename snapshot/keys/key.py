@@ -79,7 +79,7 @@ class Fingerprint:
 
     def follow_imports(self, takes_unfinished: bool = False) -> None:
         """Takes in the modules that have been loaded since, and the code that has been found."""
-        for holding, is_for_items in list(self.holdings.items()):
+        for holding, is_for_items in self.holdings.copy().items():
             walker = self.preprocess if is_for_items else self.source
             if holding.label not in walker.reach.imported:
                 follow(walker, holding)
@@ -95,7 +95,7 @@ class Fingerprint:
 
 
 def _agree(a: Reach, b: Reach) -> bool:
-    fixed = (pair for pair in list(a.imported.items()) if pair[0] not in a.growing)
+    fixed = (pair for pair in a.imported.copy().items() if pair[0] not in a.growing)
     return all(b.imported.get(label, digest) == digest for label, digest in fixed)
 
 
@@ -109,9 +109,8 @@ def equivalents(key: str) -> list[str]:
     They serve only for looking up. What is written goes under the true key, so that no other process is misled.
     """
     first = original(key)
-    return list(
-        dict.fromkeys([first, key, *(later for later, start in list(learned.earlier_keys.items()) if start == first)])
-    )
+    later_keys = [later for later, start in learned.earlier_keys.copy().items() if start == first]
+    return list(dict.fromkeys([first, key, *later_keys]))
 
 
 def differing(a: Fingerprint, b: Fingerprint) -> set[str]:

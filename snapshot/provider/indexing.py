@@ -1,12 +1,12 @@
 """Which view `len` and indexes serve: the one that `materialize` fixed, or else the current one."""
 
 import sys
-import weakref
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from time import monotonic
 from typing import Any, Protocol
 
+from snapshot._containers import WeakGroup
 from snapshot._process import held
 from snapshot.errors import SnapshotError, warn
 from snapshot.inputs import activity
@@ -60,8 +60,7 @@ class Indexing:
     def _begin(self, provider: Indexed, notice: WorkerNotice, view: View | None) -> None:
         self._provider, self._notice = provider, notice
         self._noticed: Hashable = None  # Whether the view that workers may have is fixed, and its token.
-        # Of the views made from this one. Unlike a WeakSet, it can be listed while another thread adds one.
-        self._above: weakref.WeakKeyDictionary[Indexing, None] = weakref.WeakKeyDictionary()
+        self._above: WeakGroup[Indexing] = WeakGroup()  # Of the views made from this one.
         self._serve(view)
 
     def fix(self, view: View | None) -> None:
@@ -74,7 +73,7 @@ class Indexing:
 
     def follow(self, below: "Indexing") -> None:
         """It will hear when that one moves on."""
-        below._above[self] = None
+        below._above.add(self)
 
     def end_pass(self) -> None:
         """A sampler that never asks for the length gives no other occasion to tell the workers."""
@@ -95,8 +94,8 @@ class Indexing:
         self._for_items = _Allowance(_FREE_SECONDS if view is None else _FREE_SECONDS_IF_FIXED)
 
     def _wake_views_above(self) -> None:
-        for reference in self._above.keyrefs():
-            if (above := reference()) is not None and above.fixed is None:
+        for above in self._above.members():
+            if above.fixed is None:
                 above._make_checks_due()
                 above._tell_workers(None)
                 above._wake_views_above()

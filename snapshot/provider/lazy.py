@@ -10,6 +10,7 @@ from functools import cache
 from time import monotonic
 from typing import Any
 
+from snapshot._containers import weak_keys
 from snapshot._process import held, warn_once
 from snapshot.errors import SnapshotError, StateError, StorageError, warn
 from snapshot.inputs import activity
@@ -244,14 +245,14 @@ def _finish_at_exit(process: int) -> None:
 
 
 def _finish_all() -> None:
-    for provider in list(held.fillers):
+    for provider in weak_keys(held.fillers):
         with suppress(SnapshotError, OSError):
             provider.finish_at_exit()
 
 
 def _record_all() -> None:
     """Before a fork, so that a data loader's workers find what their parent has computed."""
-    for provider in list(held.fillers):
+    for provider in weak_keys(held.fillers):
         record_pending_results(provider.store)
 
 

@@ -33,7 +33,7 @@ def _slots_of(cls: type) -> dict[str, Any]:
         name: member
         for base in reversed(cls.__mro__)
         if "__slots__" in vars(base)
-        for name, member in vars(base).items()
+        for name, member in vars(base).copy().items()
         if isinstance(member, MemberDescriptorType)
     }
 
@@ -71,7 +71,7 @@ def _is_plain(cls: Any) -> bool:
     except TypeError:
         return False
     # A class in C may leave making its instances to `object`, as that of a SQLite connection does.
-    members = (member for base in cls.__mro__ if "__slots__" in vars(base) for member in vars(base).values())
+    members = (member for base in cls.__mro__ if "__slots__" in vars(base) for member in list(vars(base).values()))
     pointers = sum(isinstance(member, MemberDescriptorType) for member in members)
     pointers += (cls.__dictoffset__ > 0) + (cls.__weakrefoffset__ > 0)
     return bool(cls.__basicsize__ <= object.__basicsize__ + pointers * tuple.__itemsize__)

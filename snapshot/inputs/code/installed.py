@@ -61,7 +61,7 @@ class Installed:
 
 def _loaded_files() -> dict[str, str]:
     """The names of the loaded modules, by their files."""
-    files = ((packages.members(module).get("__file__"), name) for name, module in list(sys.modules.items()))
+    files = ((packages.members(module).get("__file__"), name) for name, module in sys.modules.copy().items())
     return {
         file if os.path.isabs(file) else os.path.abspath(file): name for file, name in files if isinstance(file, str)
     }

@@ -47,7 +47,7 @@ def _names_of_owner(value: Any, members: dict[str, Any]) -> list[str]:
     """For a module's function that is really a method of one of its globals. A generator's state is no setting."""
     if type(value) is not MethodType or libraries.global_generator(value.__self__) is not None:
         return []
-    return [name for name, member in list(members.items()) if member is value.__self__]
+    return [name for name, member in members.copy().items() if member is value.__self__]
 
 
 def imports_in(code: CodeType, package: str | None) -> list[str]:
@@ -185,7 +185,7 @@ class LibraryUse:
     def _add_members(self, holder: Holder, cls: type) -> None:
         self._read(holder, cls, ADDED)
         scratch = libraries.scratch_of(cls)
-        for name, member in list(vars(cls).items()):
+        for name, member in vars(cls).copy().items():
             if name in scratch:
                 continue
             if name.startswith("__") and type(member) is not FunctionType:
@@ -201,7 +201,8 @@ class LibraryUse:
             if with_members:
                 self.add_class(cls)
             for base, holder in self._holders_of(cls) if str(cls.__module__).lstrip("_").startswith(package) else ():
-                tables = [name for name, member in list(vars(base).items()) if with_members and type(member) is dict]
+                members = vars(base).copy() if with_members else {}
+                tables = [name for name, member in members.items() if type(member) is dict]
                 for name in (ADDED, *(name for name in tables if not name.startswith("__"))):
                     self._read(holder, base, name)
 
@@ -214,14 +215,15 @@ class LibraryUse:
     def _read(self, holder: Holder, owner: Any, name: str) -> None:
         if (holder, name) in self._noted:
             return
-        self._noted.add((holder, name))
-        self._new.append((holder, name))
-        self.holders.add(holder)
         if (holder, name) not in self._readings:
             reading = library_values.read(owner, name)
             if name not in OF_A_WHOLE_CLASS and not reading.is_as_defined:
                 reading = reading._replace(fields=self._judge.assigned_fields(holder, name))
             self._readings[holder, name] = reading
+        # Only now, since reading may fail or be interrupted.
+        self._noted.add((holder, name))
+        self._new.append((holder, name))
+        self.holders.add(holder)
         if self._readings[holder, name].users and name not in OF_A_WHOLE_CLASS:
             self._on_users_objects(holder, name)
 

@@ -44,12 +44,8 @@ def _take_import(code: RanCode, item: Input) -> None:
     common, module = code.common, item.path
     common.imports.note_file_of(module)
     code.note_module(module, for_items=True)
-    members = packages.members_of(module)
-    names = {
-        name
-        for holder in (members, *(vars(each) for each in members.values() if isinstance(each, type)))
-        for name in holder
-    }
+    members = packages.members_of(module).copy()
+    names = set(members).union(*(vars(each) for each in members.values() if isinstance(each, type)))
     is_assigned = not names.isdisjoint(common.judge.program.assigned)
     if is_assigned and imports.whole_module(module, common.fingerprint.ignored) != imported.members_then(item):
         _note_lack(code, f"a global of the module `{module}`")

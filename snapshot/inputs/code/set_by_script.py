@@ -64,8 +64,8 @@ def _portable_entries(table: Any) -> Any:
     if type(table) not in _TABLES or len(table) > _LARGEST_TABLE:
         return None
     if type(table) is dict:
-        return {key: value for key, value in list(table.items()) if _is_plain(key) and _is_portable(value)}
-    return table if all(map(_is_portable, table)) else None
+        return {key: value for key, value in table.copy().items() if _is_plain(key) and _is_portable(value)}
+    return table if all(map(_is_portable, list(table))) else None
 
 
 def _is_portable(value: Any) -> bool:
@@ -74,7 +74,7 @@ def _is_portable(value: Any) -> bool:
 
 def _is_plain(value: Any, levels: int = 4) -> bool:
     if type(value) in (*_TABLES, tuple, frozenset) and levels:
-        entries = list(value.items() if type(value) is dict else value)
+        entries = list(value.copy().items() if type(value) is dict else value)
         return all(_is_plain(entry, levels - 1) for entry in entries)
     return type(value) in PRIMITIVES
 

@@ -37,7 +37,8 @@ def is_outdated(name: str, path: str) -> bool:
 def _is_running(path: str, members: dict[str, Any]) -> bool:
     """Whether the module's functions and methods are those of this text."""
     values = list(members.values())
-    values += [member for value in values if issubclass(type(value), type) for member in vars(value).values()]
+    classes = [value for value in values if issubclass(type(value), type)]
+    values += [member for cls in classes for member in list(vars(cls).values())]
     functions = (inspect.unwrap(value) for value in values if type(value) in (FunctionType, staticmethod, classmethod))
     running = {function.__code__ for function in functions if type(function) is FunctionType}
     with (

@@ -151,7 +151,7 @@ class Finder:
 
     def files(self, mentions: Mentions) -> Iterator[Input]:
         """What single values name. A reader may have opened such a file before the pass."""
-        for text, role in list(mentions.roles.items()):
+        for text, role in mentions.roles.copy().items():
             if role > Role.DATA and text not in self.scripts and not mentions.is_unread(text):
                 yield from self.file_at(text)
 

@@ -25,7 +25,7 @@ class Results:
 
     def _used(self) -> Iterator[tuple[str, Reach]]:
         for reach in self._reaches:
-            for label, known in reach.properties.items():
+            for label, known in reach.properties.copy().items():
                 if any(known.name in each.used for each in self._reaches):
                     yield label, reach
 

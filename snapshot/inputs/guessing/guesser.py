@@ -43,7 +43,7 @@ class Guesser:
 
     def mentioned(self, mentions: Mentions) -> Iterator[tuple[Input, bool]]:
         """Each input, and whether a single value names that very file."""
-        deliberate = [text for text, role in mentions.roles.items() if role > Role.DATA]
+        deliberate = [text for text, role in mentions.roles.copy().items() if role > Role.DATA]
         quoted = [(found, Role.DATA) for text in deliberate if " " in text for found in _QUOTED.findall(text)]
         for text, role in (*mentions, *quoted) if quoted else mentions:
             is_data = role <= Role.DATA

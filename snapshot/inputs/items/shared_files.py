@@ -38,7 +38,7 @@ class SharedFiles:
 
     def lacking(self, counts: dict[str, float]) -> Iterator[Input]:
         """The files that an item which opened only so many may have had from memory."""
-        for kind, group in list(self._file_groups.items()):
+        for kind, group in self._file_groups.copy().items():
             if counts.get(kind, 0) < group.most:
                 yield from self.carry(kind)
 

@@ -23,7 +23,7 @@ _NOT_NOW = Interest.NOT_NOW  # Looking it up would cost as much as the rest of a
 
 
 def _report(listener: Listener, body: Body, caller: FrameType | None) -> bool:
-    with reporting(listener):
+    with reporting(listener, is_only_chance=True):
         return listener.code_started(Actor(here().ident, caller), body)
     return True
 

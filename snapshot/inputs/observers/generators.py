@@ -111,7 +111,7 @@ def refresh() -> None:
         core, known = shared if in_memory is None else in_memory[0], learned.generators.get(library.name)
         if known is None or known.generator is not core:
             learned.generators[library.name] = _Global(core, _reader(library, module, in_memory))
-            _readers[:] = [each.mark for each in learned.generators.values()]
+            _readers[:] = [each.mark for each in list(learned.generators.values())]
 
 
 def marks() -> list[bytes]:
@@ -130,7 +130,7 @@ def drawing_idly(listener: Listener, name: str, is_idle: Callable[[], bool] = la
 
 def with_present_mark(earlier: list[bytes], name: str) -> list[bytes]:
     """Those marks, but for the generator of that library."""
-    return [now if each == name else old for each, old, now in zip(learned.generators, earlier, marks())]
+    return [now if each == name else old for each, old, now in zip(list(learned.generators), earlier, marks())]
 
 
 class IdleDraws:

@@ -37,19 +37,19 @@ def _around(listener: Listener, actor: Actor, module: str) -> Iterator[None]:
         with inner:
             yield
     finally:
-        with reporting(listener):
+        with reporting(listener, is_only_chance=True):
             listener.modules_loaded()
 
 
 @contextmanager
 def _of_the_user(listener: Listener, actor: Actor, module: str, is_watched: bool) -> Iterator[None]:
-    with reporting(listener):
+    with reporting(listener, is_only_chance=True):
         listener.import_began(actor, module, is_watched)
     try:
         with attending(WATCHED):
             yield
     finally:
-        with reporting(listener):
+        with reporting(listener, is_only_chance=True):
             listener.import_ended(actor, module)
 
 

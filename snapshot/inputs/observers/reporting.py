@@ -22,11 +22,17 @@ def describe(error: Exception) -> str:
 
 
 @contextmanager
-def reporting(listener: Listener) -> Iterator[None]:
+def reporting(listener: Listener, is_only_chance: bool = False) -> Iterator[None]:
+    """With `is_only_chance` it is not made again if the program interrupts it, as a time limit does, and goes on."""
     with paused():
         try:
             yield
-        except Exception as error:
-            if not is_our_failure(error):
-                raise
-            listener.failed(describe(error))
+        except (KeyboardInterrupt, SystemExit):  # The pass ends, and its finished work must stay in use.
+            raise
+        except BaseException as error:
+            if isinstance(error, Exception) and is_our_failure(error):
+                listener.failed(describe(error))
+                return
+            if is_only_chance:
+                listener.failed(f"interrupted by {type(error).__name__}")
+            raise

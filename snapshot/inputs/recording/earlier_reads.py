@@ -68,7 +68,7 @@ class EarlierReads:
 
     def _inherited(self, history: History) -> list[Input]:
         ended, earlier = history.read, Inputs()
-        for other in list(held.earlier_reads):
+        for other in held.earlier_reads.members():
             if other is not self:
                 earlier |= {
                     i.identity: i for i in other._recorder.outputs.without([*other._own_reads(history).values()])

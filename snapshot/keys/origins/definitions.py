@@ -138,5 +138,6 @@ def is_copied_by_a_protocol(cls: type) -> bool:
 
 def assigned_attributes(classes: Iterable[type]) -> set[str]:
     """The names of the attributes that their methods set."""
-    methods = (member for cls in classes for member in vars(cls).values() if isinstance(member, types.FunctionType))
+    members = (member for cls in classes for member in list(vars(cls).values()))
+    methods = (member for member in members if isinstance(member, types.FunctionType))
     return {step.argval for method in methods for step in dis.get_instructions(method) if step.opname == "STORE_ATTR"}

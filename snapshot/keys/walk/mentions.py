@@ -66,6 +66,6 @@ class Mentions:
             self._fields[text] |= fields
 
     def __iter__(self) -> Iterator[tuple[str, Role]]:
-        yield from list(self.roles.items())
+        yield from self.roles.copy().items()
         for items in self._bulk:
             yield from ((str(item), Role.DATA) for item in items if isinstance(item, str) and len(item) <= MAX_LENGTH)

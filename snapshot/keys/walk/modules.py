@@ -53,7 +53,8 @@ class Modules:
             texts = [*queries.texts, *walker.mentions.roles] if queries.are_built else queries.texts
             names = {name for text in texts for name in NAMED_IN_A_QUERY.findall(text)}
             if queries.are_built and not libraries.FINDS_TABLES.isdisjoint(walker.reach.packages):
-                names.update(name for name, value in namespace.items() if name[0] != "_" and libraries.is_table(value))
+                members = namespace.copy().items()
+                names.update(name for name, value in members if name[0] != "_" and libraries.is_table(value))
             for name in sorted((names & namespace.keys()) - queries.counted):
                 queries.counted.add(name)
                 digests.append((name, self.member(namespace, name)))

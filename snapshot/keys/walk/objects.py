@@ -31,7 +31,7 @@ def is_namespace(cls: type) -> bool:
 
 
 def _cached_properties(cls: type) -> tuple[str, ...]:
-    members = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
+    members = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).copy().items()}
     return tuple(name for name, member in members.items() if issubclass(type(member), functools.cached_property))
 
 

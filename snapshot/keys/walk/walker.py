@@ -222,7 +222,7 @@ class Walker(Walk):
             walker = LenientWalker(self.ignored)
             walker._vouched = (*self._vouched, cls)
             for base in (base for base in cls.__mro__ if packages.of_module(base.__module__) is None):
-                for name, member in sorted(vars(base).items()):
+                for name, member in sorted(vars(base).copy().items()):
                     if isinstance(member, (types.FunctionType, *_WRAPPERS)) and name not in _VOUCHED:
                         walker.root(f"attribute `{base.__qualname__}.{name}`", member, name=name)
             self._methods[cls] = walker.finish()
@@ -366,10 +366,10 @@ class Walker(Walk):
 
     def _user_class(self, cls: type) -> bytes:
         self._note_definition(cls)
-        self.orders[tuple(name for name in vars(cls) if not name.startswith("_"))] = None
+        self.orders[tuple(name for name in list(vars(cls)) if not name.startswith("_"))] = None
         digests = [self.value(cls.__bases__), self.value(type(cls))]
         self.note(f"class `{cls.__qualname__}`", digest_of(digests))
-        members = {name: member for name, member in vars(cls).items() if name not in _BOOKKEEPING}
+        members = {name: member for name, member in vars(cls).copy().items() if name not in _BOOKKEEPING}
         members = libraries.class_members(members)
         if annotations := definitions.annotations(cls):
             members["__annotations__"] = annotations

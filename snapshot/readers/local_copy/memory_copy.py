@@ -16,7 +16,7 @@ class BlocksInMemory:
 
     def reserve(self, size: int) -> bool:
         """Whether there is room for so much beside what others have reserved. It lasts as long as this object."""
-        if size + sum(other.reserved for other in list(learned.memory_users)) > ALLOWANCE_BYTES:
+        if size + sum(other.reserved for other in learned.memory_users.members()) > ALLOWANCE_BYTES:
             return False
         self.reserved = size
         learned.memory_users.add(self)

@@ -152,11 +152,11 @@ class BaseBuild:
 
 def record_pending_results(store: Store) -> None:
     with paused():
-        for builder in list(held.builders):
+        for builder in held.builders.members():
             builder.record_for(store)
 
 
 @atexit.register
 def _close_all() -> None:
-    for builder in list(held.builders):
+    for builder in held.builders.members():
         builder.close_at_exit()

@@ -75,7 +75,7 @@ class CarriedState:
 
     def _digest_of(self, now: Fingerprint) -> bytes:
         reach, state = now.preprocess.reach, self._states.digest(now)
-        fixed = (pair for pair in list(reach.imported.items()) if pair[0] not in reach.growing)
+        fixed = (pair for pair in reach.imported.copy().items() if pair[0] not in reach.growing)
         changed = sorted(pair for pair in fixed if self._imported.get(pair[0], pair[1]) != pair[1])
         return digest_of(state, changed) if changed else state
 

@@ -80,7 +80,7 @@ class Setup:
             local=_Local(fingerprint, recorder.findings.history, recorder.code),
             descriptions={
                 cls: function
-                for cls, function in learned.descriptions.items()
+                for cls, function in learned.descriptions.copy().items()
                 if any(isinstance(value, cls) for value in fingerprint.preprocess.reach.vouched)
             },
         )

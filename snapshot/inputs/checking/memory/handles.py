@@ -84,7 +84,7 @@ def _texts_of_handle(handle: Any) -> list[str]:
     texts: list[Any] = []
     with tolerating(Exception):
         texts += _QUOTED.findall(repr(handle))
-    for name, member in ((name, member) for cls in type(handle).__mro__ for name, member in vars(cls).items()):
+    for name, member in (pair for cls in type(handle).__mro__ for pair in vars(cls).copy().items()):
         if type(member) in (GetSetDescriptorType, MemberDescriptorType) and name in ("name", "path", "filename"):
             with tolerating(Exception):
                 texts.append(getattr(handle, name))
@@ -122,7 +122,7 @@ def files_of(ignored: list[Any], for_items: bool) -> dict[str, list[str]]:
     by_label = {}
     for number, value in enumerate(values):
         objects = list(found.objects_behind([value]))
-        held_texts = (each for holder in objects for each in packages.members(holder).values())
+        held_texts = (each for holder in objects for each in list(packages.members(holder).values()))
         texts = [os.fsdecode(text) for text in held_texts if isinstance(text, str | os.PathLike)]
         paths = open_among(texts[:_MOST_STRINGS])
         has_nameless = False

@@ -101,7 +101,7 @@ def _added_to(cls: type) -> list[str]:
             return found.is_users(member.fget)
         return type(member) in (staticmethod, classmethod) and found.is_users(member.__func__)
 
-    return sorted(name for name, member in list(vars(cls).items()) if is_added(name, member))
+    return sorted(name for name, member in vars(cls).copy().items() if is_added(name, member))
 
 
 class Judge:

@@ -70,7 +70,7 @@ def names_in(fields: str) -> set[str]:
 @functools.lru_cache(1024)
 def _computed_once(cls: type) -> set[str]:
     """The attributes that a property of the same name may keep its result in."""
-    members = (pair for base in cls.__mro__ for pair in list(vars(base).items()))
+    members = (pair for base in cls.__mro__ for pair in vars(base).copy().items())
     return {name for name, member in members if issubclass(type(member), property | functools.cached_property)}
 
 
@@ -136,7 +136,7 @@ class _Outliner:
             return self.outline(value.__wrapped__, 0), self._entries(results, levels)
         if libraries.is_inert(value):
             return None
-        attributes = vars(value) if cls is threading.local else packages.members(value)
+        attributes = dict(vars(value) if cls is threading.local else packages.members(value))
         state = libraries.significant(cls, attributes) if attributes else {}
         computed = _computed_once(cls) if state else ()  # type: ignore[arg-type]
         kept = {name: item for name, item in state.items() if name in self._wanted or name not in computed}

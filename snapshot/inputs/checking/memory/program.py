@@ -63,7 +63,7 @@ def _of_file(path: str, changed: int, size: int) -> Program:
 
 def users_modules() -> dict[str, str]:
     """The files of those that are loaded, by name."""
-    files = {name: packages.members(module).get("__file__") for name, module in list(sys.modules.items())}
+    files = {name: packages.members(module).get("__file__") for name, module in sys.modules.copy().items()}
     return {
         name: file
         for name, file in files.items()
