@@ -7,6 +7,7 @@ import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
 from snapshot._running import PAUSED, here
@@ -18,20 +19,24 @@ PREFIX = "snapshot-"
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 CPU_THREADS = max(2, min(CORES, 8))
 
-# The garbage collector moves its phase to the end. A callback written in Python would run signal handlers, and
-# whatever they raise there is lost.
-_phases = OrderedDict.fromkeys(["start", "stop"])
-_note_phase: Any = _phases.move_to_end
+# The garbage collector calls these with its phase and a new dict. A callback written in Python would run signal
+# handlers, and whatever they raise there is lost.
+_phases = OrderedDict.fromkeys(["start", "stop"])  # The present one is last.
+_latest: dict[str, object] = {}  # Each phase's last dict,
+_latest_here = threading.local()  # and its last on this thread.
+_CALLBACKS: list[Any] = [partial(setattr, _latest_here), _latest.__setitem__, _phases.move_to_end]
 
 
 def is_collecting_garbage() -> bool:
-    """Then this thread may be anywhere, and hold any lock, so it must not wait. Known once a thread has started."""
-    return next(reversed(_phases)) == "start"
+    """Then this thread may be anywhere, and hold any lock, so it must not wait. Known once a thread has started.
+
+    Other threads go on running while a finalizer does, and are not collecting.
+    """
+    return list(_phases)[-1] == "start" and getattr(_latest_here, "start", None) is _latest["start"]
 
 
 def _follow_the_collector() -> None:
-    if _note_phase not in gc.callbacks:
-        gc.callbacks.append(_note_phase)
+    gc.callbacks.extend(callback for callback in _CALLBACKS if callback not in gc.callbacks)
 
 
 def on_our_thread() -> bool:
