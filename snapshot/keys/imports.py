@@ -51,7 +51,7 @@ def awaited(reach: Reach) -> set[str]:
 
 def importable(walker: Walker) -> list[str]:
     """Those, and the ones whose names it may compute from its strings."""
-    texts = [text for text, role in walker.mentions.roles.items() if role > Role.DATA]
+    texts = [text for text, role in walker.mentions.roles.copy().items() if role > Role.DATA]
     return [*awaited(walker.reach), *(start + text for start in walker.reach.starts_of_modules for text in texts)]
 
 
@@ -77,6 +77,8 @@ def _follow(walker: Walker, module: str, use: Use, deferred: Deferred) -> list[o
     # What an observed import made is known by what that read, even if it cannot be hashed.
     is_lenient = deferred.is_lenient or (os.getcwd(), module) in learned.imports
     inner = LenientWalker(walker.ignored) if is_lenient else Walker(walker.ignored)
+    if is_being_imported(module):
+        walker.reach.unfinished.add(label)
     inner.module_used(module, use, Scope(deferred.namespace))
     digest = inner.finish()[:DIGEST_BYTES]
     inner.reach.waiting = {key: nested._replace(parent=label) for key, nested in inner.reach.waiting.items()}

@@ -86,6 +86,12 @@ class Fingerprint:
         imports.follow_loaded(self.source, takes_unfinished)
         imports.follow_loaded(self.preprocess, takes_unfinished)
 
+    def forget_imports_since(self, earlier: "Fingerprint") -> None:
+        """Those that are under way, perhaps in another call. The rest of such an import would look like a change."""
+        for reach, before in zip(self.reaches, earlier.reaches):
+            for label in reach.unfinished - before.unfinished:
+                del reach.imported[label]
+
     def is_like(self, other: "Fingerprint") -> bool:
         """Whether the key is the same, and so is all that both have followed of imported modules."""
         return self.key == other.key and self.agrees_with(other)

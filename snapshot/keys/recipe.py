@@ -121,6 +121,7 @@ class Recipe(Upstream):
             if earlier is not None and earlier.holdings is not found.holdings:
                 found.holdings = earlier.holdings
                 found.follow_imports(takes_unfinished=True)
+                found.forget_imports_since(earlier)
         except FingerprintError:
             return None
         except RuntimeError:

@@ -9,7 +9,7 @@ import pytest
 from snapshot import SnapshotDataset
 from snapshot.errors import SnapshotWarning
 from snapshot.inputs.checking.memory import library_values
-from tests.support import run, write
+from tests.support import read, run, write
 
 BUSY_PROCESS = """
 import fractions, gc, itertools, json, sys, types, warnings
@@ -43,41 +43,83 @@ def test_modules_and_classes_may_grow_while_they_are_gone_through(tmp_path, allo
     assert run(tmp_path, BUSY_PROCESS, allocations) == [True, ["0", "1/2", "1"], True]
 
 
-IMPORTS_AT_ONCE = """
-import importlib, json, sys, warnings
+BESIDE_A_FINALIZER = """
+import gc, json, os, shlex, threading
 import snapshot
 
-warnings.simplefilter("error", snapshot.errors.SnapshotWarning)
-sys.setswitchinterval(1e-6)
+shlex.quote = str if os.environ["IS_PATCHED"] else shlex.quote
+gate = threading.Barrier(2)
 
-def look_up(i):
-    return importlib.import_module(f"table_{i % 8}").TEXT
+class Garbage:
+    def __del__(self):
+        gate.wait()
+        gate.wait()
 
-dataset = snapshot.SnapshotDataset(range(32), "cache", preprocess=look_up, concurrency=8)
-print(json.dumps([list(dataset), dataset.complete]))
+def collect():
+    gate.wait()
+    garbage = Garbage()
+    garbage.cycle = garbage
+    del garbage
+    gc.collect()
+
+def as_command(words):
+    gate.wait()
+    gate.wait()
+    text = shlex.join(words)
+    gate.wait()
+    return text
+
+threading.Thread(target=collect, daemon=True).start()
+print(json.dumps(list(snapshot.SnapshotDataset([["a b"]], "cache", preprocess=as_command, ignore=[gate]))))
 """
 
 
-def test_calls_may_import_different_modules_at_once(tmp_path):
-    texts = ["old"] * 8
-    write({f"table_{i}.py": f"with open('{i}.txt') as file:\n    TEXT = file.read()" for i in range(8)})
-    write({f"{i}.txt": text for i, text in enumerate(texts)})
-    for edited in range(8):
-        texts[edited] = "newer"
-        write({f"{edited}.txt": "newer"})
-        assert run(tmp_path, IMPORTS_AT_ONCE) == [texts * 4, True]
+def test_code_that_runs_while_another_thread_collects_garbage_is_seen(tmp_path):
+    assert run(tmp_path, BESIDE_A_FINALIZER, IS_PATCHED="") == ["'a b'"]
+    assert run(tmp_path, BESIDE_A_FINALIZER, IS_PATCHED="yes") == ["a b"]
+
+
+IMPORTS_AT_ONCE = """
+import json, sys, time, warnings
+import snapshot
+
+warnings.simplefilter("error", snapshot.errors.SnapshotWarning)
+
+def look_up(i):
+    with open("calls.log", "a") as log:
+        print(i, file=log)
+    if i == 0:
+        import slow
+        return slow.TEXT
+    time.sleep(0.05)
+    import quick
+    return quick.TEXT
+
+dataset = snapshot.SnapshotDataset(range(int(sys.argv[1])), "cache", preprocess=look_up, concurrency=2)
+print(json.dumps(list(dataset)))
+"""
+
+
+def test_a_module_that_one_call_is_still_importing_is_no_change_to_the_others(tmp_path):
+    text = "import pathlib, time\ntime.sleep({})\nTEXT = pathlib.Path(__name__ + '.txt').read_text()"
+    write({"slow.py": text.format(0.5), "quick.py": text.format(0), "slow.txt": "a", "quick.txt": "b"})
+    assert run(tmp_path, IMPORTS_AT_ONCE, 40) == ["a"] + ["b"] * 39
+    assert run(tmp_path, IMPORTS_AT_ONCE, 41) == ["a"] + ["b"] * 40
+    assert sorted(map(int, read("calls.log").split())) == list(range(41))
+    write({"quick.txt": "cc"})
+    assert run(tmp_path, IMPORTS_AT_ONCE, 41) == ["a"] + ["cc"] * 40
 
 
 def cut_short(patch, name, interrupt):
     """Has the first look at a library's value of that name call `interrupt`."""
     real, armed = library_values.read, [interrupt]
 
-    def read(holder, member):
+    def look(holder, member):
         if member == name and armed:
             armed.pop()()
         return real(holder, member)
 
-    patch.setattr(library_values, "read", read)
+    patch.setattr(library_values, "read", look)
 
 
 def raising(error):

@@ -5,11 +5,13 @@ the module. If the module was loaded before, the input is a digest of what the c
 """
 
 import sys
+import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from snapshot._process import learned
+from snapshot._running import here
 from snapshot.formats.inputs import ENTRY, MEMO, Input
 from snapshot.inputs.checking import stamps
 from snapshot.inputs.checking.inspector import Inspector
@@ -50,6 +52,7 @@ class Imports:
     def __init__(self, fingerprint: Fingerprint, reads: Reads, findings: Findings, inspector: Inspector) -> None:
         self._fingerprint, self._reads, self._findings, self._inspector = fingerprint, reads, findings, inspector
         self._search_path = list(sys.path)
+        self.lock = threading.RLock()  # Calls may import at once. It guards `RanCode` too, as each calls the other.
         self._window: _Window | None = None
         self._read: Inputs = {}  # By all imports so far. A module may use one that an earlier import loaded.
         self._noted = [0, 0]  # How many of the uses that each walker has followed.
@@ -68,34 +71,38 @@ class Imports:
         return any(f"{name}.".startswith(f"{module}.") for name in awaited)
 
     def begin(self, thread: int, module: str, is_by_user: bool, counts_if_missing: bool) -> None:
-        if (window := self._window) is None:
-            for watcher in self.watchers:
-                watcher.before_import()
-            window = self._window = _Window()
-            self._reads.of_import = {}
-        window.open.append((thread, module))
-        window.tried[module] = window.tried.get(module, False) or counts_if_missing
+        with self.lock:
+            if (window := self._window) is None:
+                for watcher in self.watchers:
+                    watcher.before_import()
+                window = self._window = _Window()
+                self._reads.of_import = {}
+            window.open.append((thread, module))
+            window.tried[module] = window.tried.get(module, False) or counts_if_missing
         if is_by_user and (importable := Importable([module])).modules:
             self.on_urls(importable.urls)
 
     def package_of(self, path: str) -> str:
-        """That of the module which is being imported from this file."""
-        module = self._window.open[-1][1] if self._window is not None else ""
+        """That of the module which this thread is importing from this file."""
+        with self.lock:
+            begun = [] if self._window is None else self._window.open
+            module = next((module for thread, module in reversed(begun) if thread == here().ident), "")
         return module if path.endswith("__init__.py") else module.rpartition(".")[0]
 
     def end(self, thread: int, module: str) -> bool:
         """Returns whether that import had begun here."""
-        window = self._window
-        if window is None or (thread, module) not in window.open:
-            return False
-        window.open.remove((thread, module))
-        if not window.open:
-            self._window = None
-            try:
-                self._close(window)
-            finally:
-                self._reads.of_import = None
-        return True
+        with self.lock:
+            window = self._window
+            if window is None or (thread, module) not in window.open:
+                return False
+            window.open.remove((thread, module))
+            if not window.open:
+                self._window = None
+                try:
+                    self._close(window)
+                finally:
+                    self._reads.of_import = None
+            return True
 
     def _close(self, window: _Window) -> None:
         modules = [name for name, counts in window.tried.items() if counts or imports.is_loaded(name)]
@@ -128,8 +135,11 @@ class Imports:
 
     def follow(self, on_news: Callable[[], None], has_news: bool = False) -> None:
         """Notes the uses whose modules have been loaded. `on_news` is called if the pipeline now reaches more."""
-        if self._window is not None:
-            return
+        with self.lock:
+            if self._window is None:
+                self._follow(on_news, has_news)
+
+    def _follow(self, on_news: Callable[[], None], has_news: bool) -> None:
         fingerprint = self._fingerprint
         fingerprint.follow_imports()
         for number, walker in enumerate((fingerprint.source, fingerprint.preprocess)):

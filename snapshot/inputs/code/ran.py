@@ -4,7 +4,6 @@ Where no code can be observed, all that the walk has reached is taken to run, wi
 """
 
 import sys
-import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from types import CodeType
@@ -40,7 +39,7 @@ class RanCode:
         self.modules_of_driver: frozenset[str] = frozenset()  # In a worker: the user's that the driver has loaded.
         self.for_driver: list[UseOfCode] = []  # Uses of those. Only the driver has what a later pass will compare.
         self.of_workers: set[Input | UseOfCode] = set()  # In the driver: what it has taken in from them.
-        self._lock, self._is_growing = threading.RLock(), False
+        self._lock, self._is_growing = common.imports.lock, False
 
     @contextmanager
     def noting(self) -> Iterator[None]:

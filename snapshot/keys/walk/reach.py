@@ -97,6 +97,7 @@ class Reach:
     waiting: dict[Any, Deferred] = field(default_factory=dict)  # For their modules to be loaded.
     imported: dict[str, bytes] = field(default_factory=dict)  # The digests of those that have been followed, by label.
     growing: set[str] = field(default_factory=set)  # The labels of those whose modules load members on first use.
+    unfinished: set[str] = field(default_factory=set)  # Those whose module was still being imported.
     starts_of_modules: set[str] = field(default_factory=set)  # Of the names that its code computes for `import_module`.
     takes_any_module: bool = False  # From `sys.modules` or `__import__`, by a computed name.
     uses_datasets: bool = False
