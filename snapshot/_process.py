@@ -38,6 +38,7 @@ class Learned:
         self.pipelines: dict[tuple[str, ...], Any] = {}  # What each pipeline has read, and memory may still serve.
         self.cache_reads: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # By `functools` cache.
         self.cache_entries: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # Made in a pass.
+        self.cache_sights: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # When each was watched.
         self.sources: dict[str, Any] = {}  # The files of loaded modules, as they were first seen.
         self.imports: dict[tuple[str, str], Any] = {}  # What a module's import read, by working folder and name.
         self.lazy_imports: dict[tuple[int, str], str] = {}  # What each name stood for, by the id of its namespace.

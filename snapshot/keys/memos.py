@@ -89,7 +89,7 @@ def results_of_getter(cache: Any) -> dict[str, Any]:
 
 def results_of_property(label: str, reach: Reach) -> dict[str, Any]:
     """By a label that numbers the objects that have this cached property."""
-    name, owners = reach.properties[label]
+    name, _, owners = reach.properties[label]
     return {f"{label} #{number:x}": owner[name] for number, owner in enumerate(owners) if name in owner}
 
 

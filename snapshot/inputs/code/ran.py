@@ -79,9 +79,9 @@ class RanCode:
                 part.finish(code)
                 return set()
             if id(code) not in part.begun:
-                part.begun[id(code)] = code
                 self._note_sighting(part, body)
                 self._note_body(part, body)
+                part.begun[id(code)] = code
             if self.suspects.is_cleared(code):
                 part.finish(code)
             return self.suspects.offsets_in(code)

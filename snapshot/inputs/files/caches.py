@@ -1,14 +1,17 @@
 """The files that each `functools` cache was seen to read, and that it may go on serving to any pipeline."""
 
 import inspect
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from threading import get_ident
 from types import FrameType
 from typing import Any
 
 from snapshot import libraries
 from snapshot._process import learned
 from snapshot.formats.inputs import FILE, PATHLESS, Input, InputId
+from snapshot.inputs.files import sight
 from snapshot.inputs.files.results import Results
 from snapshot.keys import memos
 from snapshot.keys.walk.ignoring import Ignored
@@ -24,6 +27,8 @@ class Cache:
     reads_in_c: bool  # Whether its own code uses a package that does.
     unseen: dict[Any, Any]  # Results that were made outside any pass, by their arguments.
     unseen_keys: set[int]
+    lapses: int  # Those of its sight that `unseen` allows for.
+    misses_at_start: int  # When the recorder last started.
     unshared: dict[InputId, Input] = field(default_factory=dict)  # Read in this pass, and so far one item's own.
     noted_misses: int = -1  # When its results were last noted.
     has_unnamed: bool = False  # Whether it has read a file that no item names.
@@ -66,14 +71,47 @@ class Caches:
                 reads.clear()
             if not info.currsize or (seen and memos.maker_of(function, self._ignored) != maker):
                 seen = {}  # What it holds was made with other values than the key now has.
+            lapses = sight.lapses_of(function)
             entries = {} if are_new else memos.entries(function)
             unseen = {key: result for key, result in entries.items() if not _is_as_made(result, hash(key), seen)}
             code = getattr(inspect.unwrap(function), "__code__", None)
             takes_nothing = code is not None and not any(inspect.getargs(code))
-            self._all.append(
-                Cache(function, info, info, reads, takes_nothing, _reads_in_c(function), unseen, set(map(hash, unseen)))
+            cache = Cache(
+                function=function,
+                before=info,
+                last=info,
+                reads=reads,
+                takes_nothing=takes_nothing,
+                reads_in_c=_reads_in_c(function),
+                unseen=unseen,
+                unseen_keys=set(map(hash, unseen)),
+                lapses=lapses,
+                misses_at_start=info.misses,
             )
-            self.by_code.setdefault(code, []).append(self._all[-1])
+            self._all.append(cache)
+            self.by_code.setdefault(code, []).append(cache)
+
+    def has(self, function: Any) -> bool:
+        return any(cache.function is function for cache in self._all)
+
+    def catch_up(self) -> None:
+        """While the recorder is stopped. Which results were made out of sight cannot be told, so then all were."""
+        for cache in self._all:
+            cache.misses_at_start = cache.function.cache_info().misses
+            if (lapses := sight.lapses_of(cache.function)) != cache.lapses:
+                entries = memos.entries(cache.function)
+                new = {key: result for key, result in entries.items() if hash(key) not in cache.unseen_keys}
+                cache.unseen |= new
+                cache.unseen_keys.update(map(hash, new))
+                cache.lapses = lapses
+
+    def look_away(self) -> None:
+        """Before the recorder stops."""
+        has_missed = any(cache.function.cache_info().misses != cache.misses_at_start for cache in self._all)
+        others = [frame for ident, frame in sys._current_frames().items() if ident != get_ident()] if has_missed else []
+        making = [cache.function for frame in others for cache in self.running(frame)]
+        for cache in self._all:
+            sight.look_away(cache.function, is_making_a_result=cache.function in making)
 
     def begin_with(self, first: "Caches") -> None:
         """For a worker thread that starts after the `first`: what that one has added since was made in sight."""
@@ -88,6 +126,14 @@ class Caches:
             found += self.by_code.get(frame.f_code, ())
             frame = frame.f_back
         return found
+
+    def is_making_a_result(self, frame: FrameType | None) -> bool:
+        """Whether a cache or a cached property is."""
+        return bool(self.running(frame) or self.results.getters_running(frame))
+
+    def may_have_read_in_c(self) -> bool:
+        """Since the last step."""
+        return any(cache.reads_in_c and cache.function.cache_info().misses != cache.last.misses for cache in self._all)
 
     def note(self, item: Input, start: FrameType | None) -> None:
         """What C read, with no frame to tell, goes to every cache that has made a result in this step."""
@@ -126,6 +172,7 @@ class Caches:
 
     def remember(self) -> None:
         """At the end of a pass: the results that it added were made in sight."""
+        self.catch_up()
         self.results.forgive_own_changes()
         for cache in self._all:
             entries = {hash(key): result for key, result in memos.entries(cache.function).items()}

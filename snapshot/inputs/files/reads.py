@@ -100,6 +100,13 @@ class Reads:
         """A cache that is making a result in that frame may later serve it to another pipeline."""
         self._caches.note(item, frame)
         self.add(item)
+        self._share_if_for_a_property(item, frame)
+
+    def _share_if_for_a_property(self, item: Input, frame: FrameType | None) -> None:
+        """Any item may get a cached property that the source or the consumer is computing."""
+        results = self._caches.results
+        if results.getters and self.of_item is None and results.is_making_one_for_items(frame):
+            self.add_for_all(item)
 
     def add_for_all(self, item: Input) -> None:
         """An input that no item can have for itself."""
@@ -185,6 +192,7 @@ class Reads:
             self.pending.append(item)
         else:
             self.add(item)
+            self._share_if_for_a_property(item, frame)
 
     def _note_links(self, path: str, stamp: Stamp | None, frame: FrameType | None) -> None:
         """A `stamp` is of what the path led to as it was resolved."""

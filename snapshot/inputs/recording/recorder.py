@@ -73,8 +73,8 @@ class Recorder:
         self.inspector, self.scope, self.findings = inspector, scope, findings
         self.fingerprint, self._reaches = fingerprint, fingerprint.reaches
         self._places = places = Locator(inspector, scope.ignored)
-        self.threads, self.finder = Threads(self._reaches), Finder(places)
         self.caches = Caches(inspector.cwd, fingerprint.ignored)
+        self.threads, self.finder = Threads(self._reaches, self.caches), Finder(places)
         self.outputs = Outputs(findings, places)
         calls, finder = self.threads.calls, self.finder if scope.discovers else None
         self.ownership = Ownership(findings, places, self.outputs, self.caches, calls, finder)
@@ -131,10 +131,15 @@ class Recorder:
                 self._strings.include(fingerprint.source.mentions, for_items=False)
             for reach, for_items in zip(self._reaches, (False, True)):
                 self._strings.include_handles(reach.left_out, for_items)
-            for label, results in self.caches.results.held_before():
-                self.reads.add_memo(label, results)
+            self.note_held_properties()
             self.imports.follow(on_news=lambda: None)
             self._watch_reach()
+
+    def note_held_properties(self) -> None:
+        """Before the pass, and before it goes on after the program has run unobserved."""
+        with paused():
+            for label, results in self.caches.results.held_before():
+                self.reads.add_memo(label, results)
 
     def handover(self) -> Handover:
         with paused():
@@ -195,6 +200,8 @@ class Recorder:
         """On the thread that drives the pass. With `owns_thread` that is a worker's."""
         self.threads.begin(owns_thread)
         self.feeds = downstream()
+        with paused():
+            self.caches.catch_up()
         dispatch.connect(self)
         if self.code is not None:  # Another thread may have imported something while this recorder was stopped.
             with paused():
@@ -203,13 +210,14 @@ class Recorder:
 
     def stop(self) -> None:
         self.threads.stepping = 0
+        dispatch.collect()
         with paused():
+            self.reads.end_step()  # While it is connected, since this takes the results in caches for seen.
             if self.code is not None and self in held.recorders:
                 self._check_observers(self.code)
+                self.caches.look_away()
         dispatch.disconnect(self)
         self.imports.watchers.clear()
-        with paused():
-            self.reads.end_step()
 
     def _check_observers(self, code: RanCode) -> None:
         """What they cannot see must err toward computing again."""

@@ -13,6 +13,7 @@ from snapshot import libraries
 from snapshot._process import held
 from snapshot._running import Running, here
 from snapshot.inputs import callers
+from snapshot.inputs.files.caches import Caches
 from snapshot.inputs.files.calls import Calls
 from snapshot.inputs.observers import Actor
 from snapshot.keys.origins import definitions, packages
@@ -32,10 +33,10 @@ class Standing(IntEnum):
 class Threads:
     """The thread that drives a pass, and those that help it. Threads are known by `here().ident`."""
 
-    def __init__(self, reaches: list[Reach]) -> None:
+    def __init__(self, reaches: list[Reach], caches: Caches) -> None:
         self.stepping = 0  # The thread that is running the pipeline's code, if any is.
         self.importers: list[int] = []  # Any that are importing a module which the pipeline's code would.
-        self._reaches = reaches
+        self._reaches, self._caches = reaches, caches
         self.calls = Calls(is_driver=lambda ident: ident in (self.stepping, self.driver))
         self.driver, self._owns_driver = 0, False
         self._born: weakref.WeakKeyDictionary[threading.Thread, bool] = (
@@ -128,6 +129,16 @@ class Threads:
             return Standing.WORKING
         if ident in self.importers:
             return Standing.LIKELY
+        standing = self._by_thread(ident, frame, may_build)
+        if standing >= Standing.LIKELY:
+            return standing
+        if self._caches.is_making_a_result(frame):  # Whoever has a cache make a result, the pipeline may get it.
+            return Standing.LIKELY
+        if frame is None and not self.is_busy and self._caches.may_have_read_in_c():
+            return Standing.PERHAPS
+        return standing
+
+    def _by_thread(self, ident: int, frame: FrameType | None, may_build: bool) -> Standing:
         if ident == self.driver or self._at_tasks.get(ident) is False:
             return Standing.OUTSIDE
         others = [recorder.threads for recorder in held.recorders.copy() if recorder.threads is not self]

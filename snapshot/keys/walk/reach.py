@@ -46,6 +46,7 @@ class Body(NamedTuple):
 
 class CachedProperty(NamedTuple):
     name: str
+    getter: CodeType | None
     owners: list[dict[str, Any]]  # The attributes of each object that has it.
 
 

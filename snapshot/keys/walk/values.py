@@ -3,6 +3,7 @@
 import copyreg
 import enum
 import functools
+import inspect
 import marshal
 import os
 import random
@@ -133,7 +134,10 @@ class ValueHasher(ABC):
 
     def note_cached_property(self, cls: type, name: str, attributes: dict[str, Any]) -> None:
         label = f"the cached property `{cls.__qualname__}.{name}`"
-        self.reach.properties.setdefault(label, CachedProperty(name, [])).owners.append(attributes)
+        if label not in self.reach.properties:
+            function = getattr(inspect.getattr_static(cls, name, None), "func", None)
+            self.reach.properties[label] = CachedProperty(name, getattr(function, "__code__", None), [])
+        self.reach.properties[label].owners.append(attributes)
 
     def left_out(self, value: Any) -> bytes:
         """For what the user ignores."""

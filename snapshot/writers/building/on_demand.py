@@ -97,6 +97,7 @@ class OnDemandBuild(BaseBuild):
             self._recorder.threads.begin(owns_thread=False)
             return
         self._is_observing, self._recorder.imports.watchers[:] = True, self._watchers
+        self._recorder.note_held_properties()
         self._recorder.start()
 
     def _chores(self) -> None:
