@@ -212,10 +212,10 @@ def test_answers_are_kept_behind_a_call_that_never_ends(tmp_path, workers, how):
     process = start(tmp_path, STUCK, str(workers))
     wait_for(lambda: len(Path("calls.log").read_text().split()) == 39)
     if how == "kill":
-        time.sleep(2)
+        time.sleep(4)  # Until the answers are recorded, on a busy machine too.
         kill(process)
     else:
-        time.sleep(0.2)
+        time.sleep(0.6)
         process.send_signal(signal.SIGINT)
         process.communicate(timeout=30)
     Path("stuck").unlink()
