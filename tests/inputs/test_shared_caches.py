@@ -1,7 +1,10 @@
 """Somebody else fills a cache that the pipeline uses, once the pass has begun. Its files must still count."""
 
+import functools
+
 import pytest
 
+import snapshot
 from tests.support import read, run, write
 
 PROGRAM = """
@@ -100,3 +103,12 @@ def test_without_an_edit_the_results_are_replayed(tmp_path, case):
     write({"0.txt": "first", "1.txt": "old"})
     assert outcome(tmp_path, case, "shared") == outcome(tmp_path, case, "alone")
     assert read("calls.log") == "...."
+
+
+def test_two_passes_at_once_keep_their_own_entries_apart(root):
+    load = functools.cache(read)
+    split = snapshot.cached(root)(lambda name: (load(f"{name}{i}.txt") for i in range(2)))
+    write({"train0.txt": "a", "train1.txt": "b", "test0.txt": "c", "test1.txt": "d"})
+    assert list(zip(split("train"), split("test"), strict=True)) == [("a", "c"), ("b", "d")]
+    write({"train1.txt": "newer"})
+    assert split("test").complete and not split("train").complete

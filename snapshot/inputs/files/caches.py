@@ -127,10 +127,6 @@ class Caches:
             frame = frame.f_back
         return found
 
-    def is_making_a_result(self, frame: FrameType | None) -> bool:
-        """Whether a cache or a cached property is."""
-        return bool(self.running(frame) or self.results.getters_running(frame))
-
     def may_have_read_in_c(self) -> bool:
         """Since the last step."""
         return any(cache.reads_in_c and cache.function.cache_info().misses != cache.last.misses for cache in self._all)

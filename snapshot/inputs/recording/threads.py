@@ -129,20 +129,23 @@ class Threads:
             return Standing.WORKING
         if ident in self.importers:
             return Standing.LIKELY
-        standing = self._by_thread(ident, frame, may_build)
-        if standing >= Standing.LIKELY:
-            return standing
-        if self._caches.is_making_a_result(frame):  # Whoever has a cache make a result, the pipeline may get it.
-            return Standing.LIKELY
-        if frame is None and not self.is_busy and self._caches.may_have_read_in_c():
-            return Standing.PERHAPS
-        return standing
-
-    def _by_thread(self, ident: int, frame: FrameType | None, may_build: bool) -> Standing:
-        if ident == self.driver or self._at_tasks.get(ident) is False:
-            return Standing.OUTSIDE
         others = [recorder.threads for recorder in held.recorders.copy() if recorder.threads is not self]
         if any(threads._owns_driver and threads.driver == ident for threads in others):
+            return Standing.OUTSIDE
+        return max(self._by_thread(ident, frame, others, may_build), self._by_caches(ident, frame, others))
+
+    def _by_caches(self, ident: int, frame: FrameType | None, others: list["Threads"]) -> Standing:
+        """Whoever has a cache or a cached property make a result, the pipeline may get it."""
+        if self._caches.results.getters_running(frame):
+            return Standing.LIKELY
+        if any(other.is_running_pipeline(ident) for other in others):  # That pass tells the cache what it reads.
+            return Standing.OUTSIDE
+        if frame is None:
+            return Standing.PERHAPS if not self.is_busy and self._caches.may_have_read_in_c() else Standing.OUTSIDE
+        return Standing.LIKELY if self._caches.running(frame) else Standing.OUTSIDE
+
+    def _by_thread(self, ident: int, frame: FrameType | None, others: list["Threads"], may_build: bool) -> Standing:
+        if ident == self.driver or self._at_tasks.get(ident) is False:
             return Standing.OUTSIDE
         thread = vars(threading)["_active"].get(ident)
         if thread is not None and self._born.get(thread):
