@@ -18,7 +18,7 @@ NEWER := 3.12 3.13 3.14 3.15
 ON_NEWER := tests/keys/test_{entries,fields,reach,pythons}.py tests/inputs/test_code_observer.py
 # Whole programs, and what leans on the importer and the C interface. `make stress` runs them on every newer Python.
 ON_NEWEST := tests/keys/test_changes.py \
-	tests/inputs/test_{extension,inputs,sources,late_imports,loader,paths,streams,locks,memory_caches,edits_during_a_pass,threads}.py
+	tests/inputs/test_{extension,inputs,sources,late_imports,loader,paths,streams,locks,memory_caches,makers,edits_during_a_pass,threads}.py
 GUESSING := tests/inputs/test_{inputs,indirect_inputs,native,secrets,handles}.py tests/writers/test_{reuse,staleness}.py
 # The oldest that the docs claim, with the companions that they need.
 OLD_TRAINERS := accelerate==1.8.1 lightning==2.5.2 transformers==4.53.3 trl==0.19.1 \

@@ -89,6 +89,11 @@ METHOD(look, wanted) { return look_at_all(wanted); }
 
 METHOD(follow, handler) { return follow_frames(handler); }
 
+METHOD(follow_maker, arguments) {
+    PyObject *code, *handler;
+    return PyArg_ParseTuple(arguments, "O!O", &PyCode_Type, &code, &handler) ? follow_maker(code, handler) : NULL;
+}
+
 METHOD(set_passes, present) { return set_passes(present); }
 
 METHOD(is_consumer, Py_UNUSED(nothing)) { return PyBool_FromLong(is_consumer()); }
@@ -105,6 +110,7 @@ static PyMethodDef methods[] = {
     {"audit", libc_audit, METH_O, NULL},
     {"look", libc_look, METH_O, NULL},
     {"follow", libc_follow, METH_O, NULL},
+    {"follow_maker", libc_follow_maker, METH_VARARGS, NULL},
     {"set_passes", libc_set_passes, METH_O, NULL},
     {"is_consumer", libc_is_consumer, METH_NOARGS, NULL},
     {"is_following", libc_is_following, METH_NOARGS, NULL},

@@ -18,6 +18,9 @@ def audit(is_on: bool, /) -> None: ...
 # On Python 3.11: calls the handler with the code, the function and the first argument of each call, until it returns
 # True for that code. Each call forgets those answers, and None stops it. False if it cannot be done.
 def follow(handler: Callable[[Any, Any, Any], bool] | None, /) -> bool: ...
+
+# While it follows: calls the handler with that code and False as each call of it starts, and with True as it ends.
+def follow_maker(code: Any, handler: Callable[[Any, bool], None], /) -> None: ...
 def is_following() -> bool: ...  # Whether no call has gone unseen.
 def set_passes(threads: tuple[Any, ...], /) -> None: ...  # The `Threads` of each pass that is computing.
 def is_consumer() -> bool: ...  # Whether this thread drives them all, and none has control. `follow` skips its calls.

@@ -2,12 +2,13 @@
  * would be too slow for this. No means only that Python has to decide.
  */
 static PyObject *passes; /* A tuple with the `Threads` of each pass that is computing. */
-static PyObject *name_of_driver, *name_of_stepping, *name_of_importers;
+static PyObject *name_of_driver, *name_of_stepping, *name_of_making, *name_of_importers;
 
 static PyObject *set_passes(PyObject *present) {
     if (name_of_importers == NULL &&
         !((name_of_driver = PyUnicode_InternFromString("driver")) &&
           (name_of_stepping = PyUnicode_InternFromString("stepping")) &&
+          (name_of_making = PyUnicode_InternFromString("making")) &&
           (name_of_importers = PyUnicode_InternFromString("importers"))))
         return NULL;
     if (!PyTuple_Check(present)) return PyErr_Format(PyExc_TypeError, "the passes need a tuple");
@@ -31,13 +32,13 @@ static int is_driven_from_here(PyObject *threads) {
     return result;
 }
 
-/* Whether this thread drives every pass, and none of them has control. */
+/* Whether this thread drives every pass, none of them has control, and no cache is being filled. */
 static int is_consumer(void) {
     if (passes == NULL) return 0;
     for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(passes); index++) {
         PyObject *threads = PyTuple_GET_ITEM(passes, index);
         if (!is_empty(threads, name_of_stepping) || !is_empty(threads, name_of_importers) ||
-            !is_driven_from_here(threads)) {
+            !is_empty(threads, name_of_making) || !is_driven_from_here(threads)) {
             PyErr_Clear();
             return 0;
         }

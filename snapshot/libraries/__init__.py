@@ -75,7 +75,6 @@ READS_DOCSTRINGS: frozenset[str] = frozenset(_entries("reads_docstrings"))
 FINDS_TABLES: frozenset[str] = frozenset(_entries("finds_tables"))
 READS_IN_C: dict[str, tuple[str, ...]] = _table("reads_in_c")
 EXPANDS_PATHS: frozenset[str] = frozenset(_entries("expands_paths"))
-MAY_READ_IN_C: frozenset[str] = EXPANDS_PATHS.union(READS_IN_C, _entries("reads_through_others"))
 
 _INERT, _MODELS, _TABLES, _TOKENIZERS = (set(_entries(name)) for name in ("inert", "models", "tables", "tokenizers"))
 _ESSENCES, _EXTRAS, _SCRATCH, _SIGNIFICANT = map(_table, ("essences", "extras", "scratch", "significant"))

@@ -169,5 +169,4 @@ class Library:
 
     # For guessing. By package: the functions that read a file from C, or none if any may.
     reads_in_c: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    reads_through_others: tuple[str, ...] = ()  # Packages that hand some files to such readers.
     expands_paths: tuple[str, ...] = ()  # Packages that pass each path through `os.path.expanduser` for C to read.

@@ -2,19 +2,19 @@
 
 import inspect
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from threading import get_ident
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
-from snapshot import libraries
 from snapshot._process import learned
 from snapshot.formats.inputs import FILE, PATHLESS, Input, InputId
 from snapshot.inputs.files import sight
 from snapshot.inputs.files.results import Results
 from snapshot.keys import memos
 from snapshot.keys.walk.ignoring import Ignored
+from snapshot.keys.walk.reach import Reach
 
 
 @dataclass
@@ -24,7 +24,6 @@ class Cache:
     last: Any  # And as the last step ended.
     reads: dict[InputId, Input]
     takes_nothing: bool
-    reads_in_c: bool  # Whether its own code uses a package that does.
     unseen: dict[Any, Any]  # Results that were made outside any pass, by their arguments.
     unseen_keys: set[int]
     lapses: int  # Those of its sight that `unseen` allows for.
@@ -34,15 +33,8 @@ class Cache:
     has_unnamed: bool = False  # Whether it has read a file that no item names.
 
 
-def _reads_in_c(cache: Any) -> bool:
-    function = inspect.unwrap(cache)
-    names, namespace = (
-        getattr(getattr(function, "__code__", None), "co_names", ()),
-        getattr(function, "__globals__", {}),
-    )
-    used = [function, *(namespace[name] for name in names if name in namespace)]
-    modules = [value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", "") for value in used]
-    return any(str(name).partition(".")[0] in libraries.MAY_READ_IN_C for name in (*names, *modules))
+def _code_of(function: Any) -> CodeType | None:
+    return getattr(inspect.unwrap(function), "__code__", None)
 
 
 def _is_as_made(result: Any, key: int, seen: dict[int, bytes | None]) -> bool:
@@ -53,16 +45,23 @@ def _is_as_made(result: Any, key: int, seen: dict[int, bytes | None]) -> bool:
 class Caches:
     """Those that one pipeline reaches, during one pass from the working folder `cwd`."""
 
-    def __init__(self, cwd: str, ignored: Ignored) -> None:
-        self._cwd, self._ignored = cwd, ignored
+    def __init__(self, cwd: str, ignored: Ignored, sees_makers: Callable[[], bool]) -> None:
+        self._cwd, self._ignored, self._sees_makers = cwd, ignored, sees_makers
+        self.makers: dict[CodeType, bool] = {}  # Of caches and properties. With whether `preprocess` reaches each.
         self.results = Results()
         self.by_code: dict[Any, list[Cache]] = {}
         self._all: list[Cache] = []
         self.common: set[InputId] = set()  # Read for a result that every item gets, whichever of them names the file.
         self._answered: dict[int, Cache] = {}
 
-    def include(self, functions: Iterable[Any], are_new: bool) -> None:
+    def include(self, reaches: list[Reach], are_new: bool) -> None:
         """If they `are_new`, an import has just made them, and all that they hold was made in sight."""
+        self._include([function for reach in reaches for function in reach.caches], are_new)
+        self.results.watch_properties(reaches)
+        for_items = {_code_of(function) for function in reaches[1].caches}
+        self.makers = {code: code in for_items for code in self.by_code if code is not None} | self.results.getters
+
+    def _include(self, functions: list[Any], are_new: bool) -> None:
         known = {cache.function for cache in self._all}
         for function in dict.fromkeys(function for function in functions if function not in known):
             info, reads = function.cache_info(), learned.cache_reads.setdefault(function, {}).setdefault(self._cwd, {})
@@ -74,7 +73,7 @@ class Caches:
             lapses = sight.lapses_of(function)
             entries = {} if are_new else memos.entries(function)
             unseen = {key: result for key, result in entries.items() if not _is_as_made(result, hash(key), seen)}
-            code = getattr(inspect.unwrap(function), "__code__", None)
+            code = _code_of(function)
             takes_nothing = code is not None and not any(inspect.getargs(code))
             cache = Cache(
                 function=function,
@@ -82,7 +81,6 @@ class Caches:
                 last=info,
                 reads=reads,
                 takes_nothing=takes_nothing,
-                reads_in_c=_reads_in_c(function),
                 unseen=unseen,
                 unseen_keys=set(map(hash, unseen)),
                 lapses=lapses,
@@ -127,18 +125,40 @@ class Caches:
             frame = frame.f_back
         return found
 
-    def may_have_read_in_c(self) -> bool:
-        """Since the last step."""
-        return any(cache.reads_in_c and cache.function.cache_info().misses != cache.last.misses for cache in self._all)
+    def makers_at(self, frame: FrameType | None, seen: list[CodeType]) -> list[CodeType]:
+        """Those that a deed was done for: the ones that were `seen` to start, and any in its frames."""
+        if not self.makers:
+            return []
+        codes: list[CodeType | None] = list(seen)
+        if frame is None and not self._sees_makers():
+            codes += [*self.results.getters, *(_code_of(cache.function) for cache in self._missed())]
+        while frame is not None:
+            codes.append(frame.f_code)
+            frame = frame.f_back
+        return [code for code in codes if code in self.makers]
 
-    def note(self, item: Input, start: FrameType | None) -> None:
-        """What C read, with no frame to tell, goes to every cache that has made a result in this step."""
-        if start is None:
-            caches = [cache for cache in self._all if cache.function.cache_info().misses != cache.last.misses]
-        else:
-            caches = self.running(start)
-        for cache in caches:
-            self._note_in(cache, item, is_certain=start is not None or cache.reads_in_c)
+    def _missed(self) -> list[Cache]:
+        """Since the last step."""
+        return [cache for cache in self._all if cache.function.cache_info().misses != cache.last.misses]
+
+    def serves_items(self, makers: list[CodeType]) -> bool:
+        return any(self.makers.get(code) for code in makers)
+
+    def is_for_every_item(self, item: Input, makers: list[CodeType]) -> bool:
+        """For what no item has read. A cache's files are shared only once it answers, which a property does unseen."""
+        if item.kind in PATHLESS:
+            return self.serves_items(makers)
+        return any(self.results.getters.get(code) for code in makers)
+
+    def note(self, item: Input, frame: FrameType | None) -> None:
+        self.note_for(item, self.makers_at(frame, []), is_of_c=frame is None)
+
+    def note_for(self, item: Input, makers: list[CodeType], is_of_c: bool) -> None:
+        """What C read may also have been for any other cache that has made a result in this step."""
+        for cache in self._missed() if is_of_c else ():
+            self._note_in(cache, item, is_certain=False)
+        for cache in (cache for code in makers for cache in self.by_code.get(code, ())):
+            self._note_in(cache, item, is_certain=True)
 
     def _note_in(self, cache: Cache, item: Input, is_certain: bool) -> None:
         cache.reads[item.identity] = item

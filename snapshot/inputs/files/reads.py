@@ -18,6 +18,7 @@ from snapshot.formats.inputs import (
     SURROUNDING,
     UNTRUSTED,
     Input,
+    InputId,
 )
 from snapshot.inputs import blind_spots, callers
 from snapshot.inputs.checking import links, stamps, streams
@@ -53,6 +54,7 @@ class Reads:
         self.working_folder = WorkingFolder(self._inspector.cwd, self._note_working_folder)
         self._names_at_start = self._inspector.observe(ENVIRONMENT, ALL_VARIABLES)  # A replay would set none.
         self._assigned: set[str] = set()  # Variables that the pipeline has set itself.
+        self._for_every_item: set[InputId] = set()  # Read outside any item, for a result that items may get.
         self._logs: set[str] = set()  # Files that it has appended to. Whether they exist decides only a header.
         self.of_import: Inputs | None = None  # While a module of the user's is imported: where its reads are collected.
         self.sources_of_import: dict[str, Input] = {}  # By path. They wait, since their modules may stand for them.
@@ -76,6 +78,8 @@ class Reads:
     def add(self, item: Input) -> None:
         findings = self._findings
         item = findings.seen.setdefault(identity := item.identity, item)
+        if identity in self._for_every_item:
+            self.add_for_all(item)
         if (of_import := self.of_import) is not None:
             self._add_for_import(item, of_import)
             return
@@ -98,15 +102,15 @@ class Reads:
 
     def add_from(self, item: Input, frame: FrameType | None) -> None:
         """A cache that is making a result in that frame may later serve it to another pipeline."""
-        self._caches.note(item, frame)
+        self._note_in_caches(item, frame)
         self.add(item)
-        self._share_if_for_a_property(item, frame)
 
-    def _share_if_for_a_property(self, item: Input, frame: FrameType | None) -> None:
-        """Any item may get a cached property that the source or the consumer is computing."""
-        results = self._caches.results
-        if results.getters and self.of_item is None and results.is_making_one_for_items(frame):
-            self.add_for_all(item)
+    def _note_in_caches(self, item: Input, frame: FrameType | None) -> None:
+        caches = self._caches
+        makers = caches.makers_at(frame, self._calls.makers_behind()) if caches.makers else []
+        caches.note_for(item, makers, is_of_c=frame is None)
+        if makers and self.of_item is None and caches.is_for_every_item(item, makers):
+            self._for_every_item.add(item.identity)
 
     def add_for_all(self, item: Input) -> None:
         """An input that no item can have for itself."""
@@ -185,14 +189,13 @@ class Reads:
         if self.of_import is not None and frame is not None and callers.module_being_loaded(frame):
             self.sources_of_import.setdefault(path, item)
             return
-        if self._caches.by_code:
+        if self._caches.by_code or self._caches.makers:
             is_outdated = item.identity in self._findings.rewritten or item.size == ABSENT
-            self._caches.note((is_outdated and self._inspector.observe(*item.identity)) or item, frame)
+            self._note_in_caches((is_outdated and self._inspector.observe(*item.identity)) or item, frame)
         if kind == ENTRY:
             self.pending.append(item)
         else:
             self.add(item)
-            self._share_if_for_a_property(item, frame)
 
     def _note_links(self, path: str, stamp: Stamp | None, frame: FrameType | None) -> None:
         """A `stamp` is of what the path led to as it was resolved."""
@@ -269,7 +272,7 @@ class Reads:
         for item in named:
             is_input = item.identity in self._findings.read and item.path not in self._outputs.paths
             if item.size != ABSENT:
-                self._caches.note(item, frame)
+                self._note_in_caches(item, frame)
             if is_input:
                 self.add(item)
             else:

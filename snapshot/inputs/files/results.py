@@ -1,7 +1,7 @@
 """What cached getters and properties give a pass. In another run the script may change or assign such a result."""
 
 from collections.abc import Iterator
-from types import CodeType, FrameType
+from types import CodeType
 from typing import Any
 
 from snapshot._process import learned
@@ -15,12 +15,13 @@ class Results:
         self._digests: dict[str, tuple[Any, bytes | None]] = {}  # By label: each result, and what it first was.
         self._new: list[Input] = []
         self._reaches: list[Reach] = []
-        self.getters: dict[CodeType | None, bool] = {}  # Of the properties. With whether `preprocess` reaches each.
+        self.getters: dict[CodeType, bool] = {}  # Of the properties. With whether `preprocess` reaches each.
         self.awaited: list[tuple[str, Reach]] = []  # The cached properties that few objects have, until all are set.
 
     def watch_properties(self, reaches: list[Reach]) -> None:
         self._reaches = reaches
-        self.getters = {reach.properties[label].getter: reach is reaches[1] for label, reach in self._used()}
+        getters = ((reach.properties[label].getter, reach) for label, reach in self._used())
+        self.getters = {getter: reach is reaches[1] for getter, reach in getters if getter is not None}
         few = memos.GETTER_ENTRIES
         self.awaited[:] = [
             (label, reach) for label, reach in self._used() if len(reach.properties[label].owners) <= few
@@ -31,17 +32,6 @@ class Results:
             for label, known in reach.properties.copy().items():
                 if any(known.name in each.used for each in self._reaches):
                     yield label, reach
-
-    def getters_running(self, frame: FrameType | None) -> list[CodeType]:
-        found = []
-        while frame is not None and self.getters:
-            if frame.f_code in self.getters:
-                found.append(frame.f_code)
-            frame = frame.f_back
-        return found
-
-    def is_making_one_for_items(self, frame: FrameType | None) -> bool:
-        return any(self.getters.get(getter) for getter in self.getters_running(frame))
 
     def held_before(self) -> Iterator[tuple[str, list[Any]]]:
         """Before the pass, or as it goes on after a pause: the values that those properties have got, by label."""

@@ -273,6 +273,7 @@ class Ownership:
         for cache in self._caches.take_answered():
             if self._calls.are_concurrent:  # It may have answered any call.
                 unshared, cache.unshared = cache.unshared, {}
+                self._take_pending(list(unshared.values()))
                 self._share(list(unshared.values()))
                 continue
             suspects = [item for identity, item in cache.unshared.items() if identity not in opened]
@@ -284,6 +285,15 @@ class Ownership:
             else:
                 self._share(suspects)
             cache.unshared = {identity: item for identity, item in cache.unshared.items() if identity in opened}
+
+    def _take_pending(self, items: list[Input]) -> None:
+        """A test of a path waits for the end of its step, and a call that got its outcome may end before that."""
+        findings = self._findings
+        with paused():
+            for item in items:
+                if item.identity not in findings.read and not self._inspector.check(item, ())[0]:
+                    findings.seen.setdefault(item.identity, item)
+                    findings.read.add(item.identity)
 
     def _check_named(self, names: Names, owned: Inputs) -> None:
         """A named file that has changed since this process last opened it must have come from memory."""

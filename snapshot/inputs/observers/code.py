@@ -12,8 +12,10 @@ from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any
 
 from snapshot import _extension, libraries
+from snapshot._process import held
 from snapshot._running import PAUSED, here
 from snapshot.inputs.observers import Actor, Interest, Listener
+from snapshot.inputs.observers.makers import note_maker
 from snapshot.inputs.observers.reporting import reporting
 from snapshot.keys.origins import definitions, packages
 from snapshot.keys.walk.reach import Body
@@ -40,6 +42,7 @@ class MonitoringObserver:
         self._tool: int | None = None
         self._silenced: list[CodeType] = []
         self._watched: dict[CodeType, set[int]] = {}
+        self._makers: dict[int, CodeType] = {}  # By id.
 
     @property
     def sees_all(self) -> bool:
@@ -51,14 +54,31 @@ class MonitoringObserver:
         self._tool = next((tool for tool in _FREE_TOOLS if monitoring.get_tool(tool) is None), None)
         if self._tool is not None:
             monitoring.use_tool_id(self._tool, "snapshot")
-            monitoring.register_callback(self._tool, monitoring.events.PY_START, self._on_start)
-            monitoring.register_callback(self._tool, monitoring.events.CALL, self._on_call)
+            for event, hook in self._hooks().items():
+                monitoring.register_callback(self._tool, event, hook)
             self.renew()
             self.refresh()
 
+    def _hooks(self) -> dict[int, Any]:
+        events = self._monitoring.events
+        return {
+            events.PY_START: self._on_start,
+            events.CALL: self._on_call,
+            events.PY_RETURN: self._on_end,
+            events.PY_UNWIND: self._on_end,
+        }
+
+    def _global_events(self) -> int:
+        events = self._monitoring.events
+        return int(events.PY_START | events.PY_UNWIND if self._makers else events.PY_START)
+
+    def _local_events(self, code: CodeType) -> int:
+        events = self._monitoring.events
+        return (events.CALL if code in self._watched else 0) | (events.PY_RETURN if id(code) in self._makers else 0)
+
     def refresh(self) -> None:
         """Once modules have been loaded."""
-        if not all(libraries.keep_from_compilers(hook.__code__) for hook in (self._on_start, self._on_call)):
+        if not all(libraries.keep_from_compilers(hook.__code__) for hook in self._hooks().values()):
             self.stop()
 
     def renew(self) -> None:
@@ -68,8 +88,9 @@ class MonitoringObserver:
         monitoring, event = self._monitoring, self._monitoring.events.PY_START
         silenced, self._silenced = self._silenced, []
         steps = [partial(monitoring.set_events, tool, 0)]
-        steps += [partial(monitoring.set_local_events, tool, code, on) for code in silenced for on in (event, 0)]
-        steps.append(partial(monitoring.set_events, tool, event))
+        for code in silenced:
+            steps += [partial(monitoring.set_local_events, tool, code, on) for on in (event, self._local_events(code))]
+        steps.append(partial(monitoring.set_events, tool, self._global_events()))
         deque(map(operator.call, steps), 0)  # All in C, so that no other thread runs while the event is off.
 
     def stop(self) -> None:
@@ -79,15 +100,21 @@ class MonitoringObserver:
         self._monitoring.set_events(tool, 0)
         while self._watched:
             self._monitoring.set_local_events(tool, self._watched.popitem()[0], 0)
+        while self._makers:
+            self._monitoring.set_local_events(tool, self._makers.popitem()[1], 0)
+        held.making.clear()
         while self._silenced:
             code = self._silenced.pop()
             self._monitoring.set_local_events(tool, code, self._monitoring.events.PY_START)
             self._monitoring.set_local_events(tool, code, 0)
-        for event in (self._monitoring.events.PY_START, self._monitoring.events.CALL):
+        for event in self._hooks():
             self._monitoring.register_callback(tool, event, None)
         self._monitoring.free_tool_id(tool)
 
     def _on_start(self, code: CodeType, offset: int) -> Any:
+        is_a_maker = id(code) in self._makers
+        if is_a_maker:
+            note_maker(self._listener, code, is_over=False)
         if self._is_consumer() and not code.co_filename.startswith(packages.OUR_FILES):
             return None
         interest = self._listener.interest_in(code)
@@ -98,15 +125,28 @@ class MonitoringObserver:
             variables = dict(frame.f_locals) if definitions.is_function(code) else {}
             if not _report(self._listener, Body(code, frame.f_globals, variables), frame.f_back):
                 return None
+        if is_a_maker:
+            return None
         self._silenced.append(code)
         return self._monitoring.DISABLE
+
+    def _on_end(self, code: CodeType, offset: int, outcome: Any) -> None:
+        if id(code) in self._makers:
+            note_maker(self._listener, code, is_over=True)
+
+    def watch_makers(self, makers: list[CodeType]) -> None:
+        new = {id(code): code for code in makers if id(code) not in self._makers}
+        if self._tool is not None and new:
+            self._makers |= new
+            self._silenced += new.values()  # Some may be, and renewing sets the events of each.
+            self.renew()
 
     def watch_calls(self, code: CodeType, offsets: set[int]) -> bool:
         """For a function that is starting: reports when it makes one of these calls. False if that cannot be seen."""
         if self._tool is None:
             return False
         self._watched.setdefault(code, set()).update(offsets)
-        self._monitoring.set_local_events(self._tool, code, self._monitoring.events.CALL)
+        self._monitoring.set_local_events(self._tool, code, self._local_events(code))
         return True
 
     def _on_call(self, code: CodeType, offset: int, function: Any, first: Any) -> None:
@@ -130,7 +170,8 @@ class FrameObserver:
         self.renew()
 
     def refresh(self) -> None:
-        if not all(libraries.keep_from_compilers(hook.__code__) for hook in (self._on_start, self._on_event)):
+        hooks = (self._on_start, self._on_event, self._on_maker)
+        if not all(libraries.keep_from_compilers(hook.__code__) for hook in hooks):
             self.stop()
 
     def renew(self) -> None:
@@ -142,6 +183,7 @@ class FrameObserver:
         if _extension.libc is not None:
             _extension.libc.follow(None)
         self._watched.clear()
+        held.making.clear()
         if sys.gettrace() is self._tracer:
             sys.settrace(None)
 
@@ -157,6 +199,13 @@ class FrameObserver:
         if parameters and type(first) is not CellType:
             variables[parameters[0]] = first
         return _report(self._listener, Body(code, function.__globals__, variables), sys._getframe().f_back)
+
+    def watch_makers(self, makers: list[CodeType]) -> None:
+        for code in makers if self.sees_all else ():
+            _extension.libc.follow_maker(code, self._on_maker)
+
+    def _on_maker(self, code: CodeType, is_over: bool) -> None:
+        note_maker(self._listener, code, is_over)
 
     def watch_calls(self, code: CodeType, offsets: set[int]) -> bool:
         if not self.sees_all or sys.gettrace() not in (None, self._tracer):

@@ -1,6 +1,7 @@
 """Runs the observers while any pass computes, and passes each report to the recorders that it concerns."""
 
 import atexit
+import inspect
 import os
 import sys
 import threading
@@ -30,6 +31,7 @@ from snapshot.inputs.recording import interest
 from snapshot.inputs.recording.threads import Standing
 from snapshot.keys.walk.reach import Body
 
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _NATIVE, _CODE = NativeObserver(), code_observer()
 _ALWAYS: list[Observer] = [AuditObserver(), ImportObserver(), CallObserver(hooks.ALWAYS + calls.THREADS)]
 _FOR_DISCOVERY: list[Observer] = [
@@ -248,6 +250,12 @@ def _tell_of_passes() -> None:
 
 def sees_all_code() -> bool:
     return _CODE.sees_all
+
+
+def watch_makers(makers: list[CodeType]) -> None:
+    """A generator gives its cache no result, only itself."""
+    if _CODE in held.observers:
+        _CODE.watch_makers([code for code in makers if not code.co_flags & _SUSPENDS])
 
 
 def missing_calls(packages: set[str]) -> list[SwappedCall]:

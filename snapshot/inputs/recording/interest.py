@@ -28,6 +28,8 @@ def interest_in(code: CodeType) -> Interest:
             continue
         if threads.is_running_pipeline(running.ident) or running.ident in threads.importers:
             return _NOW
+        if running.ident in held.making:
+            return _NOW
         if running.ident != threads.driver and (identity, threads.is_busy) not in threads.dismissed(running):
             return _NOW
     return interest

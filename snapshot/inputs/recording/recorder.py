@@ -73,7 +73,7 @@ class Recorder:
         self.inspector, self.scope, self.findings = inspector, scope, findings
         self.fingerprint, self._reaches = fingerprint, fingerprint.reaches
         self._places = places = Locator(inspector, scope.ignored)
-        self.caches = Caches(inspector.cwd, fingerprint.ignored)
+        self.caches = Caches(inspector.cwd, fingerprint.ignored, sees_makers=dispatch.sees_all_code)
         self.threads, self.finder = Threads(self._reaches, self.caches), Finder(places)
         self.outputs = Outputs(findings, places)
         calls, finder = self.threads.calls, self.finder if scope.discovers else None
@@ -113,7 +113,9 @@ class Recorder:
     @property
     def is_in_item(self) -> bool:
         """Whether what runs now is working for `preprocess`."""
-        return self.reads.of_item is not None or self._is_for_items_only
+        if self.reads.of_item is not None or self._is_for_items_only:
+            return True
+        return bool(held.making) and self.caches.serves_items(self.threads.calls.makers_behind())
 
     def watch_pipeline(self, recipe: Recipe) -> None:
         """Before the pass: stamps what `inputs=` names, and the files among the pipeline's values."""
@@ -167,8 +169,12 @@ class Recorder:
         self.imports.follow(on_news=self._watch_imported)
 
     def _include_caches(self, are_new: bool) -> None:
-        self.caches.include((cache for reach in self._reaches for cache in reach.caches), are_new)
-        self.caches.results.watch_properties(self._reaches)
+        self.caches.include(self._reaches, are_new)
+        self._watch_makers()
+
+    def _watch_makers(self) -> None:
+        if self.scope.discovers and self in held.recorders:
+            dispatch.watch_makers(list(self.caches.makers))
 
     def _watch_imported(self) -> None:
         self._include_caches(are_new=True)
@@ -205,6 +211,7 @@ class Recorder:
         dispatch.connect(self)
         if self.code is not None:  # Another thread may have imported something while this recorder was stopped.
             with paused():
+                self._watch_makers()
                 self.follow_imports()
                 self._check_observers(self.code)
 

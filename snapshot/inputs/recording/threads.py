@@ -36,6 +36,7 @@ class Threads:
     def __init__(self, reaches: list[Reach], caches: Caches) -> None:
         self.stepping = 0  # The thread that is running the pipeline's code, if any is.
         self.importers: list[int] = []  # Any that are importing a module which the pipeline's code would.
+        self.making = held.making  # For the extension, which reads it here.
         self._reaches, self._caches = reaches, caches
         self.calls = Calls(is_driver=lambda ident: ident in (self.stepping, self.driver))
         self.driver, self._owns_driver = 0, False
@@ -136,13 +137,12 @@ class Threads:
 
     def _by_caches(self, ident: int, frame: FrameType | None, others: list["Threads"]) -> Standing:
         """Whoever has a cache or a cached property make a result, the pipeline may get it."""
-        if self._caches.results.getters_running(frame):
+        makers = self._caches.makers_at(frame, held.making.get(ident, []))
+        if any(code in self._caches.results.getters for code in makers):
             return Standing.LIKELY
         if any(other.is_running_pipeline(ident) for other in others):  # That pass tells the cache what it reads.
             return Standing.OUTSIDE
-        if frame is None:
-            return Standing.PERHAPS if not self.is_busy and self._caches.may_have_read_in_c() else Standing.OUTSIDE
-        return Standing.LIKELY if self._caches.running(frame) else Standing.OUTSIDE
+        return Standing.LIKELY if makers else Standing.OUTSIDE
 
     def _by_thread(self, ident: int, frame: FrameType | None, others: list["Threads"], may_build: bool) -> Standing:
         if ident == self.driver or self._at_tasks.get(ident) is False:

@@ -135,7 +135,8 @@ class ValueHasher(ABC):
     def note_cached_property(self, cls: type, name: str, attributes: dict[str, Any]) -> None:
         label = f"the cached property `{cls.__qualname__}.{name}`"
         if label not in self.reach.properties:
-            function = getattr(inspect.getattr_static(cls, name, None), "func", None)
+            function: Any = getattr(inspect.getattr_static(cls, name, None), "func", None)
+            function = inspect.unwrap(function)  # A decorator's own code serves other functions too.
             self.reach.properties[label] = CachedProperty(name, getattr(function, "__code__", None), [])
         self.reach.properties[label].owners.append(attributes)
 

@@ -35,5 +35,4 @@ LIBRARY = Library(
     },
     settings=(Setting("pandas' options", "pandas", _options, _with_options),),
     hooks=(Hook("pandas.io.parquet", "_get_path_or_handle", Meaning.GETS_URL),),
-    reads_through_others=("pandas",),
 )

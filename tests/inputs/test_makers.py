@@ -1,0 +1,129 @@
+"""All that goes into a cached result counts, whoever asks for it first. What that caller does beside it does not."""
+
+import pytest
+
+from tests.support import read, run, write
+
+PROGRAM = """
+import functools, json, os, sys, threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+import plugin, pyarrow, snapshot
+
+def is_edited(name):
+    if not name:
+        raise ValueError("no name")
+    return {asks}
+
+def decorated(function):
+    @functools.wraps(function)
+    def wrapper(*arguments):
+        return function(*arguments)
+    return wrapper
+
+@functools.cache
+def by_cache(name):
+    return is_edited(name)
+
+class Tables:
+    @functools.cached_property
+    @decorated
+    def edited(self):
+        return is_edited("table")
+
+tables, gate = Tables(), threading.Event()
+
+def by_property(name):
+    return tables.edited
+
+load = {load}
+
+def work(i):
+    with open("calls.log", "a") as log:
+        log.write(".")
+    return i and gate.wait() and load("table")
+
+def source():
+    {in_source}
+    yield from range(3)
+
+@decorated
+def look_for_a_checkpoint():
+    return os.path.exists("checkpoint")
+
+ds = snapshot.SnapshotDataset(source, "cache", preprocess=work, ignore=[gate], {options})
+values = []
+for value in ds:
+    values.append(value)
+    look_for_a_checkpoint()
+    load("table")
+    try:
+        by_cache("")
+    except ValueError:
+        look_for_a_checkpoint()
+    gate.set()
+print(json.dumps(values[1:]))
+"""
+ASKS = {
+    "existence": 'os.path.exists(name + ".flag")',
+    "environment": '"EDITED_" + name in os.environ',
+    "pool": 'ThreadPoolExecutor(1).submit(Path(name + ".txt").read_text).result() == "newer"',
+    "plugin": 'vars(sys.modules["plug" + "in"])["of_" + name]()',
+    "C": 'pyarrow.OSFile(name + ".txt").size() > 3',
+}
+ASKERS = {
+    "loop": {"in_source": "", "options": ""},
+    "loop beside calls": {"in_source": "", "options": "concurrency=3"},
+    "source": {"in_source": 'load("table")', "options": ""},
+}
+
+
+@pytest.mark.parametrize("asker", ASKERS)
+@pytest.mark.parametrize("load", ["by_cache", "by_property"])
+@pytest.mark.parametrize("asks", ASKS)
+def test_only_what_went_into_the_result_counts(tmp_path, monkeypatch, asks, load, asker):
+    program = PROGRAM.format(asks=ASKS[asks], load=load, **ASKERS[asker])
+    write({"table.txt": "old", "plugin.py": "def of_table(): return False"})
+    assert run(tmp_path, program) == [False, False]
+
+    write({"checkpoint": ""})
+    assert run(tmp_path, program) == [False, False]
+    assert read("calls.log") == "..."
+
+    write({"table.txt": "newer", "table.flag": "", "plugin.py": "def of_table(): return True"})
+    monkeypatch.setenv("EDITED_table", "1")
+    assert run(tmp_path, program) == [True, True]
+
+
+OVERTAKEN = """
+import functools, json, os, threading, snapshot
+
+asked, answered = threading.Event(), threading.Event()
+
+@functools.cache
+def has(name):
+    return os.path.exists(name + ".flag")
+
+def work(i):
+    if i == 2:
+        answered.set()
+        return None
+    if i == 1:
+        asked.wait()
+    found = has("table")
+    asked.set()
+    if i == 0:
+        answered.wait()
+    return found
+
+if os.path.exists("table.flag"):
+    asked.set(), answered.set()
+ds = snapshot.SnapshotDataset(range(3), "cache", preprocess=work, concurrency=2, ignore=[asked, answered])
+print(json.dumps(list(ds)))
+"""
+
+
+def test_a_call_that_ends_before_the_one_that_filled_the_cache(tmp_path):
+    assert run(tmp_path, OVERTAKEN) == [False, False, None]
+    write({"table.flag": ""})
+    assert run(tmp_path, OVERTAKEN) == [True, True, None]
