@@ -2,6 +2,7 @@
 
 import pytest
 
+from snapshot import _extension
 from tests.support import read, run, write
 
 PROGRAM = """
@@ -82,6 +83,8 @@ ASKERS = {
 @pytest.mark.parametrize("load", ["by_cache", "by_property"])
 @pytest.mark.parametrize("asks", ASKS)
 def test_only_what_went_into_the_result_counts(tmp_path, monkeypatch, asks, load, asker):
+    if asks == "C" and _extension.libc is None:
+        pytest.skip("without the extension that read is a blind spot")
     program = PROGRAM.format(asks=ASKS[asks], load=load, **ASKERS[asker])
     write({"table.txt": "old", "plugin.py": "def of_table(): return False"})
     assert run(tmp_path, program) == [False, False]
@@ -127,3 +130,50 @@ def test_a_call_that_ends_before_the_one_that_filled_the_cache(tmp_path):
     assert run(tmp_path, OVERTAKEN) == [False, False, None]
     write({"table.flag": ""})
     assert run(tmp_path, OVERTAKEN) == [True, True, None]
+
+
+WARMING = """
+import functools, json, threading, snapshot
+from pathlib import Path
+
+has_read, may_finish = threading.Event(), threading.Event()
+
+def read_slowly():
+    text = Path("table" + ".txt".strip()).read_text()
+    has_read.set()
+    may_finish.wait()
+    return text
+
+@functools.cache
+def by_cache():
+    return read_slowly()
+
+class Tables:
+    @functools.cached_property
+    def text(self):
+        return read_slowly()
+
+tables = Tables()
+
+def by_property():
+    return tables.text
+
+load = {load}
+warming = threading.Thread(target=load)
+warming.start()
+has_read.wait()
+ds = snapshot.SnapshotDataset(range(3), "cache", preprocess=lambda i: i and load(), ignore=[has_read, may_finish])
+values = []
+for value in ds:
+    values.append(value)
+    may_finish.set()
+    warming.join()
+print(json.dumps(values))
+"""
+
+
+@pytest.mark.parametrize("load", ["by_cache", "by_property"])
+def test_a_result_that_another_thread_began_before_the_pass(tmp_path, load):
+    for text in ("old", "newer"):
+        write({"table.txt": text})
+        assert run(tmp_path, WARMING.format(load=load)) == [0, text, text]

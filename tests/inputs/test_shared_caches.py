@@ -5,6 +5,7 @@ import functools
 import pytest
 
 import snapshot
+from snapshot import _extension
 from tests.support import read, run, write
 
 PROGRAM = """
@@ -100,6 +101,8 @@ def test_an_edit_of_what_the_cache_read_is_seen(tmp_path, case):
 
 @pytest.mark.parametrize("case", [case for case in SHARINGS if "idle" not in case and "outlives" not in case])
 def test_without_an_edit_the_results_are_replayed(tmp_path, case):
+    if "in C" in case and _extension.libc is None:
+        pytest.skip("without the extension that read is a blind spot")
     write({"0.txt": "first", "1.txt": "old"})
     assert outcome(tmp_path, case, "shared") == outcome(tmp_path, case, "alone")
     assert read("calls.log") == "...."

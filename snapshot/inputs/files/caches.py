@@ -32,6 +32,13 @@ class Cache:
     noted_misses: int = -1  # When its results were last noted.
     has_unnamed: bool = False  # Whether it has read a file that no item names.
 
+    def doubt_all(self) -> None:
+        """Which results were made out of sight cannot be told, so then all were."""
+        entries = memos.entries(self.function)
+        new = {key: result for key, result in entries.items() if hash(key) not in self.unseen_keys}
+        self.unseen |= new
+        self.unseen_keys.update(map(hash, new))
+
 
 def _code_of(function: Any) -> CodeType | None:
     return getattr(inspect.unwrap(function), "__code__", None)
@@ -53,6 +60,7 @@ class Caches:
         self._all: list[Cache] = []
         self.common: set[InputId] = set()  # Read for a result that every item gets, whichever of them names the file.
         self._answered: dict[int, Cache] = {}
+        self._underway: list[sight.Underway] = []
 
     def include(self, reaches: list[Reach], are_new: bool) -> None:
         """If they `are_new`, an import has just made them, and all that they hold was made in sight."""
@@ -93,15 +101,24 @@ class Caches:
         return any(cache.function is function for cache in self._all)
 
     def catch_up(self) -> None:
-        """While the recorder is stopped. Which results were made out of sight cannot be told, so then all were."""
+        """While the recorder is stopped."""
         for cache in self._all:
             cache.misses_at_start = cache.function.cache_info().misses
             if (lapses := sight.lapses_of(cache.function)) != cache.lapses:
-                entries = memos.entries(cache.function)
-                new = {key: result for key, result in entries.items() if hash(key) not in cache.unseen_keys}
-                cache.unseen |= new
-                cache.unseen_keys.update(map(hash, new))
+                cache.doubt_all()
                 cache.lapses = lapses
+
+    def look_around(self) -> None:
+        """Once the recorder has started."""
+        if self.makers:
+            self._underway += sight.underway(self.makers)
+
+    def _end_underway(self) -> Iterator[tuple[str, Iterable[Any]]]:
+        for result in [result for result in self._underway if result.is_over()]:
+            for cache in self.by_code.get(result.maker, ()):
+                cache.doubt_all()
+            yield from self.results.made_by(result.maker)
+            self._underway = [other for other in self._underway if other is not result]
 
     def look_away(self) -> None:
         """Before the recorder stops."""
@@ -169,6 +186,8 @@ class Caches:
 
     def end_step(self) -> Iterator[tuple[str, Iterable[Any]]]:
         """The label and the unseen results of each cache that may have given one out for the first time."""
+        if self._underway:
+            yield from self._end_underway()
         for cache in self._all:
             last, cache.last = cache.last, cache.function.cache_info()
             if cache.last != last and cache.noted_misses != cache.last.misses <= memos.GETTER_ENTRIES:
@@ -189,6 +208,8 @@ class Caches:
     def remember(self) -> None:
         """At the end of a pass: the results that it added were made in sight."""
         self.catch_up()
+        for cache in (cache for result in self._underway for cache in self.by_code.get(result.maker, ())):
+            cache.doubt_all()
         self.results.forgive_own_changes()
         for cache in self._all:
             entries = {hash(key): result for key, result in memos.entries(cache.function).items()}

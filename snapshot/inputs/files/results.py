@@ -40,6 +40,11 @@ class Results:
             if new := [result for numbered, result in results.items() if numbered not in self._digests]:
                 yield label, new
 
+    def made_by(self, getter: CodeType) -> Iterator[tuple[str, list[Any]]]:
+        for label, reach in self._used():
+            if reach.properties[label].getter == getter and (results := memos.results_of_property(label, reach)):
+                yield label, list(results.values())
+
     def note(self, results: dict[str, Any]) -> None:
         for label, result in results.items():
             if label not in self._digests:

@@ -1,12 +1,18 @@
 """Whether a `functools` cache has made results while no recorder was watching it.
 
-That happens while a lazy dataset lies idle, and in calls that go on after their pass has ended.
+That happens while a lazy dataset lies idle, in calls that go on after their pass has ended, and on a thread that has
+begun a result before the pass did.
 """
 
+import sys
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
-from typing import Any
+from threading import get_ident
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
 
 from snapshot._process import held, learned
+from snapshot.inputs import callers
 
 
 @dataclass
@@ -32,3 +38,27 @@ def lapses_of(function: Any) -> int:
 def look_away(function: Any, is_making_a_result: bool) -> None:
     """Before a recorder stops."""
     learned.cache_sights[function].misses = None if is_making_a_result else function.cache_info().misses
+
+
+class Underway(NamedTuple):
+    """A result whose beginning nobody saw."""
+
+    maker: CodeType
+    thread: int
+    frame: FrameType  # The result is stored once this has ended.
+
+    def is_over(self) -> bool:
+        return self.frame not in callers.frames(sys._current_frames().get(self.thread))
+
+
+def underway(makers: Container[CodeType]) -> Iterator[Underway]:
+    """As a recorder starts."""
+    for thread, top in sys._current_frames().items():
+        is_watched = any(recorder.threads.is_running_pipeline(thread) for recorder in held.recorders.copy())
+        if thread == get_ident() or is_watched:
+            continue
+        for frame in callers.frames(top):
+            if frame.f_code in makers and frame.f_code not in held.making.get(thread, ()):
+                caller = frame.f_back
+                is_stored_by_caller = caller is not None and caller.f_code.co_name == "__get__"
+                yield Underway(frame.f_code, thread, caller if caller and is_stored_by_caller else frame)

@@ -212,6 +212,8 @@ class Recorder:
         if self.code is not None:  # Another thread may have imported something while this recorder was stopped.
             with paused():
                 self._watch_makers()
+                if not owns_thread:
+                    self.caches.look_around()
                 self.follow_imports()
                 self._check_observers(self.code)
 
