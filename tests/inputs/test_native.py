@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from snapshot import SnapshotDataset
+from tests.support import run
 
 READERS = {
     "pandas": lambda path: pd.read_parquet(path)["n"].tolist(),
@@ -48,6 +49,18 @@ def test_a_path_that_only_another_file_names(root, reader):
     assert (list(dataset), dataset.complete, os.path.expanduser) == ([1], True, expanduser)
     put("parts/one.parquet", 2)
     assert list(dataset) == [2]
+
+
+@pytest.mark.parametrize("opener", ["OSFile", "memory_map"])
+def test_pyarrows_own_files_without_the_extension(tmp_path, opener):
+    program = (
+        "import json, pyarrow, snapshot\n"
+        f"read = lambda i: pyarrow.{opener}(str(i) + '.txt').read().decode()\n"
+        "print(json.dumps(list(snapshot.SnapshotDataset(range(1), 'cache', preprocess=read))))"
+    )
+    for text in ("old", "newer"):
+        Path("0.txt").write_text(text)
+        assert run(tmp_path, program, SNAPSHOT_NO_EXTENSION="1") == [text]
 
 
 def test_what_pyarrow_writes_is_no_input(root):

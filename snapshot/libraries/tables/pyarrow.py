@@ -53,4 +53,5 @@ LIBRARY = Library(
     instead_of_names={("pyarrow", "_Tabular"): lambda _: "its columns. For its rows, use table.to_pylist()"},
     hooks=(Hook("pyarrow.fs", "_resolve_filesystem_and_path", Meaning.GETS_URL),),
     expands_paths=("pyarrow",),
+    reads_in_c={"pyarrow": ("OSFile", "memory_map")},  # These two expand no path.
 )
