@@ -63,7 +63,7 @@ class Held:
         self.observers: list[Any] = []  # Those that are running.
         self.recorders: list[Any] = []  # Loop over a copy, since another thread may start or stop one.
         self.collecting = threading.RLock()  # While the extension's notes are handed to the recorders.
-        self.making: dict[int, list[Any]] = {}  # By thread: the code that is making a result for a cache.
+        self.making: dict[int, dict[int, int]] = {}  # By thread and call: who is making a result for a cache.
         self.binding = threading.RLock()  # While the extension holds the loader's list, which a fork would keep locked.
         self.earlier_reads: WeakGroup[Any] = WeakGroup()  # Of the passes that have not ended.
         self.builders: WeakGroup[Any] = WeakGroup()

@@ -23,7 +23,8 @@ def known_libraries():
     from snapshot import libraries
 
     names = {path.stem for path in (PACKAGE / "libraries").glob("*/[a-z]*.py")}
-    names |= {*libraries.PLUMBING, *libraries.LOGGERS, *libraries.MAY_READ_IN_C, *libraries.FIND_PACKAGES}
+    names |= {*libraries.PLUMBING, *libraries.LOGGERS, *libraries.FIND_PACKAGES}
+    names |= {*libraries.READS_IN_C, *libraries.EXPANDS_PATHS}
     return (names - set(sys.stdlib_module_names) - {"_py_warnings", "_colorize"}) | OTHERS
 
 

@@ -59,9 +59,9 @@ static PyObject *evaluate_seen(PyThreadState *thread, _PyInterpreterFrame *frame
     return _PyEval_EvalFrameDefault(thread, frame, 0);
 }
 
-/* Returns 0 if the handler has raised. That replaces any error of the function. */
-static int tell_of_maker(PyThreadState *thread, PyObject *handler, PyObject *code, PyObject *is_over) {
-    PyObject *arguments[] = {code, is_over}, *type, *error, *traceback;
+/* Returns 0 if the handler has raised. That replaces any earlier error. */
+static int tell_of_maker(PyThreadState *thread, PyObject *handler, PyObject *call, PyObject *function) {
+    PyObject *arguments[] = {call, function}, *type, *error, *traceback;
     PyErr_Fetch(&type, &error, &traceback);
     PyObject *answer = call_handler(thread, handler, arguments, 2);
     if (answer == NULL) {
@@ -74,12 +74,15 @@ static int tell_of_maker(PyThreadState *thread, PyObject *handler, PyObject *cod
 }
 
 static PyObject *evaluate_maker(PyThreadState *thread, _PyInterpreterFrame *frame) {
-    PyObject *handler = Py_NewRef(maker_handler), *code = Py_NewRef(frame->f_code), *result = NULL;
-    if (tell_of_maker(thread, handler, code, Py_False)) {
-        result = evaluate_seen(thread, frame);
-        if (!tell_of_maker(thread, handler, code, Py_True)) Py_CLEAR(result);
+    PyObject *call = PyLong_FromVoidPtr(frame), *result = NULL;
+    if (call == NULL) return NULL;
+    PyObject *handler = Py_NewRef(maker_handler);
+    if (tell_of_maker(thread, handler, call, (PyObject *)frame->f_func)) result = evaluate_seen(thread, frame);
+    if (!tell_of_maker(thread, handler, call, Py_None)) {
+        Py_CLEAR(result);
+        tell_of_maker(thread, handler, call, Py_None); /* A signal handler may have raised before it got anywhere. */
     }
-    Py_DECREF(code);
+    Py_DECREF(call);
     Py_DECREF(handler);
     return result;
 }

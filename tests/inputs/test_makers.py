@@ -177,3 +177,91 @@ def test_a_result_that_another_thread_began_before_the_pass(tmp_path, load):
     for text in ("old", "newer"):
         write({"table.txt": text})
         assert run(tmp_path, WARMING.format(load=load)) == [0, text, text]
+
+
+SHAPES = """
+import functools, json, os, snapshot
+import english, german
+
+def from_disk(function):
+    @functools.wraps(function)
+    def wrapper(*arguments):
+        return function(*arguments, os.path.exists("german" + ".flag".strip()))
+    return wrapper
+
+class Tables:
+    @functools.cached_property
+    @from_disk
+    def decorated(self, found):
+        return found
+
+@functools.cache
+@from_disk
+def decorated(found):
+    return found
+
+@functools.cache
+class Flag:
+    def __init__(self):
+        self.found = os.path.exists("german" + ".flag".strip())
+
+tables = Tables()
+
+def work(i):
+    return i and {value}
+
+values = []
+for value in snapshot.SnapshotDataset(range(3), "cache", preprocess=work):
+    values.append(value)
+    work(1)
+print(json.dumps(values[1:]))
+"""
+TWIN = "import functools, os\n@functools.cache\ndef found(): return os.path.exists(__name__ + '.flag')"
+
+
+@pytest.mark.parametrize(
+    "value", ["tables.decorated", "decorated()", "Flag().found", "english.found() | german.found()"]
+)
+def test_decorators_classes_and_equal_code(tmp_path, value):
+    write({"english.py": TWIN, "german.py": TWIN})
+    assert run(tmp_path, SHAPES.format(value=value)) == [False, False]
+    write({"german.flag": ""})
+    assert run(tmp_path, SHAPES.format(value=value)) == [True, True]
+
+
+TIME_LIMITS = """
+import functools, itertools, os, signal, snapshot
+
+@functools.lru_cache(8)
+def same(number):
+    return number
+
+def work(i):
+    with open("calls.log", "a") as log:
+        log.write(".")
+    return same(i)
+
+class Late(Exception):
+    pass
+
+def alarm(*_):
+    raise Late
+
+signal.signal(signal.SIGALRM, alarm)
+for _ in snapshot.SnapshotDataset(range(3), "cache", preprocess=work):
+    for _ in range(30):
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.001)
+            for number in itertools.count():
+                same(number)
+        except Late:
+            pass
+    os.path.exists("checkpoint")
+"""
+
+
+def test_a_time_limit_in_the_loop_ends_the_result(tmp_path):
+    run(tmp_path, TIME_LIMITS)
+    write({"checkpoint": ""})
+    run(tmp_path, TIME_LIMITS)
+    assert read("calls.log") == "..."

@@ -5,13 +5,14 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from threading import get_ident
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any
 
 from snapshot._process import learned
 from snapshot.formats.inputs import FILE, PATHLESS, Input, InputId
 from snapshot.inputs.files import sight
 from snapshot.inputs.files.results import Results
+from snapshot.inputs.observers.makers import Makers, maker_of
 from snapshot.keys import memos
 from snapshot.keys.walk.ignoring import Ignored
 from snapshot.keys.walk.reach import Reach
@@ -40,10 +41,6 @@ class Cache:
         self.unseen_keys.update(map(hash, new))
 
 
-def _code_of(function: Any) -> CodeType | None:
-    return getattr(inspect.unwrap(function), "__code__", None)
-
-
 def _is_as_made(result: Any, key: int, seen: dict[int, bytes | None]) -> bool:
     """Whether a pass has made it, and the script has not changed it since."""
     return key in seen and (seen[key] is None or seen[key] == memos.of_result(result))
@@ -54,9 +51,11 @@ class Caches:
 
     def __init__(self, cwd: str, ignored: Ignored, sees_makers: Callable[[], bool]) -> None:
         self._cwd, self._ignored, self._sees_makers = cwd, ignored, sees_makers
-        self.makers: dict[CodeType, bool] = {}  # Of caches and properties. With whether `preprocess` reaches each.
+        self.functions: list[Any] = []  # The caches, and the getters of the properties.
+        self.makers: dict[int, bool] = {}  # Theirs, with whether `preprocess` reaches each.
+        self._code = Makers()
         self.results = Results()
-        self.by_code: dict[Any, list[Cache]] = {}
+        self.by_code: dict[int, list[Cache]] = {}  # By maker.
         self._all: list[Cache] = []
         self.common: set[InputId] = set()  # Read for a result that every item gets, whichever of them names the file.
         self._answered: dict[int, Cache] = {}
@@ -66,8 +65,10 @@ class Caches:
         """If they `are_new`, an import has just made them, and all that they hold was made in sight."""
         self._include([function for reach in reaches for function in reach.caches], are_new)
         self.results.watch_properties(reaches)
-        for_items = {_code_of(function) for function in reaches[1].caches}
-        self.makers = {code: code in for_items for code in self.by_code if code is not None} | self.results.getters
+        self.functions = [*(cache.function for cache in self._all), *self.results.functions()]
+        self._code.add(self.functions)
+        for_items = {maker_of(function) for function in reaches[1].caches}
+        self.makers = {maker: maker in for_items for maker in self.by_code} | self.results.getters
 
     def _include(self, functions: list[Any], are_new: bool) -> None:
         known = {cache.function for cache in self._all}
@@ -81,7 +82,7 @@ class Caches:
             lapses = sight.lapses_of(function)
             entries = {} if are_new else memos.entries(function)
             unseen = {key: result for key, result in entries.items() if not _is_as_made(result, hash(key), seen)}
-            code = _code_of(function)
+            code = getattr(inspect.unwrap(function), "__code__", None)
             takes_nothing = code is not None and not any(inspect.getargs(code))
             cache = Cache(
                 function=function,
@@ -95,7 +96,7 @@ class Caches:
                 misses_at_start=info.misses,
             )
             self._all.append(cache)
-            self.by_code.setdefault(code, []).append(cache)
+            self.by_code.setdefault(maker_of(function), []).append(cache)
 
     def has(self, function: Any) -> bool:
         return any(cache.function is function for cache in self._all)
@@ -111,7 +112,7 @@ class Caches:
     def look_around(self) -> None:
         """Once the recorder has started."""
         if self.makers:
-            self._underway += sight.underway(self.makers)
+            self._underway += sight.underway(self._code)
 
     def _end_underway(self) -> Iterator[tuple[str, Iterable[Any]]]:
         for result in [result for result in self._underway if result.is_over()]:
@@ -136,45 +137,47 @@ class Caches:
 
     def running(self, frame: FrameType | None) -> list[Cache]:
         """Those that are making a result. Another dataset's pass may lie between them and `frame`."""
-        found: list[Cache] = []
-        while frame is not None and self.by_code:
-            found += self.by_code.get(frame.f_code, ())
+        return self._of(self._makers_in(frame))
+
+    def _of(self, makers: list[int]) -> list[Cache]:
+        return [cache for maker in makers for cache in self.by_code.get(maker, ())]
+
+    def _makers_in(self, frame: FrameType | None) -> list[int]:
+        found = []
+        while frame is not None and self.makers:
+            if maker := self._code.running_in(frame):
+                found.append(maker)
             frame = frame.f_back
         return found
 
-    def makers_at(self, frame: FrameType | None, seen: list[CodeType]) -> list[CodeType]:
+    def makers_at(self, frame: FrameType | None, seen: list[int]) -> list[int]:
         """Those that a deed was done for: the ones that were `seen` to start, and any in its frames."""
-        if not self.makers:
-            return []
-        codes: list[CodeType | None] = list(seen)
-        if frame is None and not self._sees_makers():
-            codes += [*self.results.getters, *(_code_of(cache.function) for cache in self._missed())]
-        while frame is not None:
-            codes.append(frame.f_code)
-            frame = frame.f_back
-        return [code for code in codes if code in self.makers]
+        makers = [maker for maker in seen if maker in self.makers] + self._makers_in(frame)
+        if frame is None and self.makers and not self._sees_makers():
+            makers += self.results.may_run() + [maker_of(cache.function) for cache in self._missed()]
+        return makers
 
     def _missed(self) -> list[Cache]:
         """Since the last step."""
         return [cache for cache in self._all if cache.function.cache_info().misses != cache.last.misses]
 
-    def serves_items(self, makers: list[CodeType]) -> bool:
-        return any(self.makers.get(code) for code in makers)
+    def serves_items(self, makers: list[int]) -> bool:
+        return any(self.makers.get(maker) for maker in makers)
 
-    def is_for_every_item(self, item: Input, makers: list[CodeType]) -> bool:
+    def is_for_every_item(self, item: Input, makers: list[int]) -> bool:
         """For what no item has read. A cache's files are shared only once it answers, which a property does unseen."""
         if item.kind in PATHLESS:
             return self.serves_items(makers)
-        return any(self.results.getters.get(code) for code in makers)
+        return any(self.results.getters.get(maker) for maker in makers)
 
     def note(self, item: Input, frame: FrameType | None) -> None:
         self.note_for(item, self.makers_at(frame, []), is_of_c=frame is None)
 
-    def note_for(self, item: Input, makers: list[CodeType], is_of_c: bool) -> None:
+    def note_for(self, item: Input, makers: list[int], is_of_c: bool) -> None:
         """What C read may also have been for any other cache that has made a result in this step."""
         for cache in self._missed() if is_of_c else ():
             self._note_in(cache, item, is_certain=False)
-        for cache in (cache for code in makers for cache in self.by_code.get(code, ())):
+        for cache in self._of(makers):
             self._note_in(cache, item, is_certain=True)
 
     def _note_in(self, cache: Cache, item: Input, is_certain: bool) -> None:
@@ -208,7 +211,7 @@ class Caches:
     def remember(self) -> None:
         """At the end of a pass: the results that it added were made in sight."""
         self.catch_up()
-        for cache in (cache for result in self._underway for cache in self.by_code.get(result.maker, ())):
+        for cache in self._of([result.maker for result in self._underway]):
             cache.doubt_all()
         self.results.forgive_own_changes()
         for cache in self._all:

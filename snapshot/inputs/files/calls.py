@@ -4,7 +4,6 @@ import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from types import CodeType
 from typing import Any, TypeAlias
 
 from snapshot._process import held
@@ -49,16 +48,16 @@ class Calls:
         is_the_sources = self._is_driver(ident) or (thread is not None and thread in self._by_work)
         return self.of_driver if is_the_sources or not self.in_flight else self.unclaimed
 
-    def makers_behind(self) -> list[CodeType]:
+    def makers_behind(self) -> list[int]:
         """Those that this thread is running, or the one that it reports for. A helper may be working for another's."""
         running = here()
         ident = running.reports_for or running.ident
         making = held.making.copy()
         if ident in making or self._is_driver(ident) or self._runs_a_call(ident):
-            return list(making.get(ident, ()))
+            return list(making.get(ident, {}).values())
         is_pythons = ident in vars(threading)["_active"]
         served = [thread for thread in making if not (is_pythons and self._runs_a_call(thread))]
-        return [code for thread in served for code in list(making[thread])]
+        return [maker for thread in served for maker in list(making[thread].values())]
 
     def _runs_a_call(self, ident: int) -> bool:
         return self.by_thread.get(ident, self.of_driver) is not self.of_driver

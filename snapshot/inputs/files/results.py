@@ -1,13 +1,13 @@
 """What cached getters and properties give a pass. In another run the script may change or assign such a result."""
 
 from collections.abc import Iterator
-from types import CodeType
 from typing import Any
 
 from snapshot._process import learned
 from snapshot.formats.inputs import RESULT, Input
+from snapshot.inputs.observers.makers import maker_of
 from snapshot.keys import memos
-from snapshot.keys.walk.reach import Reach
+from snapshot.keys.walk.reach import CachedProperty, Reach
 
 
 class Results:
@@ -15,13 +15,12 @@ class Results:
         self._digests: dict[str, tuple[Any, bytes | None]] = {}  # By label: each result, and what it first was.
         self._new: list[Input] = []
         self._reaches: list[Reach] = []
-        self.getters: dict[CodeType, bool] = {}  # Of the properties. With whether `preprocess` reaches each.
+        self.getters: dict[int, bool] = {}  # The makers of the properties. With whether `preprocess` reaches each.
         self.awaited: list[tuple[str, Reach]] = []  # The cached properties that few objects have, until all are set.
 
     def watch_properties(self, reaches: list[Reach]) -> None:
         self._reaches = reaches
-        getters = ((reach.properties[label].getter, reach) for label, reach in self._used())
-        self.getters = {getter: reach is reaches[1] for getter, reach in getters if getter is not None}
+        self.getters = {maker_of(reach.properties[label].getter): reach is reaches[1] for label, reach in self._used()}
         few = memos.GETTER_ENTRIES
         self.awaited[:] = [
             (label, reach) for label, reach in self._used() if len(reach.properties[label].owners) <= few
@@ -33,6 +32,18 @@ class Results:
                 if any(known.name in each.used for each in self._reaches):
                     yield label, reach
 
+    def functions(self) -> list[Any]:
+        return [each.getter for each in self._properties()]
+
+    def may_run(self) -> list[int]:
+        """The makers that an object may still have had to call, as the last step ended."""
+        known = [reach.properties[label] for label, reach in self.awaited]
+        known += [each for each in self._properties() if len(each.owners) > memos.GETTER_ENTRIES]
+        return [maker_of(each.getter) for each in known]
+
+    def _properties(self) -> list[CachedProperty]:
+        return [reach.properties[label] for label, reach in self._used()]
+
     def held_before(self) -> Iterator[tuple[str, list[Any]]]:
         """Before the pass, or as it goes on after a pause: the values that those properties have got, by label."""
         for label, reach in self._used():
@@ -40,9 +51,10 @@ class Results:
             if new := [result for numbered, result in results.items() if numbered not in self._digests]:
                 yield label, new
 
-    def made_by(self, getter: CodeType) -> Iterator[tuple[str, list[Any]]]:
+    def made_by(self, maker: int) -> Iterator[tuple[str, list[Any]]]:
         for label, reach in self._used():
-            if reach.properties[label].getter == getter and (results := memos.results_of_property(label, reach)):
+            is_its_own = maker_of(reach.properties[label].getter) == maker
+            if is_its_own and (results := memos.results_of_property(label, reach)):
                 yield label, list(results.values())
 
     def note(self, results: dict[str, Any]) -> None:

@@ -5,14 +5,15 @@ begun a result before the pass did.
 """
 
 import sys
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from threading import get_ident
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any, NamedTuple
 
 from snapshot._process import held, learned
 from snapshot.inputs import callers
+from snapshot.inputs.observers.makers import Makers
 
 
 @dataclass
@@ -43,7 +44,7 @@ def look_away(function: Any, is_making_a_result: bool) -> None:
 class Underway(NamedTuple):
     """A result whose beginning nobody saw."""
 
-    maker: CodeType
+    maker: int
     thread: int
     frame: FrameType  # The result is stored once this has ended.
 
@@ -51,14 +52,14 @@ class Underway(NamedTuple):
         return self.frame not in callers.frames(sys._current_frames().get(self.thread))
 
 
-def underway(makers: Container[CodeType]) -> Iterator[Underway]:
+def underway(makers: Makers) -> Iterator[Underway]:
     """As a recorder starts."""
     for thread, top in sys._current_frames().items():
         is_watched = any(recorder.threads.is_running_pipeline(thread) for recorder in held.recorders.copy())
         if thread == get_ident() or is_watched:
             continue
         for frame in callers.frames(top):
-            if frame.f_code in makers and frame.f_code not in held.making.get(thread, ()):
+            if (maker := makers.running_in(frame)) and maker not in list(held.making.get(thread, {}).values()):
                 caller = frame.f_back
                 is_stored_by_caller = caller is not None and caller.f_code.co_name == "__get__"
-                yield Underway(frame.f_code, thread, caller if caller and is_stored_by_caller else frame)
+                yield Underway(maker, thread, caller if caller and is_stored_by_caller else frame)

@@ -14,8 +14,7 @@ from typing import Any
 from snapshot import _extension, libraries
 from snapshot._process import held
 from snapshot._running import PAUSED, here
-from snapshot.inputs.observers import Actor, Interest, Listener
-from snapshot.inputs.observers.makers import note_maker
+from snapshot.inputs.observers import Actor, Interest, Listener, makers
 from snapshot.inputs.observers.reporting import reporting
 from snapshot.keys.origins import definitions, packages
 from snapshot.keys.walk.reach import Body
@@ -42,7 +41,7 @@ class MonitoringObserver:
         self._tool: int | None = None
         self._silenced: list[CodeType] = []
         self._watched: dict[CodeType, set[int]] = {}
-        self._makers: dict[int, CodeType] = {}  # By id.
+        self._makers = makers.Makers()
 
     @property
     def sees_all(self) -> bool:
@@ -70,11 +69,12 @@ class MonitoringObserver:
 
     def _global_events(self) -> int:
         events = self._monitoring.events
-        return int(events.PY_START | events.PY_UNWIND if self._makers else events.PY_START)
+        return int(events.PY_START | events.PY_UNWIND if self._makers.watched else events.PY_START)
 
     def _local_events(self, code: CodeType) -> int:
         events = self._monitoring.events
-        return (events.CALL if code in self._watched else 0) | (events.PY_RETURN if id(code) in self._makers else 0)
+        calls = events.CALL if code in self._watched else 0
+        return calls | (events.PY_RETURN if id(code) in self._makers.watched else 0)
 
     def refresh(self) -> None:
         """Once modules have been loaded."""
@@ -100,8 +100,9 @@ class MonitoringObserver:
         self._monitoring.set_events(tool, 0)
         while self._watched:
             self._monitoring.set_local_events(tool, self._watched.popitem()[0], 0)
-        while self._makers:
-            self._monitoring.set_local_events(tool, self._makers.popitem()[1], 0)
+        for code in list(self._makers.watched.values()):
+            self._monitoring.set_local_events(tool, code, 0)
+        self._makers = makers.Makers()
         held.making.clear()
         while self._silenced:
             code = self._silenced.pop()
@@ -112,9 +113,10 @@ class MonitoringObserver:
         self._monitoring.free_tool_id(tool)
 
     def _on_start(self, code: CodeType, offset: int) -> Any:
-        is_a_maker = id(code) in self._makers
+        is_a_maker = id(code) in self._makers.watched
         if is_a_maker:
-            note_maker(self._listener, code, is_over=False)
+            frame = sys._getframe(1)
+            makers.note_start(self._listener, id(frame), self._makers.running_in(frame))
         if self._is_consumer() and not code.co_filename.startswith(packages.OUR_FILES):
             return None
         interest = self._listener.interest_in(code)
@@ -131,14 +133,12 @@ class MonitoringObserver:
         return self._monitoring.DISABLE
 
     def _on_end(self, code: CodeType, offset: int, outcome: Any) -> None:
-        if id(code) in self._makers:
-            note_maker(self._listener, code, is_over=True)
+        if id(code) in self._makers.watched:
+            makers.note_end(self._listener, id(sys._getframe(1)))
 
-    def watch_makers(self, makers: list[CodeType]) -> None:
-        new = {id(code): code for code in makers if id(code) not in self._makers}
-        if self._tool is not None and new:
-            self._makers |= new
-            self._silenced += new.values()  # Some may be, and renewing sets the events of each.
+    def watch_makers(self, functions: list[Any]) -> None:
+        if self._tool is not None and (new := self._makers.add(functions)):
+            self._silenced += new  # Some may be, and renewing sets the events of each.
             self.renew()
 
     def watch_calls(self, code: CodeType, offsets: set[int]) -> bool:
@@ -160,6 +160,7 @@ class FrameObserver:
     def __init__(self) -> None:
         self._watched: dict[CodeType, _WatchedCalls] = {}
         self._tracer = self._on_event
+        self._makers = makers.Makers()
 
     @property
     def sees_all(self) -> bool:
@@ -183,6 +184,7 @@ class FrameObserver:
         if _extension.libc is not None:
             _extension.libc.follow(None)
         self._watched.clear()
+        self._makers = makers.Makers()
         held.making.clear()
         if sys.gettrace() is self._tracer:
             sys.settrace(None)
@@ -200,12 +202,17 @@ class FrameObserver:
             variables[parameters[0]] = first
         return _report(self._listener, Body(code, function.__globals__, variables), sys._getframe().f_back)
 
-    def watch_makers(self, makers: list[CodeType]) -> None:
-        for code in makers if self.sees_all else ():
+    def watch_makers(self, functions: list[Any]) -> None:
+        for code in self._makers.add(functions) if self.sees_all else ():
             _extension.libc.follow_maker(code, self._on_maker)
 
-    def _on_maker(self, code: CodeType, is_over: bool) -> None:
-        note_maker(self._listener, code, is_over)
+    def _on_maker(self, call: int, function: FunctionType | None) -> None:
+        if function is None:
+            makers.note_end(self._listener, call)
+        elif (maker := id(function.__code__)) in self._makers.innermost:
+            makers.note_start(self._listener, call, maker)
+        else:
+            makers.note_start(self._listener, call, self._makers.decorated_by(definitions.closure(function).values()))
 
     def watch_calls(self, code: CodeType, offsets: set[int]) -> bool:
         if not self.sees_all or sys.gettrace() not in (None, self._tracer):

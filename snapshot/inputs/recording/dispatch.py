@@ -1,7 +1,6 @@
 """Runs the observers while any pass computes, and passes each report to the recorders that it concerns."""
 
 import atexit
-import inspect
 import os
 import sys
 import threading
@@ -31,7 +30,6 @@ from snapshot.inputs.recording import interest
 from snapshot.inputs.recording.threads import Standing
 from snapshot.keys.walk.reach import Body
 
-_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _NATIVE, _CODE = NativeObserver(), code_observer()
 _ALWAYS: list[Observer] = [AuditObserver(), ImportObserver(), CallObserver(hooks.ALWAYS + calls.THREADS)]
 _FOR_DISCOVERY: list[Observer] = [
@@ -252,10 +250,9 @@ def sees_all_code() -> bool:
     return _CODE.sees_all
 
 
-def watch_makers(makers: list[CodeType]) -> None:
-    """A generator gives its cache no result, only itself."""
+def watch_makers(functions: list[Any]) -> None:
     if _CODE in held.observers:
-        _CODE.watch_makers([code for code in makers if not code.co_flags & _SUSPENDS])
+        _CODE.watch_makers(functions)
 
 
 def missing_calls(packages: set[str]) -> list[SwappedCall]:

@@ -174,7 +174,7 @@ class Recorder:
 
     def _watch_makers(self) -> None:
         if self.scope.discovers and self in held.recorders:
-            dispatch.watch_makers(list(self.caches.makers))
+            dispatch.watch_makers(self.caches.functions)
 
     def _watch_imported(self) -> None:
         self._include_caches(are_new=True)

@@ -137,8 +137,8 @@ class Threads:
 
     def _by_caches(self, ident: int, frame: FrameType | None, others: list["Threads"]) -> Standing:
         """Whoever has a cache or a cached property make a result, the pipeline may get it."""
-        makers = self._caches.makers_at(frame, held.making.get(ident, []))
-        if any(code in self._caches.results.getters for code in makers):
+        makers = self._caches.makers_at(frame, list(held.making.get(ident, {}).values()))
+        if any(maker in self._caches.results.getters for maker in makers):
             return Standing.LIKELY
         if any(other.is_running_pipeline(ident) for other in others):  # That pass tells the cache what it reads.
             return Standing.OUTSIDE

@@ -46,7 +46,7 @@ class Body(NamedTuple):
 
 class CachedProperty(NamedTuple):
     name: str
-    getter: CodeType | None
+    getter: Any
     owners: list[dict[str, Any]]  # The attributes of each object that has it.
 
 

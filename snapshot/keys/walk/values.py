@@ -135,9 +135,8 @@ class ValueHasher(ABC):
     def note_cached_property(self, cls: type, name: str, attributes: dict[str, Any]) -> None:
         label = f"the cached property `{cls.__qualname__}.{name}`"
         if label not in self.reach.properties:
-            function: Any = getattr(inspect.getattr_static(cls, name, None), "func", None)
-            function = inspect.unwrap(function)  # A decorator's own code serves other functions too.
-            self.reach.properties[label] = CachedProperty(name, getattr(function, "__code__", None), [])
+            getter = getattr(inspect.getattr_static(cls, name, None), "func", None)
+            self.reach.properties[label] = CachedProperty(name, getter, [])
         self.reach.properties[label].owners.append(attributes)
 
     def left_out(self, value: Any) -> bytes:
