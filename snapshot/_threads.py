@@ -1,5 +1,6 @@
 """Background threads that survive `fork` and interpreter shutdown, and that input tracking knows as ours."""
 
+import atexit
 import gc
 import os
 import sys
@@ -37,6 +38,14 @@ def is_collecting_garbage() -> bool:
 
 def _follow_the_collector() -> None:
     gc.callbacks.extend(callback for callback in _CALLBACKS if callback not in gc.callbacks)
+
+
+@atexit.register
+def _leave_the_collector() -> None:
+    """Under gevent, a thread's own values cannot be set while the interpreter is taken apart."""
+    for callback in _CALLBACKS:
+        if callback in gc.callbacks:
+            gc.callbacks.remove(callback)
 
 
 def on_our_thread() -> bool:

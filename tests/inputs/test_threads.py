@@ -2,6 +2,8 @@
 
 import _thread
 import queue
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -65,6 +67,13 @@ def test_a_thread_that_the_consumer_starts(root):
 
 
 PATCH, IMPORT = "from gevent import monkey; monkey.patch_all()", "import snapshot"
+
+
+def test_a_program_under_gevent_ends_quietly():
+    pytest.importorskip("gevent")
+    code = f"{PATCH}; {IMPORT}; list(snapshot.SnapshotDataset(range(3), 'cache', preprocess=str))"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60, check=True)
+    assert not done.stderr
 
 
 @pytest.mark.parametrize("head", [f"{PATCH}; {IMPORT}", f"{IMPORT}; {PATCH}", IMPORT], ids=["first", "later", "never"])
