@@ -1,5 +1,7 @@
 """All that goes into a cached result counts, whoever asks for it first. What that caller does beside it does not."""
 
+import pyarrow.csv
+import pyarrow.feather
 import pytest
 
 from snapshot import _extension
@@ -265,3 +267,35 @@ def test_a_time_limit_in_the_loop_ends_the_result(tmp_path):
     write({"checkpoint": ""})
     run(tmp_path, TIME_LIMITS)
     assert read("calls.log") == "..."
+
+
+OF_A_LIBRARY = """
+import functools, json, snapshot, pyarrow.csv, pyarrow.feather
+
+load = functools.cache({function})
+
+def work(i):
+    return i and load("table" + ".data".strip())["n"][0].as_py()
+
+{before}
+values = []
+for value in snapshot.SnapshotDataset(range(3), "cache", preprocess=work):
+    values.append(value)
+    work(1)
+print(json.dumps(values[1:]))
+"""
+
+
+@pytest.mark.parametrize("before", ["", "work(1)"])
+@pytest.mark.parametrize(
+    ("function", "save"),
+    [
+        ("pyarrow.csv.read_csv", pyarrow.csv.write_csv),
+        ("pyarrow.feather.read_table", pyarrow.feather.write_feather),
+        ("functools.partial(pyarrow.feather.read_table)", pyarrow.feather.write_feather),
+    ],
+)
+def test_a_cache_around_a_librarys_function(tmp_path, function, save, before):
+    for number in (1, 22):
+        save(pyarrow.table({"n": [number]}), "table.data")
+        assert run(tmp_path, OF_A_LIBRARY.format(function=function, before=before)) == [number, number]

@@ -12,7 +12,7 @@ from snapshot._process import learned
 from snapshot.formats.inputs import FILE, PATHLESS, Input, InputId
 from snapshot.inputs.files import sight
 from snapshot.inputs.files.results import Results
-from snapshot.inputs.observers.makers import Makers, maker_of
+from snapshot.inputs.observers.makers import Makers, maker_id
 from snapshot.keys import memos
 from snapshot.keys.walk.ignoring import Ignored
 from snapshot.keys.walk.reach import Reach
@@ -67,7 +67,7 @@ class Caches:
         self.results.watch_properties(reaches)
         self.functions = [*(cache.function for cache in self._all), *self.results.functions()]
         self._code.add(self.functions)
-        for_items = {maker_of(function) for function in reaches[1].caches}
+        for_items = {maker_id(function) for function in reaches[1].caches}
         self.makers = {maker: maker in for_items for maker in self.by_code} | self.results.getters
 
     def _include(self, functions: list[Any], are_new: bool) -> None:
@@ -96,7 +96,7 @@ class Caches:
                 misses_at_start=info.misses,
             )
             self._all.append(cache)
-            self.by_code.setdefault(maker_of(function), []).append(cache)
+            self.by_code.setdefault(maker_id(function), []).append(cache)
 
     def has(self, function: Any) -> bool:
         return any(cache.function is function for cache in self._all)
@@ -154,7 +154,9 @@ class Caches:
         """Those that a deed was done for: the ones that were `seen` to start, and any in its frames."""
         makers = [maker for maker in seen if maker in self.makers] + self._makers_in(frame)
         if frame is None and self.makers and not self._sees_makers():
-            makers += self.results.may_run() + [maker_of(cache.function) for cache in self._missed()]
+            makers += self.results.may_run() + [maker_id(cache.function) for cache in self._missed()]
+        elif frame is None and 0 in self.by_code:  # A function in C has no start that could be seen.
+            makers += [0 for cache in self._missed() if not maker_id(cache.function)]
         return makers
 
     def _missed(self) -> list[Cache]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from snapshot._process import learned
 from snapshot.formats.inputs import RESULT, Input
-from snapshot.inputs.observers.makers import maker_of
+from snapshot.inputs.observers.makers import maker_id
 from snapshot.keys import memos
 from snapshot.keys.walk.reach import CachedProperty, Reach
 
@@ -20,7 +20,7 @@ class Results:
 
     def watch_properties(self, reaches: list[Reach]) -> None:
         self._reaches = reaches
-        self.getters = {maker_of(reach.properties[label].getter): reach is reaches[1] for label, reach in self._used()}
+        self.getters = {maker_id(reach.properties[label].getter): reach is reaches[1] for label, reach in self._used()}
         few = memos.GETTER_ENTRIES
         self.awaited[:] = [
             (label, reach) for label, reach in self._used() if len(reach.properties[label].owners) <= few
@@ -39,7 +39,7 @@ class Results:
         """The makers that an object may still have had to call, as the last step ended."""
         known = [reach.properties[label] for label, reach in self.awaited]
         known += [each for each in self._properties() if len(each.owners) > memos.GETTER_ENTRIES]
-        return [maker_of(each.getter) for each in known]
+        return [maker_id(each.getter) for each in known]
 
     def _properties(self) -> list[CachedProperty]:
         return [reach.properties[label] for label, reach in self._used()]
@@ -53,7 +53,7 @@ class Results:
 
     def made_by(self, maker: int) -> Iterator[tuple[str, list[Any]]]:
         for label, reach in self._used():
-            is_its_own = maker_of(reach.properties[label].getter) == maker
+            is_its_own = maker_id(reach.properties[label].getter) == maker
             if is_its_own and (results := memos.results_of_property(label, reach)):
                 yield label, list(results.values())
 

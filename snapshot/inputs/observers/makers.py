@@ -6,7 +6,8 @@ for which results it was done. Code is known by its id, since that of two files 
 
 import inspect
 from collections.abc import Iterable
-from types import CodeType, FrameType, FunctionType
+from functools import partial
+from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any
 
 from snapshot._extension import unhandled
@@ -22,15 +23,23 @@ def _layers(function: Any) -> list[Any]:
     layers: list[Any] = []
     while function is not None and not any(function is layer for layer in layers):
         layers.append(function)
-        function = function.__init__ if inspect.isclass(function) else getattr(function, "__wrapped__", None)
+        if inspect.isclass(function):
+            function = function.__init__
+        elif isinstance(function, MethodType):
+            function = function.__func__
+        elif isinstance(function, partial):
+            function = function.func
+        else:
+            function = getattr(function, "__wrapped__", None)
     return layers
 
 
 def _codes(function: Any) -> list[CodeType]:
-    return [code for layer in _layers(function) if type(code := getattr(layer, "__code__", None)) is CodeType]
+    """Cython gives its functions code too, which never runs."""
+    return [layer.__code__ for layer in _layers(function) if type(layer) is FunctionType]
 
 
-def maker_of(function: Any) -> int:
+def maker_id(function: Any) -> int:
     """The id of the innermost code, or 0 if there is none."""
     codes = _codes(function)
     return id(codes[-1]) if codes else 0
@@ -50,7 +59,7 @@ class Makers:
         """Returns the code that is new. A generator does its work only after it has been cached."""
         new: dict[int, CodeType] = {}
         for function in functions:
-            self.innermost.add(maker_of(function))
+            self.innermost.add(maker_id(function))
             new |= {id(code): code for code in _codes(function) if not code.co_flags & _SUSPENDS}
         added = [code for identity, code in new.items() if identity not in self.watched]
         self.watched |= new
@@ -58,7 +67,7 @@ class Makers:
 
     def decorated_by(self, closure: Iterable[Any]) -> int:
         """The maker that a decorator with these variables leads to, or 0."""
-        makers = (maker_of(value) for value in closure if type(value) is FunctionType)
+        makers = (maker_id(value) for value in closure if type(value) is FunctionType)
         return next((maker for maker in makers if maker in self.innermost), 0)
 
     def running_in(self, frame: FrameType) -> int:

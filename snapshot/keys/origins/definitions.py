@@ -108,6 +108,8 @@ def annotations(definition: Any) -> dict[str, Any]:
         return found if isinstance(found, dict) else {}
     import annotationlib
 
+    if isinstance(definition, type) and isinstance(vars(definition).get("__annotate__"), types.GetSetDescriptorType):
+        return {}  # That is for its instances, which are functions of Cython.
     try:
         return annotationlib.get_annotations(definition, format=annotationlib.Format.FORWARDREF)
     except Exception:  # Evaluating them may raise anything.

@@ -58,6 +58,14 @@ class Unhashable(Exception):
         self.reason = reason
 
 
+def _is_users_cache(cache: Any) -> bool:
+    """Also one around a library's function. Where the library has made it, the function's name leads to the cache."""
+    function = cache.__wrapped__
+    if packages.of_module(cache.__module__) is None or isinstance(function, functools.partial):
+        return True
+    return packages.members_of(cache.__module__).get(getattr(cache, "__qualname__", "")) is function
+
+
 class ValueHasher(ABC):
     counts_cached_properties = False  # Using one must not change a key.
 
@@ -303,7 +311,7 @@ class ValueHasher(ABC):
         if (parts := wrapper_parts(value)) is not None:
             origin = self.origin(value) if cls is types.BuiltinFunctionType else b""
             return digest_of([self.value(part) for part in parts], origin)
-        if cls is CACHE and packages.of_module(value.__module__) is None:
+        if cls is CACHE and _is_users_cache(value):
             self.reach.caches.append(value)
         if (digest := self._known(value)) is not None:
             return digest
