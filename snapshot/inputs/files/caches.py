@@ -116,7 +116,7 @@ class Caches:
 
     def _end_underway(self) -> Iterator[tuple[str, Iterable[Any]]]:
         for result in [result for result in self._underway if result.is_over()]:
-            for cache in self.by_code.get(result.maker, ()):
+            for cache in self._of([result.maker]):
                 cache.doubt_all()
             yield from self.results.made_by(result.maker)
             self._underway = [other for other in self._underway if other is not result]

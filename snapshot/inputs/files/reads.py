@@ -189,7 +189,7 @@ class Reads:
         if self.of_import is not None and frame is not None and callers.module_being_loaded(frame):
             self.sources_of_import.setdefault(path, item)
             return
-        if self._caches.by_code or self._caches.makers:
+        if self._caches.makers:
             is_outdated = item.identity in self._findings.rewritten or item.size == ABSENT
             self._note_in_caches((is_outdated and self._inspector.observe(*item.identity)) or item, frame)
         if kind == ENTRY:
